@@ -1,0 +1,254 @@
+"""Follows calls into the user's functions and methods. Any other callee uses all it is given."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+from collections.abc import Hashable, Iterable
+from types import FunctionType, MethodType
+
+from cybertron_transforms.analysis import containers, models, operations
+from cybertron_transforms.analysis.bindings import (
+    check_leaves_frames_alone,
+    is_library_function,
+    lifted,
+)
+from cybertron_transforms.analysis.frames import Arguments, Frame
+from cybertron_transforms.analysis.guards import NEVER
+from cybertron_transforms.analysis.methods import call_on_record
+from cybertron_transforms.analysis.record_classes import RecordClasses
+from cybertron_transforms.analysis.scopes import parameters, scope_of
+from cybertron_transforms.analysis.source import FunctionNode, source_file, syntax_of
+from cybertron_transforms.analysis.statements import Statements
+from cybertron_transforms.analysis.terms import Ref
+from cybertron_transforms.analysis.tracker import Place, Refusal
+from cybertron_transforms.analysis.values import (
+    NONE,
+    UNKNOWN,
+    Closure,
+    Live,
+    Partial,
+    Seq,
+    Table,
+    Tuple,
+    Value,
+    const,
+    doubted,
+    is_tracked,
+    live,
+)
+from cybertron_transforms.wire.classes import name_of
+
+MAX_CALL_DEPTH = 10
+
+
+class Interpreter(Statements):
+    def __init__(self, hinted_classes: Iterable[type] = ()) -> None:
+        super().__init__()
+        self.classes = RecordClasses(hinted_classes, self.bindings)
+        self._running: list[FunctionNode] = []
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        def of(value: Value) -> Value:
+            if isinstance(value, Live):
+                return self.bindings.attribute(value.target, name)
+            if not isinstance(value, Ref) or not value.term.is_field or name.startswith("__"):
+                return self.tracker.escape(value)
+            result = self._call_member(value, name, None, self.tracker.place)
+            return self.tracker.derive(value, "attr", name) if result is None else result
+
+        return self.tracker.each_option(owner, of)
+
+    def evaluate_call(self, node: ast.Call) -> Value:
+        site = self.frame.site(node)
+        if not isinstance(node.func, ast.Attribute):
+            callee = self.evaluate(node.func)
+            return self.call(callee, self._arguments(node, models.runs_at_once(callee)), site)
+        owner, name = self.evaluate(node.func.value), node.func.attr
+        if name in ("query", "eval") and "@" in ast.unparse(node):
+            raise Refusal("a pandas expression can read any local variable")
+        if isinstance(owner, Live):
+            callee = self.attribute(owner, name)
+            return self.call(callee, self._arguments(node, models.runs_at_once(callee)), site)
+        is_sort = isinstance(owner, Seq) and not owner.doubtful and name == "sort"
+        is_join = isinstance(node.func.value, ast.Constant) and name == "join"
+        arguments = self._arguments(node, is_sort or is_join)
+        return self.tracker.each_option(
+            owner, lambda receiver: self._call_method(receiver, name, arguments, site)
+        )
+
+    def call(self, callee: Value, arguments: Arguments, site: Hashable) -> Value:
+        def call_one(function: Value) -> Value:
+            result = self._call(function, arguments, site)
+            return self.tracker.escape(function, *arguments.values()) if result is None else result
+
+        return self.tracker.each_option(callee, call_one)
+
+    def _arguments(self, node: ast.Call, runs_at_once: bool) -> Arguments:
+        arguments = Arguments([])
+        for argument in node.args:
+            if isinstance(argument, ast.GeneratorExp) and argument is node.args[0]:
+                is_drained = runs_at_once and len(node.args) == 1
+                arguments.positional.append(self.comprehension(argument, is_drained))
+                continue
+            if isinstance(argument, ast.Starred):
+                value = self.evaluate(argument.value)
+                values = operations.spread(self.tracker, value)
+            else:
+                values = [value := self.evaluate(argument)]
+            if values is None or arguments.is_open:
+                arguments.is_open = True
+                self.tracker.escape(value)
+            else:
+                arguments.positional += values
+        for keyword in node.keywords:
+            if keyword.arg is None:
+                arguments.is_open = True
+                self.tracker.escape(self.evaluate(keyword.value))
+            elif keyword.arg == "key" and isinstance(keyword.value, ast.Lambda):
+                arguments.keywords["key"] = self.closure(keyword.value, runs_at_once)
+            else:
+                arguments.keywords[keyword.arg] = self.evaluate(keyword.value)
+        return arguments
+
+    def _call_method(self, owner: Value, name: str, arguments: Arguments, site: Hashable) -> Value:
+        result = None
+        if isinstance(owner, Live):
+            result = self.call(self.attribute(owner, name), arguments, site)
+        elif isinstance(owner, Seq | Table) and not arguments.is_open:
+            result = containers.call_on_collection(self, owner, name, arguments, site)
+        elif isinstance(owner, Ref) and not owner.term.is_observation and not arguments.is_open:
+            result = call_on_record(
+                self.tracker, owner, name, arguments.positional, arguments.keywords
+            )
+            if result is None and owner.term.is_field:
+                result = self._call_member(owner, name, arguments, site)
+        return self.tracker.escape(owner, *arguments.values()) if result is None else result
+
+    def _call_member(
+        self, record: Ref, name: str, arguments: Arguments | None, site: Hashable
+    ) -> Value | None:
+        """Follows a method, or with no arguments a property, of the class the record likely has.
+
+        A record of another class is kept whole, but then other code gets the arguments and makes
+        the result. So the arguments escape and the result is blurred.
+        """
+        found = self.classes.member(name, is_property=arguments is None)
+        if found is None:
+            return None
+        cls, function = found
+        self.tracker.derive(record, "class", name_of(cls), name)
+        self.tracker.escape(*(arguments.values() if arguments else ()))
+        result = self.call(live(function), Arguments([record], is_open=True), (site, name))
+        return doubted(self.tracker.blur(result))
+
+    def _call(self, callee: Value, arguments: Arguments, site: Hashable) -> Value | None:
+        match callee:
+            case Partial(function, leading):
+                positional = [*leading, *arguments.positional]
+                rest = Arguments(positional, arguments.keywords, arguments.is_open)
+                return self.call(function, rest, site)
+            case Closure(node, captured, home) if is_tracked(Tuple((callee, *arguments.values()))):
+                return self._follow(node, home, captured, arguments, {}, site)
+            case Live(target):
+                return self._call_live(target, arguments, site)
+        return None
+
+    def _call_live(self, target: object, arguments: Arguments, site: Hashable) -> Value | None:
+        if target is vars and not arguments.positional:
+            raise Refusal("it can read any local variable")
+        if (model := models.model_of(target)) is not None:
+            return None if arguments.is_open else model(self, arguments, site)
+        if type(target) in (operator.itemgetter, operator.attrgetter):
+            return models.call_getter(self, target, arguments)
+        if type(target) is MethodType:
+            bound = Partial(live(target.__func__), (live(target.__self__),))
+            return self.call(bound, arguments, site)
+        if type(target) is functools.partial:
+            keywords = {name: const(value) for name, value in target.keywords.items()}
+            given = Arguments(
+                arguments.positional, keywords | arguments.keywords, arguments.is_open
+            )
+            return self.call(Partial(lifted(target.func), (*map(const, target.args),)), given, site)
+        if not isinstance(target, FunctionType):
+            if isinstance(target, type):
+                return None
+            return self.call(self.bindings.method(target, "__call__"), arguments, site)
+        check_leaves_frames_alone(target)
+        if is_library_function(target) or not any(map(is_tracked, arguments.values())):
+            return None
+        node = syntax_of(target)
+        if node is None:
+            if not self._running:
+                self.tracker.place = Place(f"the source of {target.__name__} is missing or stale")
+            return None
+        self.bindings.enter(target)
+        return self._follow(node, target, (), arguments, _defaults(node, target), site)
+
+    def _follow(
+        self,
+        node: FunctionNode,
+        home: FunctionType,
+        captured: Iterable[tuple[str, Value]],
+        arguments: Arguments,
+        defaults: dict[str, Value],
+        site: Hashable,
+    ) -> Value | None:
+        tracker = self.tracker
+        is_too_deep = node in self._running or len(self._running) >= MAX_CALL_DEPTH
+        if is_too_deep or not scope_of(node).is_supported:
+            if not self._running:
+                tracker.place = Place(source_file(home), node.lineno)
+            return None
+        given = self._match_parameters(node.args, arguments)
+        if given is None:
+            return None
+        outer, guard, place = getattr(self, "frame", None), tracker.guard, tracker.place
+        frame = self.frame = Frame(tracker, node, home, (site,), captured)
+        tracker.place = Place(source_file(home), node.lineno)
+        self._running.append(node)
+        for name in (parameter.arg for parameter in parameters(node.args)):
+            default = UNKNOWN if arguments.is_open else defaults.get(name, UNKNOWN)
+            frame.assign(name, given.get(name, default))
+        if isinstance(node, ast.Lambda):
+            frame.returns.append((guard, self.evaluate(node.body)))
+        else:
+            self.run(node.body)
+            if tracker.guard != NEVER:
+                frame.returns.append((tracker.guard, NONE))
+        tracker.guard = guard
+        result = tracker.join(frame.returns)
+        if frame.scope.is_generator:
+            tracker.escape(result)
+            result = self.generator_result()
+        self._running.pop()
+        if outer is not None:
+            self.frame = outer
+        tracker.place = place
+        return result
+
+    def _match_parameters(
+        self, signature: ast.arguments, arguments: Arguments
+    ) -> dict[str, Value] | None:
+        names = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
+        given = dict(zip(names, arguments.positional, strict=False))
+        extra = tuple(arguments.positional[len(names) :])
+        if signature.vararg:
+            rest = Tuple(extra)
+            given[signature.vararg.arg] = self.tracker.escape(rest) if arguments.is_open else rest
+        elif extra:
+            return None
+        by_keyword = {parameter.arg for parameter in (*signature.args, *signature.kwonlyargs)}
+        for name, value in arguments.keywords.items():
+            if name in by_keyword and name not in given:
+                given[name] = value
+            else:
+                self.tracker.escape(value)
+        return given
+
+
+def _defaults(node: FunctionNode, function: FunctionType) -> dict[str, Value]:
+    names = [parameter.arg for parameter in (*node.args.posonlyargs, *node.args.args)]
+    found = dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False))
+    return {name: const(value) for name, value in (found | (function.__kwdefaults__ or {})).items()}

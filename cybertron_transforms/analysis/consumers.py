@@ -1,0 +1,187 @@
+"""Feeds an edge's records through its readers, and the steps fused after them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from inspect import CO_VARARGS
+from types import FunctionType
+
+from cybertron_transforms.analysis import beam_steps
+from cybertron_transforms.analysis.beam_steps import Callee, Form
+from cybertron_transforms.analysis.calls import Interpreter
+from cybertron_transforms.analysis.frames import Arguments
+from cybertron_transforms.analysis.operations import collect, item, iterate, truth, unpack
+from cybertron_transforms.analysis.terms import Ref, Term
+from cybertron_transforms.analysis.tracker import Place, Refusal, Use
+from cybertron_transforms.analysis.values import (
+    UNKNOWN,
+    Output,
+    Table,
+    Tuple,
+    Value,
+    const,
+    is_tracked,
+    live,
+)
+from cybertron_transforms.assumptions import Assumption
+from cybertron_transforms.readers import OpaqueReader, Reader, Step
+
+MAX_RUNS = 24
+
+
+@dataclass(frozen=True)
+class Findings:
+    records: list[Term]  # One, or one for each side of a CoGroupByKey.
+    uses: list[Use]
+    classes: list[type]
+    assumptions: list[Assumption]
+    carriers: list[str]
+
+
+class Unanalysable(Exception):
+    def __init__(self, why: str, place: Place) -> None:
+        super().__init__(why)
+        self.place = place
+
+
+def find_uses(readers: Sequence[Reader], grouped: bool, classes: Iterable[type]) -> Findings:
+    feeder = _Feeder(Interpreter(classes))
+    tracker = feeder.tracker
+    try:
+        for _ in range(MAX_RUNS):
+            tracker.start_run()
+            records = feeder.feed_edge(readers, grouped)
+            if tracker.settled:
+                assumptions = list(feeder.run.bindings.assumptions)
+                likely = feeder.run.classes.likely()
+                return Findings(
+                    records, list(tracker.uses), likely, assumptions, [*feeder.carriers]
+                )
+    except Refusal as refusal:
+        raise Unanalysable(str(refusal), tracker.place) from None
+    raise Unanalysable("the analysis did not settle", Place("the consumer"))
+
+
+class _Feeder:
+    def __init__(self, run: Interpreter) -> None:
+        self.run = run
+        self.tracker = run.tracker
+        self.carriers: dict[str, None] = {}
+
+    def feed_edge(self, readers: Sequence[Reader], grouped: bool) -> list[Term]:
+        only = readers[0] if len(readers) == 1 and isinstance(readers[0], Step) else None
+        if grouped and only and (tags := beam_steps.cogrouped_tags(only.dofn)):
+            records = [Term("record", None, (tag,)) for tag in tags]
+            for record in records:
+                collect(self.tracker, ("side", record), self._group(record))
+            sides = Table(tuple((record.args[0], ("side", record)) for record in records), "sides")
+            self._emit(only, Tuple((UNKNOWN, sides)), ())
+            return records
+        record = Term("record")
+        element = Tuple((UNKNOWN, self._group(record))) if grouped else self._one(record)
+        self._feed(readers, element, ())
+        return [record]
+
+    def _one(self, record: Term) -> Ref:
+        return Ref(record, (self.tracker.new_binder(),))
+
+    def _group(self, record: Term) -> Value:
+        return collect(self.tracker, ("group", record), self._one(record))
+
+    def _feed(self, readers: Sequence[Reader], element: Value, path: tuple[int, ...]) -> None:
+        for index, reader in enumerate(readers):
+            outer, self.tracker.place = (
+                self.tracker.place,
+                Place(f"{reader.label} takes it as it is"),
+            )
+            if isinstance(reader, OpaqueReader) or beam_steps.sees_more_than_its_argument(
+                reader.dofn
+            ):
+                self.tracker.escape(element)
+            else:
+                self._process(reader, element, (*path, index))
+            self.tracker.place = outer
+
+    def _process(self, step: Step, element: Value, path: tuple[int, ...]) -> None:
+        tracker, site = self.tracker, (step.label, path)
+        callee = beam_steps.wrapped_callee(step.dofn)
+        form = callee.form if callee else Form.FLAT_MAP
+        extra = Arguments([], is_open=True)
+        if beam_steps.passes_arguments_as_given(step.dofn):
+            keywords: dict[str, Value] = {name: const(value) for name, value in step.kwargs.items()}
+            extra = Arguments([*map(const, step.args)], keywords)
+
+        if callee and form in (Form.MAP_TUPLE, Form.FLAT_MAP_TUPLE):
+            result = tracker.each_option(
+                element, lambda e: self._call_spread(callee, e, extra, site)
+            )
+        else:
+            function = (
+                live(callee.function) if callee else self.run.attribute(live(step.dofn), "process")
+            )
+            arguments = Arguments([element, *extra.positional], extra.keywords, extra.is_open)
+            result = self.run.call(function, arguments, site)
+
+        if form is Form.FILTER:
+            with tracker.assuming(truth(tracker, result)[0]):
+                self._emit(step, element, path)
+        else:
+            is_flat = form in (Form.FLAT_MAP, Form.FLAT_MAP_TUPLE)
+            self._emit(step, iterate(tracker, result) if is_flat else result, path)
+
+    def _call_spread(
+        self, callee: Callee, element: Value, extra: Arguments, site: Hashable
+    ) -> Value:
+        function = callee.function
+        if isinstance(element, Tuple):
+            if (restored := beam_steps.restored_tags(function)) and len(element.items) == 2:
+                return Tuple((element.items[0], self._retagged(element.items[1], *restored, site)))
+            if element.doubtful:
+                return self.run.call(
+                    live(function), Arguments([*element.items], is_open=True), site
+                )
+            items = list(element.items)
+        elif (count := _exact_arity(function)) is not None and not extra.values():
+            items = unpack(self.tracker, element, count)
+        else:
+            return self.tracker.escape(element)
+        arguments = Arguments([*items, *extra.positional], extra.keywords, extra.is_open)
+        return self.run.call(live(function), arguments, site)
+
+    def _retagged(
+        self, sides: Value, tags: Sequence[Hashable], as_dict: bool, site: Hashable
+    ) -> Value:
+        groups = [item(self.tracker, sides, const(str(index))) for index in range(len(tags))]
+        if not as_dict:
+            return Tuple(tuple(groups))
+        for index, group in enumerate(groups):
+            self.tracker.put((site, index), group)
+        return Table(tuple((tag, (site, index)) for index, tag in enumerate(tags)), site)
+
+    def _emit(self, step: Step, output: Value, path: tuple[int, ...]) -> None:
+        def route(value: Value, tag: str | None = None, may_wrap: bool = True) -> Value:
+            if not is_tracked(value):
+                return UNKNOWN
+            if isinstance(value, Output) and may_wrap:
+                # Beam unwraps a tag, and then a timestamp.
+                is_tag = value.tag is not None
+                if is_tag and tag is not None:
+                    return self.tracker.escape(value)
+                inner_tag = value.tag if is_tag else tag
+                return self.tracker.each_option(value.value, lambda v: route(v, inner_tag, is_tag))
+            if isinstance(value, Ref) and value.term.is_field:
+                self.tracker.derive(value, "type", "")  # Beam checks for its wrappers.
+            readers = step.outputs.get(tag, [OpaqueReader(f"the output of {step.label}")])
+            self._feed(readers, value, path)
+            self.carriers[step.label] = None
+            return UNKNOWN
+
+        self.tracker.each_option(output, route)
+
+
+def _exact_arity(function: object) -> int | None:
+    if not isinstance(function, FunctionType) or function.__defaults__:
+        return None
+    code = function.__code__
+    return None if code.co_flags & CO_VARARGS else code.co_argcount

@@ -1,0 +1,100 @@
+"""The local variables of one call in the consumer."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from types import FunctionType
+
+from cybertron_transforms.analysis.guards import Guard
+from cybertron_transforms.analysis.scopes import ScopeNode, scope_of
+from cybertron_transforms.analysis.tracker import Tracker
+from cybertron_transforms.analysis.values import UNKNOWN, Carried, Value, options
+
+Variables = dict[str, Value]
+
+
+@dataclass
+class Arguments:
+    """With `is_open`, untracked arguments may follow the positional ones or come by keyword."""
+
+    positional: list[Value]
+    keywords: dict[str, Value] = field(default_factory=dict)
+    is_open: bool = False
+
+    def values(self) -> list[Value]:
+        return [*self.positional, *self.keywords.values()]
+
+
+class Frame:
+    def __init__(
+        self,
+        tracker: Tracker,
+        node: ScopeNode,
+        home: FunctionType,
+        path: tuple[Hashable, ...],
+        captured: Iterable[tuple[str, Value]] = (),
+    ) -> None:
+        self.node = node
+        self.scope = scope_of(node)
+        self.home = home
+        self.path = path  # The calls that led here, so that two calls do not share a pool.
+        self.variables: Variables = dict(captured)
+        self.returns: list[tuple[Guard, Value]] = []
+        self.repeating = 0  # How many loops, `try` and `with` blocks are open.
+        self._tracker = tracker
+
+    def site(self, *what: Hashable) -> Hashable:
+        return (self.path, self.node, *what)
+
+    def owns(self, name: str) -> bool:
+        return name in self.scope.bound or name in self.variables
+
+    def assign(self, name: str, value: Value) -> None:
+        if self._is_unsafe(name):
+            value = self._tracker.escape(value)
+        elif self.repeating:
+            self._tracker.put(self.site(name), value)
+        self.variables[name] = value
+
+    def load(self, name: str) -> Value:
+        if name not in self.variables:
+            self._tracker.leak((self.node, name))
+        if self._is_unsafe(name):
+            return UNKNOWN
+        value = self.variables[name]
+        if any(isinstance(option, Carried) for _, option in options(value)):
+            value = self.variables[name] = self._tracker.each_option(value, self._recalled)
+        return value
+
+    def carry(self, before: Variables, names: Iterable[str]) -> None:
+        """Returns to `before`, except that `names` may hold anything assigned to them since."""
+        self.variables = dict(before)
+        for name in names:
+            earlier = [before[name]] if name in before else []
+            self.variables[name] = self._tracker.any_of([*earlier, Carried(self.site(name))])
+
+    def capture(self, inner: ScopeNode, runs_at_once: bool) -> tuple[tuple[str, Value], ...]:
+        """The variables that an inner scope reads. One that may change first is given up on."""
+        scope = scope_of(inner)
+        names = [name for name in scope.mentioned if name not in scope.bound and self.owns(name)]
+        for name in names:
+            if name in self.scope.rebound and (name in scope.deferred or not runs_at_once):
+                self._tracker.leak((self.node, name))
+        return tuple((name, self.load(name)) for name in names)
+
+    def first_parameter(self) -> Value:
+        """What a bare `super()` is given."""
+        if isinstance(self.node, ast.FunctionDef | ast.Lambda):
+            for parameter in (*self.node.args.posonlyargs, *self.node.args.args):
+                return self.load(parameter.arg)
+        return UNKNOWN
+
+    def _is_unsafe(self, name: str) -> bool:
+        return name in self.scope.shared or (self.node, name) in self._tracker.leaks
+
+    def _recalled(self, value: Value) -> Value:
+        if isinstance(value, Carried):
+            return self._tracker.any_of([self._tracker.take(value.pool), UNKNOWN])
+        return value

@@ -1,0 +1,84 @@
+"""Searches source text for names that may be given a new value at run time. It errs high."""
+
+from __future__ import annotations
+
+import builtins
+import re
+import sys
+import sysconfig
+from dataclasses import dataclass
+from functools import lru_cache
+
+_DECLARED = re.compile(r"(?:global|nonlocal)[ \t]+((?:[\w, \t]|\\\n)+)")
+_ASSIGNED = re.compile(
+    r"\.\w+ *(?:(?::[^=\n]+|[-+*/|&%^]+|<<|>>)?=(?!=)|,[\w., ]*[\w,][)\]]? = |[)\]] = )"
+)
+_BY_NAME = re.compile(r"(?:setattr(?:__)?|[. @]patch(?:\.object)?)\(\s*([^\n]*)")
+_LITERAL_NAME = re.compile(r"(?:[^,]*, *)?['\"][\w.]+['\"] *[,)]")
+
+
+@dataclass(frozen=True)
+class Rebindings:
+    declared: frozenset[str]  # In a `global` or `nonlocal` statement.
+    on_self: frozenset[str]
+    on_others: frozenset[str]  # Assigned as an attribute of what may be a module or a class.
+    any_variable: bool
+    any_attribute: bool
+
+    def may_rebind(self, name: str, is_attribute: bool) -> bool:
+        if name in self.on_others:
+            return True
+        if is_attribute:
+            return self.any_attribute or name in self.on_self
+        return name in self.declared or (self.any_variable and not hasattr(builtins, name))
+
+
+@lru_cache(maxsize=256)
+def rebindings(text: str) -> Rebindings:
+    on_self: set[str] = set()
+    on_others: set[str] = set()
+    for found in _ASSIGNED.finditer(text):
+        names = re.findall(r"\.(\w+)", found[0])
+        is_own = len(names) == 1 and text.endswith("self", 0, found.start())
+        (on_self if is_own else on_others).update(names)
+    calls = _BY_NAME.findall(text)
+    on_others.update(name for call in calls for name in re.findall(r"(\w+)['\"]", call))
+    computed = [call for call in calls if not _LITERAL_NAME.match(call)]
+    return Rebindings(
+        frozenset(name for names in _DECLARED.findall(text) for name in re.findall(r"\w+", names)),
+        frozenset(on_self),
+        frozenset(on_others),
+        any_variable=any(not call.startswith("self") for call in computed)
+        or any(word in text for word in ("globals()", "__globals__", "cell_contents")),
+        any_attribute=bool(computed)
+        or any(word in text for word in ("self.__dict__", "vars(self)", ".__class__ = ")),
+    )
+
+
+def assigned_from_outside(module: str) -> frozenset[str]:
+    """The attributes that the user's loaded modules may set on this module or on its classes."""
+    mention = module.rpartition(".")[2]
+    texts = (_read(file) for file in _user_files(len(sys.modules)))
+    return frozenset(
+        name for text in texts if mention in text for name in rebindings(text).on_others
+    )
+
+
+@lru_cache(maxsize=1)
+def _user_files(loaded_modules: int) -> list[str]:
+    """The argument renews the cache when more has been imported."""
+    paths = sysconfig.get_paths()
+    installed = tuple(paths[kind] for kind in ("stdlib", "purelib", "platlib"))
+    namespaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    files = (namespace.get("__file__") for namespace in namespaces)
+    sources = (file for file in files if isinstance(file, str) and file.endswith(".py"))
+    return [file for file in sources if not file.startswith(installed)]
+
+
+@lru_cache(maxsize=1024)
+def _read(file: str) -> str:
+    try:
+        with open(file, encoding="utf-8", errors="replace") as source:
+            return source.read()
+    except OSError:
+        return ""

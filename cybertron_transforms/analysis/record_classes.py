@@ -1,0 +1,50 @@
+"""Guesses which classes the records have. The shadow checks each guess against each record."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Iterable
+from types import FunctionType
+
+from cybertron_transforms.analysis.bindings import Bindings
+from cybertron_transforms.wire.classes import field_names
+
+
+class RecordClasses:
+    def __init__(self, hinted: Iterable[type], bindings: Bindings) -> None:
+        self._hinted = list(hinted)
+        self._bindings = bindings
+        self._nearby: dict[int, list[type]] = {}
+
+    def likely(self) -> list[type]:
+        """The hinted classes, then the dataclasses and named tuples in the consumer's globals."""
+        for key, namespace in self._bindings.namespaces.items():
+            if key not in self._nearby:
+                self._nearby[key] = list(filter(_is_record_class, list(namespace.values())))
+        nearby = (cls for classes in self._nearby.values() for cls in classes)
+        return list(dict.fromkeys([*self._hinted, *nearby]))
+
+    def member(self, name: str, is_property: bool) -> tuple[type, FunctionType] | None:
+        """The likeliest class with a method or property of this name, and its function."""
+        for classes in (self._hinted, self.likely()):
+            owners = [cls for cls in classes if name in field_names(cls) or hasattr(cls, name)]
+            if owners:
+                break
+        if not owners or any(name in field_names(cls) for cls in owners):
+            return None
+        found = inspect.getattr_static(owners[0], name, None)
+        if is_property:
+            found = found.fget if type(found) is property else None
+        if isinstance(found, FunctionType) and self._bindings.is_fixed_member(owners[0], name):
+            return owners[0], found
+        return None
+
+
+def _is_record_class(value: object) -> bool:
+    if not issubclass(type(value), type):
+        return False
+    assert isinstance(value, type)
+    return dataclasses.is_dataclass(value) or (
+        issubclass(value, tuple) and bool(field_names(value))
+    )

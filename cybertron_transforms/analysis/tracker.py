@@ -1,0 +1,264 @@
+"""The state of one analysis: the uses found, and the values that outlive a loop iteration."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cybertron_transforms.analysis import guards
+from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard, Literal
+from cybertron_transforms.analysis.terms import Ref, Term
+from cybertron_transforms.analysis.values import (
+    UNKNOWN,
+    Choice,
+    Output,
+    Seq,
+    Table,
+    Tuple,
+    Value,
+    doubted,
+    is_tracked,
+    options,
+    parts,
+    refs,
+)
+
+MAX_OPTIONS = 24
+MAX_POOL_REVISIONS = 4
+MAX_TERM_SIZE = 60
+MAX_WORK = 40_000
+
+
+class Place(NamedTuple):
+    """A line of the user's code, or with `line` 0 a description of a reader."""
+
+    file: str
+    line: int = 0
+
+
+class Use(NamedTuple):
+    """The consumer evaluates `term`, or with `whole` may do anything with its value."""
+
+    term: Term
+    whole: bool
+    guard: Guard
+    place: Place
+
+
+class Refusal(Exception):
+    """The consumer does something that puts every record beyond the analysis."""
+
+
+@dataclass
+class Pool:
+    """The values that ever reach one collection or variable, detached from their iteration."""
+
+    entries: dict[Value, Guard] = field(default_factory=dict)
+    has_untracked: bool = False
+    revisions: int = 0
+    was_read: bool = False
+    was_asked: bool = False  # Whether `has_untracked` has mattered to another pool's values.
+
+
+class Tracker:
+    """Collects uses. Pools and leaks only grow, and a run is repeated until they have settled."""
+
+    def __init__(self) -> None:
+        self.guard = ALWAYS
+        self.place = Place("the consumer")
+        self.uses: dict[Use, None] = {}
+        self.settled = False
+        self.leaks: set[Hashable] = set()
+        self._pools: dict[Hashable, Pool] = {}
+        self._escaping: set[Hashable] = set()
+        self._binders = itertools.count()
+        self._work = 0
+
+    def start_run(self) -> None:
+        self.guard, self.uses, self.settled = ALWAYS, {}, True
+        for pool in self._pools.values():
+            pool.was_read = False
+
+    def spend(self) -> None:
+        self._work += 1
+        if self._work > MAX_WORK:
+            raise Refusal("the consumer is too large to analyse")
+
+    def new_binder(self) -> int:
+        return next(self._binders)
+
+    def leak(self, key: Hashable) -> None:
+        """Gives up on a variable or pool: whatever is put there is wholly used."""
+        if key not in self.leaks:
+            self.leaks.add(key)
+            self.settled = False
+
+    @contextmanager
+    def assuming(self, guard: Guard) -> Iterator[None]:
+        outer = self.guard
+        self.guard = guards.both(outer, guard)
+        yield
+        self.guard = outer
+
+    def derive(self, ref: Ref, op: str, *args: object) -> Value:
+        """Applies an understood operation, which counts as a use because it might raise."""
+        result = ref.then(op, *args)
+        if result.term.size() > MAX_TERM_SIZE:
+            return self.escape(ref)
+        if op == "each":
+            result = Ref(result.term, (*ref.binders, self.new_binder()))
+        self._record(result, whole=False)
+        return result
+
+    def escape(self, *values: Value) -> Value:
+        """The boundary cut: hands the values to code that may do anything with them."""
+        for value in values:
+            match value:
+                case Ref(term) if not term.is_observation:
+                    self._record(value, whole=True)
+                case Choice():
+                    self.each_option(value, self.escape)
+                case Seq(pool):
+                    self._escape_pool(pool)
+                case Table(pools, pairs):
+                    for pool in (*dict(pools).values(), pairs):
+                        self._escape_pool(pool)
+                case _:
+                    self.escape(*parts(value))
+        return UNKNOWN
+
+    def join(self, choices: Iterable[tuple[Guard, Value]]) -> Value:
+        merged: dict[Value, Guard] = {}
+        for outer, choice in choices:
+            for inner, value in options(choice):
+                if guard := guards.both(outer, inner):
+                    known = merged.get(value)
+                    merged[value] = guards.either(known, guard) if known else guard
+        if not merged:
+            return UNKNOWN
+        result = Choice(tuple((guard, value) for value, guard in merged.items()))
+        if len(merged) > MAX_OPTIONS:
+            outer, self.guard = self.guard, ALWAYS
+            self.escape(result)
+            self.guard = outer
+            return UNKNOWN
+        guard, only = result.options[0]
+        return only if len(merged) == 1 and (guard == ALWAYS or not is_tracked(only)) else result
+
+    def any_of(self, values: Iterable[Value]) -> Value:
+        return self.join((ALWAYS, value) for value in values)
+
+    def each_option(self, value: Value, action: Callable[[Value], Value]) -> Value:
+        """Applies `action` to each value that this may be, under that value's guard."""
+        if not isinstance(value, Choice):
+            return action(value)
+        results = []
+        for guard, option in value.options:
+            self.spend()
+            with self.assuming(guard):
+                results.append((guard, action(option)))
+        return self.join(results)
+
+    def put(self, key: Hashable, value: Value) -> None:
+        if key in self.leaks:
+            self.escape(value)
+            return
+        pool = self._pools.setdefault(key, Pool())
+        for guard, option in options(value):
+            blurred = self.blur(option)
+            if is_tracked(blurred):
+                guard = guards.both(self.guard, guard)
+                guard, entry = _renumbered(guard, blurred, itertools.count().__next__)
+                known = pool.entries.get(entry, NEVER)
+                pool.entries[entry] = guards.either(known, guard)
+                has_grown = set(pool.entries[entry]) != set(known)
+            else:
+                has_grown = not pool.has_untracked and (bool(pool.entries) or pool.was_asked)
+                pool.has_untracked = True
+            if has_grown and pool.was_read:
+                pool.was_read = self.settled = False
+                pool.revisions += 1
+                if pool.revisions > MAX_POOL_REVISIONS:
+                    self.leak(key)
+
+    def take(self, key: Hashable) -> Value:
+        """Some element of a pool, with binders that nothing else has.
+
+        The real element may be an untracked object instead. No guard about these binders applies
+        to any other value, so in that case they merely describe no record. Code that the pool has
+        escaped to may add such objects unseen, but all that is ever stored in the pool's own
+        collections escapes with it.
+        """
+        if key in self.leaks:
+            return UNKNOWN
+        pool = self._pools.setdefault(key, Pool())
+        pool.was_read = True
+        entries = list(pool.entries.items())
+        value = self.join(_renumbered(guard, entry, self.new_binder) for entry, guard in entries)
+        return doubted(value) if pool.has_untracked else value
+
+    def may_be_untracked(self, key: Hashable) -> bool:
+        pool = self._pools.setdefault(key, Pool())
+        pool.was_asked = True
+        return key in self.leaks or pool.has_untracked
+
+    def blur(self, value: Value) -> Value:
+        """Forgets the constants and lengths that an untracked object in its place need not have."""
+        match value:
+            case Ref() | Seq() | Table():
+                return value
+            case Tuple(items):
+                return Tuple(tuple(map(self.blur, items)), doubtful=True)
+            case Output(inner, tag):
+                return Output(self.blur(inner), tag)
+            case Choice():
+                return self.each_option(value, self.blur)
+        return self.escape(value)
+
+    def _escape_pool(self, key: Hashable) -> None:
+        if key not in self._escaping:
+            self._escaping.add(key)
+            self.escape(self.take(key))
+            self._escaping.remove(key)
+
+    def _record(self, ref: Ref, whole: bool) -> None:
+        self.spend()
+        guard = guards.rewritten(
+            self.guard,
+            lambda test: (
+                Literal(Ref(test.ref.term, ()), test.holds) if test.ref.is_known_at(ref) else None
+            ),
+        )
+        if guard:
+            self.uses[Use(ref.term, whole, guard, self.place)] = None
+
+
+def _renumbered(guard: Guard, value: Value, fresh: Callable[[], int]) -> tuple[Guard, Value]:
+    """Replaces the value's binders, and forgets the conditions on all others."""
+    binders = dict.fromkeys(binder for ref in refs(value) for binder in ref.binders)
+    numbers = {binder: fresh() for binder in binders}
+
+    def of_ref(ref: Ref) -> Ref:
+        return Ref(ref.term, tuple(numbers[binder] for binder in ref.binders))
+
+    def of_literal(test: Literal) -> Literal | None:
+        return Literal(of_ref(test.ref), test.holds) if test.ref.binders[-1] in numbers else None
+
+    def of_value(part: Value) -> Value:
+        match part:
+            case Ref():
+                return of_ref(part)
+            case Tuple(items, doubtful):
+                return Tuple(tuple(map(of_value, items)), doubtful)
+            case Output(inner, tag):
+                return Output(of_value(inner), tag)
+            case Choice(choices):
+                return Choice(
+                    tuple((guards.rewritten(g, of_literal), of_value(v)) for g, v in choices)
+                )
+        return part
+
+    return guards.rewritten(guard, of_literal), of_value(value)

@@ -1,0 +1,182 @@
+"""What the analysis knows about a value in the consumer."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from cybertron_transforms.analysis.guards import ALWAYS, Guard
+from cybertron_transforms.analysis.terms import Ref
+
+if TYPE_CHECKING:
+    from types import FunctionType
+
+MAX_CONSTANT_ITEMS = 256
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Anything. Whatever part of a record it may hold has been marked as wholly used."""
+
+
+@dataclass(frozen=True)
+class Const:
+    """Immutable data that is the same whenever the consumer runs."""
+
+    value: Any = field(compare=False)
+    spelling: str  # Compared instead of the value, since 1 == 1.0 == True.
+
+
+@dataclass(frozen=True)
+class Live:
+    """A function, class, module or instance. Its code is trusted; its state is not."""
+
+    target: Any = field(compare=False)
+    identity: int
+
+
+@dataclass(frozen=True)
+class Tuple:
+    """`doubtful`, here and below, means that the value may also be any untracked object."""
+
+    items: tuple[Value, ...]
+    doubtful: bool = False
+
+
+@dataclass(frozen=True)
+class Seq:
+    """A list, group or iterator, whose tracked elements are in a pool."""
+
+    pool: Hashable
+    doubtful: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """A dict. The keys it was written with have a pool each; `pairs` pools all other entries."""
+
+    pools: tuple[tuple[Hashable, Hashable], ...]
+    pairs: Hashable
+    doubtful: bool = False
+
+
+@dataclass(frozen=True)
+class Output:
+    """A value wrapped for Beam, with a tag or with a timestamp."""
+
+    value: Value
+    tag: str | None
+
+
+@dataclass(frozen=True)
+class Closure:
+    """A lambda or function defined inside `home`."""
+
+    node: ast.Lambda | ast.FunctionDef
+    captured: tuple[tuple[str, Value], ...]
+    home: FunctionType
+
+
+@dataclass(frozen=True)
+class Partial:
+    """A callable with its first arguments given, such as a bound method."""
+
+    function: Value
+    leading: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Carried:
+    """Stands in a variable for what earlier iterations may have assigned to it."""
+
+    pool: Hashable
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of several values, each possible only under its guard. Choices do not nest."""
+
+    options: tuple[tuple[Guard, Value], ...]
+
+
+Value: TypeAlias = (
+    Unknown | Const | Live | Ref | Tuple | Seq | Table | Output | Closure | Partial | Carried
+) | Choice
+
+UNKNOWN = Unknown()
+
+
+def spelled(value: Any) -> str:
+    """A repr that does not depend on the hash seed."""
+    if type(value) is frozenset:
+        return f"frozenset([{', '.join(sorted(map(spelled, value)))}])"
+    if type(value) is tuple:
+        return f"({''.join(spelled(item) + ', ' for item in value)})"
+    return repr(value)
+
+
+def is_constant(value: object) -> bool:
+    if type(value) is tuple or type(value) is frozenset:
+        return len(value) <= MAX_CONSTANT_ITEMS and all(map(is_constant, value))
+    if type(value) is float:
+        return math.isfinite(value)
+    if type(value) is int:
+        return value.bit_length() <= 256
+    return value is None or type(value) in (str, bytes, bool)
+
+
+def const(value: object) -> Const | Unknown:
+    return Const(value, spelled(value)) if is_constant(value) else UNKNOWN
+
+
+def live(target: object) -> Live:
+    return Live(target, id(target))
+
+
+NONE = const(None)
+
+
+def options(value: Value) -> tuple[tuple[Guard, Value], ...]:
+    return value.options if isinstance(value, Choice) else ((ALWAYS, value),)
+
+
+def parts(value: Value) -> tuple[Value, ...]:
+    """The values held directly, which excludes those in pools."""
+    match value:
+        case Tuple(items):
+            return items
+        case Output(inner):
+            return (inner,)
+        case Closure(_, captured):
+            return tuple(inner for _, inner in captured)
+        case Partial(function, leading):
+            return (function, *leading)
+        case Choice(choices):
+            return tuple(inner for _, inner in choices)
+    return ()
+
+
+def is_tracked(value: Value) -> bool:
+    return isinstance(value, Ref | Seq | Table) or any(map(is_tracked, parts(value)))
+
+
+def refs(value: Value) -> Iterator[Ref]:
+    if isinstance(value, Ref):
+        yield value
+    for part in parts(value):
+        yield from refs(part)
+
+
+def doubted(value: Value) -> Value:
+    """Notes that the collections in a value may really be untracked ones."""
+    match value:
+        case Seq() | Table():
+            return replace(value, doubtful=True)
+        case Tuple(items):
+            return Tuple(tuple(map(doubted, items)), doubtful=True)
+        case Choice(choices):
+            return Choice(tuple((guard, doubted(inner)) for guard, inner in choices))
+    return value

@@ -1,0 +1,149 @@
+"""Turns values into bytes and back under a plan, in place of an edge's Beam coder.
+
+A record that goes whole is exactly its Beam encoding, and a shrunk one starts with MAGIC. Each
+record says which it is, so a sender may stop or start shrinking at any time.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import msgpack
+from apache_beam.coders import Coder
+
+from cybertron_transforms.plan import Plan
+from cybertron_transforms.wire import boxes, delivery, ranges
+from cybertron_transforms.wire.classes import Classes
+from cybertron_transforms.wire.marker import DROPPED
+from cybertron_transforms.wire.packing import Packer
+
+MAGIC = b"\xf7"  # Starts no UTF-8 text, and none of the generic coder's encodings.
+_ESCAPE = MAGIC + b"\xc1"  # Precedes a Beam encoding that starts with MAGIC. No message starts so.
+
+WHOLE = object()
+_first_byte = operator.itemgetter(slice(1))
+
+
+def escaped(whole: bytes) -> bytes:
+    """A record's Beam encoding, in the form that `Codec.decode` reads."""
+    return _ESCAPE + whole if whole[:1] == MAGIC else whole
+
+
+class Codec:
+    """One edge's encoder and decoder. An instance belongs to one thread.
+
+    Attributes:
+      shrink: Takes a value and its Beam encoding, and returns the bytes to send. They are longer
+        than the Beam encoding only if that has to be escaped.
+      decode: The inverse of both `encode` and `shrink`.
+    """
+
+    def __init__(self, plan: Plan, coder: Coder) -> None:
+        self.encode_whole: Callable[[Any], bytes] = coder.get_impl().encode
+        self.decode_whole: Callable[[bytes], Any] = coder.get_impl().decode
+        program = _load(plan, coder)
+        self.can_shrink = (
+            plan.shrinks
+            and delivery.custom_coder_in(coder) is None
+            and all(assumption.holds() for assumption in plan.assumptions)
+        )
+        shadow = program["shadow"] if self.can_shrink else lambda value: WHOLE
+        self.shrink = _shrinker(shadow, delivery.arrives_unchanged(coder), self.decode_whole)
+        self.decode = _decoder(program.get("restore"), self.decode_whole)
+
+    def encode(self, value: Any) -> bytes:
+        # Beam's coder runs first so that a value which it rejects fails as it always would.
+        return self.shrink(value, self.encode_whole(value))
+
+    def decode_all(self, records: Sequence[bytes]) -> list[Any]:
+        """Decodes a batch, at the speed of Beam's coder if nothing in it was shrunk."""
+        # Two passes in C find out whether any record starts with MAGIC.
+        is_whole = not records or max(records) < MAGIC or MAGIC not in map(_first_byte, records)
+        return list(map(self.decode_whole if is_whole else self.decode, records))
+
+
+def _shrinker(
+    shadow: Callable[[Any], Any],
+    is_unchanged: delivery.Check | None,
+    decode_whole: Callable[[bytes], Any],
+) -> Callable[[Any, bytes], bytes]:
+    pack = msgpack.Packer(strict_types=True).pack
+
+    def shrink(value: Any, whole: bytes) -> bytes:
+        try:
+            if is_unchanged is not None and not is_unchanged(value):
+                value = decode_whole(whole)
+            message = shadow(value)
+            if message is not WHOLE:
+                shrunk: bytes = MAGIC if message is DROPPED else MAGIC + pack(message)
+                if len(shrunk) < len(whole):
+                    return shrunk
+        except Exception:
+            pass  # The consumer may raise too, and its error may quote any part of the record.
+        return _ESCAPE + whole if whole[:1] == MAGIC else whole
+
+    return shrink
+
+
+def _decoder(restore: Any, decode_whole: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
+    unpack = msgpack.unpackb
+
+    def decode(data: bytes) -> Any:
+        if data[:1] != MAGIC:
+            return decode_whole(data)
+        if len(data) == 1:
+            return DROPPED
+        if data[1] == 0xC1:
+            return decode_whole(data[2:])
+        return restore(unpack(data[1:]))
+
+    return decode
+
+
+def _tagged_message(side: int, message: Any) -> Any:
+    if message is WHOLE:
+        return WHOLE
+    return [side] if message is DROPPED else [side, message]
+
+
+@lru_cache(maxsize=128)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<cybertron shadow>", "exec")
+
+
+def _load(plan: Plan, coder: Coder) -> dict[str, Any]:
+    if plan.shadow is None:
+        return {}
+    rows = delivery.row_classes(coder)
+    classes = Classes(plan.classes, rows)
+    program = {
+        "WHOLE": WHOLE,
+        "DROPPED": DROPPED,
+        "ABSENT": boxes.ABSENT,
+        "UNREAD": object(),
+        "SCALARS": boxes.SCALARS,
+        "SEARCHABLE": boxes.SCALARS | {dict},
+        "BUILT_IN": boxes.SCALARS | {dict, list, tuple},
+        "box": boxes.Boxer(rows, delivery.has_text_coder(coder)).box,
+        "unbox": boxes.unbox,
+        "without_absent": boxes.without_absent,
+        "tagged_message": _tagged_message,
+        "sequence_shapes": classes.sequence_shapes,
+        "build_sequence": classes.build_sequence,
+        "object_shapes": classes.object_shapes,
+        "object_builders": classes.object_builders,
+        "Packer": Packer,
+        "concretize": ranges.concretize,
+        "clamp": ranges.clamp,
+        "mark_matches": ranges.mark_matches,
+        "mark_separators": ranges.mark_separators,
+        "mark_partition": ranges.mark_partition,
+        "mark_whitespace": ranges.mark_whitespace,
+        "mark_tokens": ranges.mark_tokens,
+    }
+    exec(_compiled(plan.shadow), program)
+    return program

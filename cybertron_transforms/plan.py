@@ -1,0 +1,33 @@
+"""The outcome of analysing one shuffle edge, which travels from the driver to the workers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cybertron_transforms.assumptions import Assumption
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to shrink the values of one edge. It holds only strings and numbers, so it pickles.
+
+    Attributes:
+      explanation: Lines that say what is kept and dropped, or what forced the whole record.
+      shadow: The generated program, or None if every record goes whole.
+      classes: Record classes that are sent as an index into this table instead of by name.
+      assumptions: The module globals that the analysis took as fixed.
+      carriers: Labels of the steps whose outputs may hold shrunk values.
+    """
+
+    explanation: tuple[str, ...]
+    shadow: str | None = None
+    classes: tuple[str, ...] = ()
+    assumptions: tuple[Assumption, ...] = ()
+    carriers: tuple[str, ...] = ()
+
+    @property
+    def shrinks(self) -> bool:
+        return self.shadow is not None
+
+    def __str__(self) -> str:
+        return "\n".join(self.explanation)

@@ -1,0 +1,86 @@
+"""Makes the plan for one shuffle edge from the steps that read it."""
+
+from __future__ import annotations
+
+import logging
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from apache_beam.coders import Coder
+from apache_beam.typehints import row_type, typehints
+
+from cybertron_transforms.analysis.consumers import Unanalysable, find_uses
+from cybertron_transforms.plan import Plan
+from cybertron_transforms.readers import Reader
+from cybertron_transforms.shadow.program import can_shrink, generate
+from cybertron_transforms.shadow.summary import describe_place, summarize
+from cybertron_transforms.shadow.usage import UsageTree
+from cybertron_transforms.techniques import ALL_TECHNIQUES, Techniques
+from cybertron_transforms.wire.classes import name_of
+from cybertron_transforms.wire.delivery import custom_coder_in, row_classes
+
+_LOGGER = logging.getLogger(__name__)
+
+MAX_CLASSES = 100
+MAX_SHADOW_LINES = 3000
+
+
+def plan_edge(
+    readers: Sequence[Reader],
+    *,
+    grouped: bool,
+    coder: Coder | None = None,
+    value_type: Any = None,
+    techniques: Techniques = ALL_TECHNIQUES,
+) -> Plan:
+    """Analyses the readers of one edge. It never raises: in doubt, the plan keeps records whole.
+
+    Args:
+      readers: Everything that reads the edge's output.
+      grouped: True if they receive (key, values), as after GroupByKey; false if they receive each
+        value by itself, as after Reshuffle. For a CoGroupByKey, plan the GroupByKey inside it.
+      coder: The values' coder, if it is known yet.
+      value_type: The values' type hint. It only helps to guess their classes.
+    """
+    try:
+        return _plan(readers, grouped, coder, value_type, techniques)
+    except Unanalysable as refusal:
+        return Plan((f"whole record: {describe_place(refusal.place)} ({refusal})",))
+    except Exception as error:
+        _LOGGER.debug("Cybertron could not analyse an edge", exc_info=True)
+        return Plan((f"whole record: the analysis failed with {error!r}",))
+
+
+def _plan(
+    readers: Sequence[Reader], grouped: bool, coder: Coder | None, hint: Any, techniques: Techniques
+) -> Plan:
+    if coder is not None and (custom := custom_coder_in(coder)) is not None:
+        return Plan((f"whole record: it has a coder of its own, {type(custom).__name__}",))
+    hinted = [*_classes_in(hint), *(row_classes(coder) if coder is not None else ())]
+    findings = find_uses(readers, grouped, dict.fromkeys(hinted))
+    tree = UsageTree(findings.records, findings.uses, techniques.conditional)
+    explanation = tuple(line for record in tree.records for line in summarize(record, techniques))
+    if not any(can_shrink(record, techniques) for record in tree.records):
+        return Plan(explanation)
+    shadow = generate(tree, techniques)
+    if shadow.count("\n") > MAX_SHADOW_LINES:
+        return Plan(("whole record: the shadow would be too large",))
+    compile(
+        shadow, "<shadow>", "exec"
+    )  # Python limits nesting; a worker must not be the first to know.
+    classes = tuple(map(name_of, findings.classes[:MAX_CLASSES]))
+    return Plan(explanation, shadow, classes, (*findings.assumptions,), (*findings.carriers,))
+
+
+def _classes_in(hint: Any) -> Iterator[type]:
+    if isinstance(hint, row_type.RowTypeConstraint):
+        hint = hint.user_type
+    if isinstance(hint, typehints.TypeConstraint):
+        inner = list(hint._inner_types())
+    else:
+        inner = list(typing.get_args(hint))
+    if isinstance(hint, type) and hint.__module__ not in ("builtins", "typing"):
+        yield hint
+    for part in inner:
+        yield from _classes_in(part)

@@ -1,0 +1,34 @@
+"""The steps that read a shuffle's output, as a runner describes them to the analysis."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+
+@dataclass(frozen=True)
+class OpaqueReader:
+    """Anything that is not a ParDo fused with its producer. It uses all that it receives."""
+
+    label: str
+
+
+@dataclass(frozen=True)
+class Step:
+    """A ParDo, and the readers of each of its outputs.
+
+    Attributes:
+      args, kwargs: As in the ParDo's payload, with Beam's placeholders for the side inputs.
+      outputs: Readers by output tag. The main output's tag is None. An output that is listed with
+        no readers is unused; one that is not listed is taken to be wholly used.
+    """
+
+    label: str
+    dofn: Any
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Mapping[str | None, Sequence[Reader]] = field(default_factory=dict)
+
+
+Reader: TypeAlias = Step | OpaqueReader

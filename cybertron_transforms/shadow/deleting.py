@@ -1,0 +1,171 @@
+"""Generates code that deletes the unused parts of a string whose positions nothing observes.
+
+That is so for a string that is only compared with constants, and for one that is only split on a
+single character. Each token is then shrunk by itself: a shrunk token holds only its own characters
+and filler, so it cannot hold the separator, and joining the tokens gives the same split again.
+Every other string is filled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cybertron_transforms.analysis.guards import ALWAYS, NEVER
+from cybertron_transforms.analysis.terms import Term
+from cybertron_transforms.shadow.filling import Filling, has_token, tokens_needed
+from cybertron_transforms.shadow.needles import Alphabet
+from cybertron_transforms.shadow.usage import Usage
+from cybertron_transforms.shadow.writer import Writer
+
+Separators = tuple[str | bytes | None, ...]  # Of the splits that a token came from.
+
+
+class TextShadow:
+    def __init__(self, writer: Writer, alphabet: Alphabet, may_delete: bool) -> None:
+        self.has_filled = False
+        self._out = writer
+        self._alphabet = alphabet
+        self._may_delete = may_delete
+
+    def shrink(self, usage: Usage, target: str, outer: Separators = ()) -> None:
+        """Assigns to `target` a string on which the uses give what they give on the real one."""
+        out, text = self._out, self._out.names[usage.term]
+        if out.is_certain(usage.whole):
+            out.line(f"{target} = {text}")
+        elif usage.whole == NEVER:
+            self.shrink_unless_whole(usage, target, outer)
+        else:
+            with out.block(f"if {out.condition(usage.whole)}"):
+                out.line(f"{target} = {text}")
+            with out.block("else"):
+                self.shrink_unless_whole(usage, target, outer)
+
+    def shrink_unless_whole(self, usage: Usage, target: str, outer: Separators = ()) -> None:
+        uses = [child for child in usage if child.term.op != "type"]
+        if self._may_delete and all(child.term.op in ("eq", "truth") for child in uses):
+            self._compared(usage, target)
+        elif self._may_delete and len(uses) == 1 and self._can_rejoin(uses[0], outer):
+            self._rejoined(uses[0], target, outer)
+        else:
+            self.has_filled = True
+            Filling(self._out, self._alphabet).shrink(usage, target)
+
+    def _compared(self, usage: Usage, target: str) -> None:
+        text, alphabet = self._out.names[usage.term], self._alphabet
+        compared = (one for child in usage if child.term.op == "eq" for one in child.term.args[0])
+        constants = tuple(dict.fromkeys(one for one in compared if type(one) is alphabet.kind))
+        other = alphabet.empty
+        if usage.has("truth") or alphabet.text("") in constants:
+            other = f"{text} and {alphabet.filler!r}"
+        matched = f"{text} if {text} in {constants!r} else " if constants else ""
+        self._out.line(f"{target} = {matched}{other}")
+
+    def _can_rejoin(self, tokens: Usage, outer: Separators) -> bool:
+        if tokens.term.op != "split":
+            return False
+        method, separator, limit = tokens.term.args
+        if separator is None:
+            # Words are joined with a space, which an outer split must not find.
+            is_simple = limit < 0 and self._alphabet.text(" ") not in outer
+        else:
+            is_simple = len(separator) == 1 and method in ("split", "rsplit")
+        # Two selections that shrink one token in different ways would undo each other.
+        partial = [chosen.term for chosen in _selections(tokens) if _is_partial(chosen)]
+        are_distinct = all(term.op == "item" and term.parent == tokens.term for term in partial)
+        are_distinct = are_distinct and len({term.args[0] < 0 for term in partial}) == 1
+        return is_simple and (len(partial) <= 1 or are_distinct)
+
+    def _rejoined(self, tokens: Usage, target: str, outer: Separators) -> None:
+        out = self._out
+        if tokens.whole == NEVER:
+            self._split_and_join(tokens, target, outer)
+            return
+        assert tokens.term.parent is not None
+        keep = f"{target} = {out.names[tokens.term.parent]}"
+        if out.is_certain(tokens.whole):
+            out.line(keep)
+            return
+        with out.block(f"if {out.condition(tokens.whole)}"):
+            out.line(keep)
+        with out.block("else"):
+            self._split_and_join(tokens, target, outer)
+
+    def _split_and_join(self, usage: Usage, target: str, outer: Separators) -> None:
+        out, alphabet = self._out, self._alphabet
+        method, separator, limit = usage.term.args
+        count = tokens_needed(usage)
+        if count is not None:
+            # An empty result becomes filler inside a word, which is only right for a sole token.
+            count = max(count, 2) if None in outer else count
+            limit = count if limit < 0 else min(limit, count)
+        split = out.render(Term("split", usage.term.parent, (method, separator, limit)))
+        tokens, kept = out.define(usage.term, "tokens", split), out.variable("kept")
+        length = f"len({tokens})" if count is None else f"min(len({tokens}), {count})"
+        out.line(f"{kept} = [{alphabet.empty if separator else repr(alphabet.filler)}] * {length}")
+        for partial in (True, False):
+            self._select(usage, f"range(len({tokens}))", kept, partial, (*outer, separator))
+        out.line(f"{target} = {separator or alphabet.text(' ')!r}.join({kept})")
+
+    def _select(
+        self, usage: Usage, indexes: str, kept: str, partial: bool, outer: Separators
+    ) -> None:
+        """Stores the tokens that are shrunk, or with `partial` false those that are kept whole."""
+        out, tokens = self._out, self._out.names[usage.term]
+        is_slice = usage.term.op == "slice"
+        for child in usage:
+            term = child.term
+            if not any(_is_partial(chosen) == partial for chosen in _selected_by(child)):
+                continue
+            with out.when(child.evaluated):
+                if term.op == "item":
+                    with out.block(has_token(tokens, term.args[0])):
+                        index = f"{indexes}[{term.args[0]}]" if is_slice else term.args[0]
+                        self._store(child, f"{kept}[{index}]", outer)
+                elif term.op == "each":
+                    index, token = out.variable("index"), out.variable("token")
+                    pairs = f"zip({indexes}, {tokens})" if is_slice else f"enumerate({tokens})"
+                    with out.block(f"for {index}, {token} in {pairs}"):
+                        out.names[term] = token
+                        self._store(child, f"{kept}[{index}]", outer)
+                else:
+                    some, bounds = out.define(term, "tokens"), out.bounds(term)
+                    if child.whole != NEVER and not partial:
+                        with out.when(child.whole):
+                            self._store_all(some, f"{indexes}[{bounds}]", kept)
+                    self._select(child, f"{indexes}[{bounds}]", kept, partial, outer)
+
+    def _store(self, token: Usage, target: str, outer: Separators) -> None:
+        out = self._out
+        if not _is_partial(token):
+            with out.when(token.whole):
+                out.line(f"{target} = {out.render(token.term)}")
+            return
+        if token.term.op == "item":
+            out.define(token.term, "token")
+        self.shrink(token, target, outer)
+        if outer[-1] is None:
+            # An empty word would vanish from the split.
+            out.line(f"{target} = {target} or {self._alphabet.filler!r}")
+
+    def _store_all(self, tokens: str, indexes: str, kept: str) -> None:
+        index, token = self._out.variable("index"), self._out.variable("token")
+        with self._out.block(f"for {index}, {token} in zip({indexes}, {tokens})"):
+            self._out.line(f"{kept}[{index}] = {token}")
+
+
+def _selections(tokens: Usage) -> Iterator[Usage]:
+    """The tokens picked from a list, and the slices of it that are used wholly."""
+    for child in tokens:
+        yield from _selected_by(child)
+
+
+def _selected_by(child: Usage) -> Iterator[Usage]:
+    if child.term.op == "slice":
+        yield from [child] * (child.whole != NEVER)
+        yield from _selections(child)
+    elif child.needed != NEVER:
+        yield child
+
+
+def _is_partial(chosen: Usage) -> bool:
+    return chosen.term.op != "slice" and chosen.whole != ALWAYS and bool(chosen.children)

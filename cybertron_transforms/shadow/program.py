@@ -1,0 +1,290 @@
+"""Generates the shadow program, which reduces a record to a message, and its inverse.
+
+A scalar is sent as itself, any other value that is kept whole as {"": pickle}, and a missing dict
+key as {}. A container is a list: the fields that are sent, a usage bitmap if any field is sent
+only for some records, and what it takes to rebuild the container.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cybertron_transforms.analysis.guards import ALWAYS, NEVER
+from cybertron_transforms.analysis.terms import Term
+from cybertron_transforms.shadow.deleting import TextShadow
+from cybertron_transforms.shadow.needles import Alphabet, alphabets
+from cybertron_transforms.shadow.usage import Layout, Usage, UsageTree, loaded_fields
+from cybertron_transforms.shadow.writer import Writer
+from cybertron_transforms.techniques import Techniques
+
+BITMAP_BITS = 63
+
+
+@dataclass
+class _Names:
+    """What the encoder has told the decoder about one field."""
+
+    variable: str
+    shape: str = ""
+    packers: tuple[tuple[Alphabet, str], ...] = ()
+
+
+def text_alphabets(usage: Usage, techniques: Techniques) -> list[Alphabet]:
+    return alphabets(usage) if techniques.text and usage.children and usage.may_be_text else []
+
+
+def can_shrink(record: Usage, techniques: Techniques) -> bool:
+    has_parts = record.layout is not None or bool(text_alphabets(record, techniques))
+    return record.needed != ALWAYS or (record.whole != ALWAYS and has_parts)
+
+
+def generate(tree: UsageTree, techniques: Techniques) -> str:
+    """The source of `shadow(record)` and `restore(message)`."""
+    return _Program(tree, techniques).source()
+
+
+class _Program:
+    def __init__(self, tree: UsageTree, techniques: Techniques) -> None:
+        self._records = tree.records
+        self._techniques = techniques
+        self._out = Writer(tree.may_be_mutated)
+        self._header: list[str] = []
+        self._names: dict[Term, _Names] = {}
+
+    def source(self) -> str:
+        is_tagged = bool(self._records[0].term.args)
+        for index, record in enumerate(self._records):
+            suffix = f"_side{index}" * is_tagged
+            self._shadow(record, f"shadow{suffix}")
+            self._restore(record, f"restore{suffix}")
+        if is_tagged:
+            self._dispatch([record.term.args[0] for record in self._records])
+        return "\n".join([*self._header, *self._out.lines]).strip() + "\n"
+
+    def _function(self, signature: str) -> str:
+        self._out.lines += ["", ""]
+        return f"def {signature}"
+
+    def _dispatch(self, tags: Sequence[str]) -> None:
+        out = self._out
+        with out.block(self._function("shadow(tagged)")):
+            out.line("tag, record = tagged")
+            for index, tag in enumerate(tags):
+                with out.block(f"if tag == {tag!r}"):
+                    out.line(f"return tagged_message({index}, shadow_side{index}(record))")
+            out.line("return WHOLE")
+        with out.block(self._function("restore(message)")):
+            for index, tag in enumerate(tags):
+                with out.block(f"if message[0] == {index}"):
+                    value = f"restore_side{index}(message[1]) if len(message) > 1 else DROPPED"
+                    out.line(f"return {tag!r}, {value}")
+
+    def _shadow(self, record: Usage, name: str) -> None:
+        out = self._out
+        for usage in loaded_fields(record):
+            variable = out.variable(usage.term.args[0]) if usage is not record else "record"
+            self._names[usage.term] = _Names(variable)
+        with out.block(self._function(f"{name}(record)")):
+            if not can_shrink(record, self._techniques):
+                out.line("return WHOLE")
+                return
+            out.names = {
+                usage.term: self._names[usage.term].variable for usage in loaded_fields(record)
+            }
+            self._load(record)
+            if record.needed != ALWAYS:
+                with out.block(f"if not ({out.condition(record.needed)})"):
+                    out.line("return DROPPED")
+            if record.fields:
+                out.line("mutables = []")
+            self._encode(record, "message")
+            if record.fields:
+                with out.block("if len(mutables) > 1 and len(set(mutables)) < len(mutables)"):
+                    out.line("return WHOLE  # Two fields share an object.")
+            out.line("return message")
+
+    def _load(self, usage: Usage) -> None:
+        """Reads every field up front, since a condition on one may decide about another."""
+        if usage.layout is None:
+            return
+        out, names = self._out, self._names[usage.term]
+        value, shape = names.variable, out.variable(f"{names.variable}_shape")
+        names.shape = shape
+        keys = [field.term.args[0] for field in usage.fields]
+        variables = [self._names[field.term].variable for field in usage.fields]
+        if usage.layout is Layout.DICT:
+            out.line(f"{shape} = type({value}) is dict")
+            loads = [
+                f"{v} = {value}.get({k!r}, ABSENT)" for v, k in zip(variables, keys, strict=True)
+            ]
+        elif usage.layout is Layout.TUPLE:
+            out.line(f"{shape} = sequence_shapes[type({value})]")
+            if keys:
+                # At this length no two indexes, one from each end, pick the same item.
+                length = max(-1, *keys) + 1 - min(0, *keys)
+                out.line(f"{shape} = {shape} and len({value}) >= {length} and {shape}")
+            loads = [f"{v} = {value}[{k}]" for v, k in zip(variables, keys, strict=True)]
+        else:
+            members = [child.term.args for child in usage if child.term.op == "class"]
+            self._header.append(f"{shape}_of = object_shapes({tuple(keys)!r}, {members!r})")
+            self._header.append(f"{shape}_builders = object_builders({tuple(keys)!r})")
+            out.line(f"{shape} = {shape}_of[type({value})]")
+            loads = [f"{', '.join(variables) or '_'} = {shape}.read({value})"]
+        if loads:
+            with out.block(f"if {shape}"):
+                for load in loads:
+                    out.line(load)
+        if variables:
+            with out.block("else"):
+                out.line(f"{' = '.join(variables)} = UNREAD")
+        for field in usage.fields:
+            self._load(field)
+
+    def _encode(self, usage: Usage, target: str) -> None:
+        out, names = self._out, self._names[usage.term]
+        value, is_record = names.variable, usage.term.op == "record"
+        keyword = "if"
+        unless_whole = ""
+        if usage.whole != NEVER and is_record:
+            with out.when(usage.whole):
+                out.line("return WHOLE")
+        elif usage.whole != NEVER:
+            unless_whole = f" and not ({out.condition(usage.whole)})"
+        for alphabet in text_alphabets(usage, self._techniques):
+            with out.block(f"{keyword} type({value}) is {alphabet.kind.__name__}"):
+                self._encode_text(usage, alphabet, target)
+            keyword = "elif"
+        if usage.layout is not None:
+            with out.block(f"{keyword} {names.shape}{unless_whole}{self._keeps_truth(usage)}"):
+                self._encode_container(usage, target)
+            keyword = "elif"
+        whole = f"{target} = {value} if type({value}) in SCALARS else box({value}, mutables)"
+        if is_record:
+            whole = "return WHOLE"
+        if keyword == "if":
+            out.line(whole)
+        else:
+            with out.block("else"):
+                out.line(whole)
+
+    def _keeps_truth(self, usage: Usage) -> str:
+        """A dict that has none of the keys that are read would become empty, and so false."""
+        if usage.layout is not Layout.DICT or not usage.has("truth"):
+            return ""
+        present = (f"{self._names[field.term].variable} is not ABSENT" for field in usage.fields)
+        return f" and ({' or '.join([f'not {self._names[usage.term].variable}', *present])})"
+
+    def _encode_text(self, usage: Usage, alphabet: Alphabet, target: str) -> None:
+        out, names = self._out, self._names[usage.term]
+        out.texts |= {usage.term}
+        text = TextShadow(out, alphabet, self._techniques.deletion)
+        if usage.term.op == "record":
+            text.shrink_unless_whole(usage, target)
+        else:
+            text.shrink(usage, target)
+        constants = alphabet.constants if self._techniques.constants else ()
+        if text.has_filled or constants:
+            packer = out.variable(f"{names.variable}_packer")
+            self._header.append(f"{packer} = Packer({alphabet.filler!r}, {constants!r})")
+            names.packers += ((alphabet, packer),)
+            out.line(f"{target} = {packer}.pack({target})")
+
+    def _encode_container(self, usage: Usage, target: str) -> None:
+        out, names = self._out, self._names[usage.term]
+        bits = _bits(usage)
+        bitmap, part = out.variable("used"), out.variable("part")
+        if usage.term.op != "record":
+            out.line(f"mutables.append(id({names.variable}))")
+        out.line(f"{target} = []")
+        if bits:
+            out.line(f"{bitmap} = 0")
+        for field in _sent(usage):
+            value = self._names[field.term].variable
+            tests = [f"{value} is ABSENT"] * (usage.layout is Layout.DICT)
+            if field.term in bits:
+                tests += [out.condition(field.needed)] * (field.needed != NEVER)
+                with out.block(f"if {' or '.join(tests)}"):
+                    out.line(f"{bitmap} |= {bits[field.term]}")
+                    self._encode(field, part)
+                    out.line(f"{target}.append({part})")
+            else:
+                self._encode(field, part)
+                out.line(f"{target}.append({part})")
+        if bits:
+            out.line(f"{target}.append({bitmap})")
+        if usage.layout is Layout.TUPLE:
+            out.line(f"{target} += len({names.variable}), {names.shape}.code")
+        elif usage.layout is Layout.OBJECT:
+            out.line(f"{target}.append({names.shape}.code)")
+
+    def _restore(self, record: Usage, name: str) -> None:
+        out = self._out
+        if not can_shrink(record, self._techniques):
+            return
+        with out.block(self._function(f"{name}(record)")):
+            self._decode(record)
+            out.line("return record")
+
+    def _decode(self, usage: Usage) -> None:
+        """Turns the message in the field's variable into the field's value."""
+        out, names = self._out, self._names[usage.term]
+        value, keyword = names.variable, "if"
+        if usage.layout is not None:
+            with out.block(f"if type({value}) is list"):
+                self._decode_container(usage)
+            keyword = "elif"
+        for alphabet, packer in names.packers:
+            with out.block(f"{keyword} type({value}) is {alphabet.kind.__name__}"):
+                out.line(f"{value} = {packer}.unpack({value})")
+            keyword = "elif"
+        if usage.term.parent is not None:
+            with out.block(f"{keyword} type({value}) is dict"):
+                out.line(f"{value} = unbox({value})")
+                if usage.term.op == "item" and type(usage.term.args[0]) is str:
+                    out.line(f"{self._names[usage.term.parent].shape}_has_gaps = True")
+
+    def _decode_container(self, usage: Usage) -> None:
+        out, names = self._out, self._names[usage.term]
+        value, shape, bits, sent = names.variable, names.shape, _bits(usage), _sent(usage)
+        variables = {field.term.args[0]: self._names[field.term].variable for field in usage.fields}
+        if usage.layout is Layout.DICT:
+            out.line(f"{shape}_has_gaps = False")
+        else:
+            out.line(f"{shape} = {value}.pop()")
+        if usage.layout is Layout.TUPLE:
+            out.line(f"{shape}_length = {value}.pop()")
+        if bits:
+            out.line(f"{shape}_used = {value}.pop()")
+        for field in reversed(usage.fields):
+            variable = self._names[field.term].variable
+            if field not in sent:
+                out.line(f"{variable} = DROPPED")
+            elif field.term in bits:
+                with out.block(f"if {shape}_used & {bits[field.term]}"):
+                    out.line(f"{variable} = {value}.pop()")
+                    self._decode(field)
+                with out.block("else"):
+                    out.line(f"{variable} = DROPPED")
+            else:
+                out.line(f"{variable} = {value}.pop()")
+                self._decode(field)
+        pairs = "{" + ", ".join(f"{key!r}: {name}" for key, name in variables.items()) + "}"
+        if usage.layout is Layout.DICT:
+            out.line(f"{value} = {pairs}")
+            with out.block(f"if {shape}_has_gaps"):
+                out.line(f"{value} = without_absent({value})")
+        elif usage.layout is Layout.TUPLE:
+            out.line(f"{value} = build_sequence({shape}, {shape}_length, {pairs})")
+        else:
+            out.line(f"{value} = {shape}_builders[{shape}]({', '.join(variables.values())})")
+
+
+def _sent(usage: Usage) -> list[Usage]:
+    """A dict's field is sent even if it is never needed, when the point is that it is missing."""
+    return [field for field in usage.fields if usage.layout is Layout.DICT or field.needed != NEVER]
+
+
+def _bits(usage: Usage) -> dict[Term, int]:
+    conditional = [field.term for field in _sent(usage) if field.needed != ALWAYS]
+    return {term: 1 << bit for bit, term in enumerate(conditional[:BITMAP_BITS])}

@@ -1,0 +1,157 @@
+"""Arranges the uses of a record as a tree, keeping only the conditions that a sender can test."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cybertron_transforms.analysis import guards
+from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
+from cybertron_transforms.analysis.terms import Term
+from cybertron_transforms.analysis.tracker import Place, Use
+
+_NEUTRAL = ("type", "truth")
+_NOT_ON_TEXT = ("attr", "class", "mapping", "arity")
+
+
+class Layout(enum.Enum):
+    """The kind of container that a field must be for its uses to make sense."""
+
+    DICT = enum.auto()
+    TUPLE = enum.auto()
+    OBJECT = enum.auto()
+
+
+@dataclass(eq=False)
+class Usage:
+    """When the consumer evaluates a term, when it uses the term wholly, and what it derives."""
+
+    term: Term
+    evaluated: Guard = NEVER
+    whole: Guard = NEVER
+    whole_at: list[Place] = field(default_factory=list)
+    children: dict[Term, Usage] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[Usage]:
+        return iter(self.children.values())
+
+    def descendants(self) -> Iterator[Usage]:
+        for child in self:
+            yield child
+            yield from child.descendants()
+
+    def has(self, op: str) -> bool:
+        return any(child.term.op == op for child in self)
+
+    @property
+    def needed(self) -> Guard:
+        """When the value matters, beyond being there."""
+        return guards.either(self.whole, *(child.evaluated for child in self))
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        if self.whole == ALWAYS or not self.children:
+            return None
+        layouts = {_layout_for(child) for child in self if child.term.op not in _NEUTRAL}
+        classes = {child.term.args[0] for child in self if child.term.op == "class"}
+        if len(layouts) > 1 or len(classes) > 1:
+            return None
+        return layouts.pop() if layouts else Layout.DICT
+
+    @cached_property
+    def fields(self) -> list[Usage]:
+        if self.layout is None:
+            return []
+        found = {child.term: child for child in self if child.term.op in ("item", "attr")}
+        for child in self:
+            if child.term.op == "contains":
+                key = self.term.then("item", child.term.args[0])
+                found.setdefault(key, Usage(key))
+        return list(found.values())
+
+    @property
+    def may_be_text(self) -> bool:
+        """False if a string would be kept whole, or if the uses rather suggest a container."""
+        subscripts = [child.term.args[0] for child in self if child.term.op == "item"]
+        if self.whole == ALWAYS or str in map(type, subscripts) or any(map(self.has, _NOT_ON_TEXT)):
+            return False
+        return not subscripts or any(child.term.op not in ("item", *_NEUTRAL) for child in self)
+
+
+def _layout_for(child: Usage) -> Layout | None:
+    op, args = child.term.op, child.term.args
+    if op in ("attr", "class"):
+        return Layout.OBJECT
+    if op == "mapping" or (op in ("item", "contains") and type(args[0]) is str):
+        return Layout.DICT
+    if op in ("arity", "len", "item"):
+        return Layout.TUPLE
+    if op == "slice" and child.needed == NEVER:
+        return Layout.TUPLE
+    return None
+
+
+class UsageTree:
+    def __init__(self, records: Sequence[Term], uses: Sequence[Use], conditional: bool) -> None:
+        self._nodes: dict[Term, Usage] = {}
+        self._escaped = {use.term for use in uses if use.whole}
+        self.records = [self._node(record) for record in records]
+        for use in uses:
+            guard = use.guard if conditional else ALWAYS
+            self._add(
+                use._replace(guard=guards.keeping(guard, lambda t: self._is_stable(t.ref.term)))
+            )
+        # Which fields the shadow loads is known only now, and only those can be tested.
+        loaded = {usage.term for record in self.records for usage in loaded_fields(record)}
+        testable = {
+            term for term in loaded if term not in self._nodes or not self[term].has("class")
+        }
+        for usage in self._nodes.values():
+            usage.evaluated, usage.whole = (
+                guards.keeping(guard, lambda test: testable.issuperset(test.ref.term.fields()))
+                for guard in (usage.evaluated, usage.whole)
+            )
+
+    def __getitem__(self, term: Term) -> Usage:
+        return self._nodes[term]
+
+    def may_be_mutated(self, term: Term) -> bool:
+        """A record is exempt: it is shipped whole if it ever gets to where it could be mutated."""
+        return term in self._escaped and term.op != "record"
+
+    def _node(self, term: Term) -> Usage:
+        if term not in self._nodes:
+            self._nodes[term] = Usage(term)
+            if term.parent is not None:
+                self._node(term.parent).children[term] = self._nodes[term]
+        return self._nodes[term]
+
+    def _add(self, use: Use) -> None:
+        term = use.term
+        while term.parent is not None:
+            if not all(self._is_stable(arg) for arg in term.args if isinstance(arg, Term)):
+                # The shadow cannot compute this offset, so the whole string has to stay.
+                use = Use(term.parent, True, ALWAYS, use.place)
+            term = term.parent
+        usage = self._node(use.term)
+        if use.whole:
+            usage.whole = guards.either(usage.whole, use.guard)
+            usage.whole_at.insert(0 if use.guard == ALWAYS else len(usage.whole_at), use.place)
+        else:
+            usage.evaluated = guards.either(usage.evaluated, use.guard)
+
+    def _is_stable(self, term: Term) -> bool:
+        """False if the term reads from a container that the consumer may have changed by then."""
+        for source in term.inputs():
+            is_container = source.is_token_list or term.is_field
+            if (is_container and self.may_be_mutated(source)) or not self._is_stable(source):
+                return False
+        return True
+
+
+def loaded_fields(usage: Usage) -> Iterator[Usage]:
+    yield usage
+    for child in usage.fields:
+        yield from loaded_fields(child)

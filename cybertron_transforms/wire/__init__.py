@@ -1,0 +1,1 @@
+"""What a generated shadow calls at run time. Workers import this, and none of the analysis."""

@@ -1,0 +1,81 @@
+"""Sends a field that is kept whole and is not a scalar."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import enum
+import pickle
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from apache_beam.utils.timestamp import Timestamp
+
+from cybertron_transforms.wire.classes import Cache, is_plain_class, slot_names
+
+SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
+MAX_DEPTH = 24
+
+_IMMUTABLE = SCALARS | {complex, decimal.Decimal, uuid.UUID, Timestamp}
+_IMMUTABLE |= {datetime.date, datetime.time, datetime.datetime, datetime.timedelta}
+
+
+class Absent:
+    """Stands for a key that a dict does not have."""
+
+
+ABSENT = Absent()
+
+
+class Unshippable(Exception):
+    """Only the record's own coder can say how this value arrives."""
+
+
+class Boxer:
+    def __init__(self, rows: Sequence[type], has_text_coder: bool) -> None:
+        self._is_plain: Cache[type, bool] = Cache(
+            lambda cls: is_plain_class(cls, is_row=cls in rows)
+        )
+        # A text coder turns an enum member that is also a string into a plain string.
+        self._coerced = (str, bytes) if has_text_coder else ()
+
+    def box(self, value: Any, mutables: list[int]) -> dict[str, bytes]:
+        """Adds to `mutables` the ids of the objects inside, whose sharing a box would lose."""
+        if value is ABSENT:
+            return {}
+        self._check(value, mutables, MAX_DEPTH)
+        return {"": pickle.dumps(value, pickle.HIGHEST_PROTOCOL)}
+
+    def _check(self, value: Any, mutables: list[int], depth: int) -> None:
+        cls = type(value)
+        if cls in _IMMUTABLE or (issubclass(cls, enum.Enum) and not issubclass(cls, self._coerced)):
+            return
+        inside: Iterable[Any]
+        if cls is dict:
+            inside = [*value, *value.values()]
+        elif cls in (list, set, tuple, frozenset):
+            inside = value
+        elif self._is_plain[cls]:
+            inside = [getattr(value, name, None) for name in slot_names(cls)]
+            inside += [
+                *getattr(value, "__dict__", {}).values(),
+                *(value if issubclass(cls, tuple) else ()),
+            ]
+        else:
+            raise Unshippable(cls)
+        if cls is not tuple and cls is not frozenset:
+            mutables.append(id(value))
+        if not SCALARS.issuperset(map(type, inside)):
+            if not depth or len(mutables) > 10_000:  # Both stop a cycle.
+                raise Unshippable(cls)
+            for part in inside:
+                self._check(part, mutables, depth - 1)
+
+
+def unbox(box: dict[str, bytes]) -> Any:
+    return pickle.loads(box[""]) if box else ABSENT
+
+
+def without_absent(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not ABSENT}

@@ -1,0 +1,196 @@
+"""Takes apart and rebuilds the record classes whose instances are nothing but their fields."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import copyreg
+import dataclasses
+import importlib
+import inspect
+import operator
+import typing
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
+from types import MemberDescriptorType
+from typing import Any, NamedTuple, TypeVar
+
+from apache_beam.pvalue import Row
+
+from cybertron_transforms.wire.marker import DROPPED
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+# With one of these, pickling or reading an instance runs code that the analysis has not seen.
+_PICKLING = "reduce reduce_ex getstate setstate getnewargs getnewargs_ex new del"
+_READING = "class getattr getattribute bool len getitem iter"
+_HOOKS = frozenset(f"__{name}__" for name in f"{_PICKLING} {_READING}".split())
+_TupleField = type(vars(collections.namedtuple("Example", "field"))["field"])
+_SEQUENCES = (tuple, list)
+
+
+class Cache(dict[K, V]):
+    """A dict that computes what it lacks, for lookups with no Python call once it is warm."""
+
+    def __init__(self, compute: Callable[[K], V]) -> None:
+        super().__init__()
+        self._compute = compute
+
+    def __missing__(self, key: K) -> V:
+        value = self[key] = self._compute(key)
+        return value
+
+
+class Shape(NamedTuple):
+    code: int | str  # Stands for the class in a message.
+    read: Callable[[Any], Any] | None = None
+
+
+def name_of(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def class_named(name: str) -> Any:
+    module, _, qualified = name.partition(":")
+    return reduce(getattr, qualified.split("."), importlib.import_module(module))
+
+
+def field_names(cls: type) -> tuple[str, ...]:
+    if dataclasses.is_dataclass(cls):
+        return tuple(field.name for field in dataclasses.fields(cls))
+    return tuple(getattr(cls, "_fields", ())) if issubclass(cls, tuple) else ()
+
+
+def slot_names(cls: type) -> list[str]:
+    members = ((name, member) for base in cls.__mro__ for name, member in vars(base).items())
+    return [name for name, member in members if type(member) is MemberDescriptorType]
+
+
+def is_plain_class(cls: type, is_row: bool = False) -> bool:
+    """Whether pickle copies an instance field by field. `is_row`: a row coder builds it instead."""
+    if cls is Row:
+        return True
+    if cls in copyreg.dispatch_table or type(cls) not in (type, abc.ABCMeta) or cls is object:
+        return False
+    if issubclass(cls, tuple) and not field_names(cls):
+        return False
+    is_frozen = dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen  # type: ignore[attr-defined]
+    for base in set(cls.__mro__) - {object, tuple, typing.Generic}:
+        hooks = set(_HOOKS.intersection(vars(base)))
+        if "_make" in vars(base) and "_fields" in vars(base) and tuple in base.__bases__:
+            hooks -= {"__new__", "__getnewargs__"}
+        if getattr(vars(base).get("__getstate__"), "__module__", None) == "dataclasses":
+            hooks -= {"__getstate__", "__setstate__"}
+        if "__setattr__" in vars(base) and slot_names(cls) and not is_frozen:
+            return False
+        if is_row:
+            hooks -= {"__reduce__"}
+        elif base.__module__.split(".")[0] in ("apache_beam", "builtins"):
+            return False  # Beam acts on its own wrappers, such as TimestampedValue.
+        if hooks:
+            return False
+    return True
+
+
+class Classes:
+    """The classes of one edge. Sender and receiver give them the same codes."""
+
+    def __init__(self, names: Sequence[str], rows: Sequence[type]) -> None:
+        self._table: list[type | str] = [*_SEQUENCES, *rows, *names]
+        self._rows = rows
+        self._classes = Cache(self._class_for)
+        self.sequence_shapes = Cache(self._sequence_shape)
+
+    def object_shapes(
+        self, fields: tuple[str, ...], members: Sequence[tuple[str, str]]
+    ) -> Cache[type, Shape | None]:
+        """`members` are the (class, method) pairs that the analysis followed."""
+
+        def shape(cls: type) -> Shape | None:
+            code = self._code_for(cls)
+            if code is None or any(owner != name_of(cls) for owner, _ in members):
+                return None
+            read = _reader(cls, fields, frozenset(member for _, member in members))
+            return read and Shape(code, read)
+
+        return Cache(shape)
+
+    def object_builders(self, fields: tuple[str, ...]) -> Cache[int | str, Callable[..., Any]]:
+        return Cache(lambda code: _builder(self._classes[code], fields))
+
+    def build_sequence(self, code: int | str, length: int, known: dict[int, Any]) -> Any:
+        items = [DROPPED] * length
+        for index, value in known.items():
+            items[index] = value
+        cls = self._classes[code]
+        return items if cls is list else tuple.__new__(cls, items)
+
+    def _sequence_shape(self, cls: type) -> Shape | None:
+        if cls in _SEQUENCES:
+            return Shape(self._table.index(cls))
+        code = self._code_for(cls) if issubclass(cls, tuple) else None
+        return None if code is None else Shape(code)
+
+    def _code_for(self, cls: type) -> int | str | None:
+        if not is_plain_class(cls, is_row=cls in self._rows):
+            return None
+        if cls in self._rows:
+            return self._table.index(cls)
+        name = name_of(cls)
+        try:
+            if class_named(name) is not cls:
+                return None
+        except (ImportError, AttributeError):
+            return None
+        return self._table.index(name) if name in self._table else name
+
+    def _class_for(self, code: int | str) -> Any:
+        entry = self._table[code] if isinstance(code, int) else code
+        return class_named(entry) if isinstance(entry, str) else entry
+
+
+def _reader(
+    cls: type, fields: Sequence[str], members: frozenset[str]
+) -> Callable[[Any], Any] | None:
+    """Returns the fields as `attrgetter` would, but only from the instance itself."""
+    kinds = {type(inspect.getattr_static(cls, name, None)) for name in fields}
+    read: Callable[[Any], Any]
+    if not fields:
+        read = type
+    elif kinds == {_TupleField} or kinds == {MemberDescriptorType}:
+        read = operator.attrgetter(*fields)
+    elif issubclass(cls, tuple) or any(hasattr(kind, "__get__") for kind in kinds):
+        return None
+    else:
+        from_dict = operator.itemgetter(*fields)
+
+        def read(instance: Any) -> Any:
+            return from_dict(instance.__dict__)
+
+    def read_unless_overridden(instance: Any) -> Any:
+        if not members.isdisjoint(getattr(instance, "__dict__", ())):
+            raise LookupError("the instance overrides a method")
+        return read(instance)
+
+    return read_unless_overridden if members else read
+
+
+def _builder(cls: Any, fields: Sequence[str]) -> Callable[..., Any]:
+    """A function from the values of `fields` to an instance whose other fields are dropped."""
+    given = {name: f"value{index}" for index, name in enumerate(fields)}
+    values = {name: "DROPPED" for name in field_names(cls)} | given
+    if issubclass(cls, tuple):
+        body = [f"return tuple.__new__(cls, ({', '.join(values.values())},))"]
+    else:
+        slots = slot_names(cls)
+        body = ["instance = object.__new__(cls)"]
+        if rest := {name: value for name, value in values.items() if name not in slots}:
+            state = ", ".join(f"{name!r}: {value}" for name, value in rest.items())
+            body.append(f"instance.__dict__.update({{{state}}})")
+        for name in slots:
+            body.append(f"object.__setattr__(instance, {name!r}, {values.get(name, 'DROPPED')})")
+        body.append("return instance")
+    namespace = {"cls": cls, "DROPPED": DROPPED}
+    exec("\n    ".join([f"def build({', '.join(given.values())}):", *body]), namespace)
+    return typing.cast(Callable[..., Any], namespace["build"])

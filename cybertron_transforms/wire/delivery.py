@@ -1,0 +1,94 @@
+"""Tells whether a value would come out of its Beam coder as it went in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from apache_beam.coders import Coder, coders
+from apache_beam.coders.row_coder import RowCoder
+from apache_beam.typehints.schemas import named_tuple_from_schema
+
+Check = Callable[[Any], bool]
+
+_GENERIC = (coders.FastPrimitivesCoder, coders.PickleCoder)
+# These reject all that they would change, but for subclasses, which a shadow never takes apart.
+_TEXT = (coders.StrUtf8Coder, coders.BytesCoder)
+_NUMERIC = {coders.VarIntCoder: int, coders.FloatCoder: float, coders.BooleanCoder: bool}
+
+
+def parts_of(coder: Coder) -> Iterator[Coder]:
+    yield coder
+    inner = [*coder._get_component_coders(), *getattr(coder, "components", ())]
+    for name in (
+        "_key_coder",
+        "_value_coder",
+        "_elem_coder",
+        "_fallback_coder",
+        "_underlying_coder",
+    ):
+        inner.append(getattr(coder, name, None))
+    for part in {id(part): part for part in inner if isinstance(part, Coder)}.values():
+        yield from parts_of(part)
+
+
+def custom_coder_in(coder: Coder) -> Coder | None:
+    """A user's coder may compress, encrypt or count, so its bytes are never replaced."""
+    for part in parts_of(coder):
+        logical_type = getattr(part, "logical_type", part)
+        if not all(type(one).__module__.startswith("apache_beam.") for one in (part, logical_type)):
+            return part
+    return None
+
+
+def row_classes(coder: Coder) -> list[type]:
+    """The classes that the coder's rows arrive as."""
+    rows = (part for part in parts_of(coder) if type(part) is RowCoder)
+    return [named_tuple_from_schema(row.schema) for row in rows]
+
+
+def has_text_coder(coder: Coder) -> bool:
+    return any(type(part) in _TEXT for part in parts_of(coder))
+
+
+def arrives_unchanged(coder: Any) -> Check | None:
+    """A test for the values that the coder does not coerce, or None if it coerces none."""
+    kind = type(coder)
+    if kind in _GENERIC or kind in _TEXT:
+        return None
+    if kind in _NUMERIC:
+        number = _NUMERIC[kind]
+        return lambda value: type(value) is number
+    if kind is coders.LengthPrefixCoder:
+        return arrives_unchanged(coder.value_coder())
+    if kind is coders.NullableCoder:
+        check = arrives_unchanged(coder._value_coder)
+        return check and (lambda value: value is None or check(value))
+    if kind is coders.TupleCoder:
+        return _tuple_check([arrives_unchanged(part) for part in coder._get_component_coders()])
+    if kind is coders.ListCoder:
+        each = _all(arrives_unchanged(coder._elem_coder))
+        return lambda value: type(value) is list and (each is None or each(value))
+    if kind is coders.MapCoder:
+        keys, values = (_all(arrives_unchanged(c)) for c in (coder._key_coder, coder._value_coder))
+        return lambda value: (
+            type(value) is dict
+            and (keys is None or keys(value))
+            and (values is None or values(value.values()))
+        )
+    return lambda value: False
+
+
+def _all(check: Check | None) -> Check | None:
+    return check and (lambda values: all(map(check, values)))
+
+
+def _tuple_check(checks: list[Check | None]) -> Check:
+    needed = [(index, check) for index, check in enumerate(checks) if check]
+
+    def is_unchanged(value: Any) -> bool:
+        if type(value) is not tuple or len(value) != len(checks):
+            return False
+        return not needed or all(check(value[index]) for index, check in needed)
+
+    return is_unchanged

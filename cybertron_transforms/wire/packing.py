@@ -1,0 +1,63 @@
+"""Writes a concretized string as Special, Const and Value ranges. Any string survives the trip.
+
+A run of filler (Special) and an entry of the constant table (Const) each become an escape
+character and a one-character code. Everything else (Value) stands for itself.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+MAX_CONSTANTS = 32
+MIN_CONSTANT_LENGTH = 3
+MIN_RUN = 3
+
+_ESCAPE = "\x1b"
+_MAX_SHORT_RUN = 92
+_LONG_RUNS = (16384, 2048, 256)
+
+
+class Packer:
+    """Works on str or on bytes, whichever `filler` is."""
+
+    def __init__(self, filler: Any, constants: Sequence[Any]) -> None:
+        def text(ascii_text: str) -> Any:
+            return ascii_text if isinstance(filler, str) else ascii_text.encode()
+
+        self._escape = text(_ESCAPE)
+        self._join = text("").join
+        runs = [filler * length for length in (*range(MIN_RUN, _MAX_SHORT_RUN + 1), *_LONG_RUNS)]
+        ranges = [self._escape, *runs, *constants]
+        self._codes = {one: text(_ESCAPE + chr(code)) for code, one in enumerate(ranges)}
+        self._ranges = {code: one for one, code in self._codes.items()}
+
+        # Each alternative starts with a literal, which lets the search skip ahead quickly.
+        one = re.escape(filler)
+        counts = [
+            *(str(length - 1) for length in _LONG_RUNS),
+            f"{MIN_RUN - 1},{_MAX_SHORT_RUN - 1}",
+        ]
+        alternatives = [*map(re.escape, sorted(constants, key=len, reverse=True)), self._escape]
+        alternatives += [one + one + text(f"{{{count}}}") for count in counts]
+        self._split_ranges = re.compile(text("(%s)") % text("|").join(alternatives)).split
+        self._split_codes = re.compile(text(f"({_ESCAPE}.)"), re.DOTALL).split
+
+    def pack(self, text: Any) -> Any:
+        if not text:
+            return text
+        if text in self._codes:
+            return self._codes[text]
+        parts = self._split_ranges(text)
+        parts[1::2] = map(self._codes.__getitem__, parts[1::2])
+        return self._join(parts)
+
+    def unpack(self, packed: Any) -> Any:
+        if self._escape not in packed:
+            return packed
+        if len(packed) == 2:
+            return self._ranges[packed]
+        parts = self._split_codes(packed)
+        parts[1::2] = map(self._ranges.__getitem__, parts[1::2])
+        return self._join(parts)

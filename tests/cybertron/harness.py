@@ -1,0 +1,90 @@
+"""Runs consumers on records with and without encoding, with no pipeline around them."""
+
+import dataclasses
+import pickle
+
+import apache_beam as beam
+from apache_beam.transforms.core import CallableWrapperDoFn
+
+from cybertron_transforms import Codec, OpaqueReader, Plan, Step, Techniques, plan_edge
+from cybertron_transforms.wire.marker import raise_if_touched
+
+GENERIC_CODER = beam.coders.FastPrimitivesCoder()
+
+
+@dataclasses.dataclass
+class Comparison:
+    plan: Plan
+    decoded: list
+    sizes_before: list
+    sizes_after: list
+
+    @property
+    def ratio(self):
+        return sum(self.sizes_before) / sum(self.sizes_after)
+
+    @property
+    def shrunk(self):
+        return [a < b for a, b in zip(self.sizes_after, self.sizes_before, strict=True)]
+
+
+def as_dofn(consumer):
+    if isinstance(consumer, beam.ParDo):
+        return consumer.fn
+    return consumer if isinstance(consumer, beam.DoFn) else CallableWrapperDoFn(consumer)
+
+
+def chain(*consumers):
+    """Fused steps, from ParDos, DoFns or FlatMap functions, whose last output is wholly used."""
+    readers = [OpaqueReader("the sink")]
+    for index, consumer in reversed(list(enumerate(consumers))):
+        args, kwargs = getattr(consumer, "args", ()), getattr(consumer, "kwargs", {})
+        readers = [Step(f"step {index}", as_dofn(consumer), args, kwargs, {None: readers})]
+    return readers
+
+
+def outcome(readers, elements):
+    """The reprs of the outputs, taken as they are emitted, and then the error if there is one."""
+    seen = []
+
+    def feed(reader, element):
+        if isinstance(reader, OpaqueReader):
+            seen.append(repr(element))
+            return
+        for output in reader.dofn.process(element, *reader.args, **reader.kwargs) or ():
+            feed(reader.outputs[None][0], output)
+
+    try:
+        for element in elements:
+            feed(readers[0], element)
+    except Exception as error:
+        seen.append(repr(error))
+    return seen
+
+
+def compare(
+    consumers, records, *, grouped=True, coder=GENERIC_CODER, techniques=None, value_type=None
+):
+    """Asserts that encoding changes nothing. The consumers get (key, records), or each record."""
+    readers = chain(*consumers) if isinstance(consumers, list) else chain(consumers)
+    plan = plan_edge(
+        readers,
+        grouped=grouped,
+        coder=coder,
+        value_type=value_type,
+        techniques=techniques or Techniques(),
+    )
+    assert "the analysis failed" not in str(plan), str(plan)
+    sender, receiver = Codec(plan, coder), Codec(pickle.loads(pickle.dumps(plan)), coder)
+    whole = [coder.encode(record) for record in records]
+    sent = [sender.encode(record) for record in records]
+    assert [coder.encode(record) for record in records] == whole, "the shadow changed a record"
+
+    def elements(values):
+        return [("key", values)] if grouped else values
+
+    expected = outcome(readers, elements([coder.decode(data) for data in whole]))
+    actual = outcome(readers, elements([receiver.decode(data) for data in sent]))
+    raise_if_touched()
+    assert actual == expected, f"{plan}\n\n{plan.shadow}"
+    return Comparison(plan, receiver.decode_all(sent), [*map(len, whole)], [*map(len, sent)])

@@ -1,0 +1,107 @@
+"""A value arrives as its Beam coder would have delivered it."""
+
+import contextlib
+import enum
+import pickle
+import threading
+from typing import NamedTuple
+
+import apache_beam as beam
+import pytest
+from apache_beam.coders import coders
+from apache_beam.typehints.schemas import named_tuple_to_schema
+
+from cybertron_transforms import Codec, plan_edge
+from cybertron_transforms.codec import MAGIC
+from cybertron_transforms.wire.marker import DROPPED, DroppedFieldError, raise_if_touched
+from tests.cybertron.harness import GENERIC_CODER, chain, compare
+
+BLOB = "x" * 100
+TEXT = coders.StrUtf8Coder()
+
+
+class Reading(NamedTuple):
+    level: float
+    note: str
+
+
+class Word(enum.StrEnum):
+    YES = "yes"
+
+
+class Shouting(beam.coders.Coder):
+    def encode(self, value):
+        return pickle.dumps(value)
+
+    def decode(self, encoded):
+        return {name: text.upper() for name, text in pickle.loads(encoded).items()}
+
+
+def first_items(group):
+    return [v[0] for v in group[1]]
+
+
+def test_numbers_are_coerced_as_the_coder_would():
+    coder = coders.TupleCoder([coders.FloatCoder(), TEXT])
+    result = compare(first_items, [(1, BLOB), [True, BLOB], (2.5, BLOB)], coder=coder)
+    assert [repr(v[0]) for v in result.decoded] == ["1.0", "1.0", "2.5"]
+    assert all(result.shrunk)
+
+
+def test_a_condition_is_tested_on_the_coerced_value():
+    def consumer(group):
+        return [v[1] for v in group[1] if isinstance(v[0], float)]
+
+    compare(consumer, [(1, BLOB)], coder=coders.TupleCoder([coders.FloatCoder(), TEXT]))
+
+
+def test_a_text_coder_still_turns_an_enum_into_a_string():
+    coder = coders.MapCoder(TEXT, TEXT)
+    result = compare(lambda g: [v["a"] for v in g[1]], [{"a": Word.YES, "b": BLOB}], coder=coder)
+    assert type(result.decoded[0]["a"]) is str
+
+
+def test_rows_arrive_as_the_schemas_class():
+    coder = beam.coders.RowCoder(named_tuple_to_schema(Reading))
+    records = [beam.Row(level=1, note=BLOB), Reading(2.0, BLOB)]
+    result = compare(lambda group: [v.level for v in group[1]], records, coder=coder)
+    assert [type(v) for v in result.decoded] == [type(coder.decode(coder.encode(records[0])))] * 2
+    assert all(result.shrunk)
+
+
+@pytest.mark.parametrize("coder", [Shouting(), coders.NullableCoder(Shouting())], ids=str)
+def test_a_custom_coder_is_left_to_do_its_work(coder):
+    result = compare(lambda g: [v["a"] for v in g[1]], [{"a": "quiet", "b": BLOB}], coder=coder)
+    assert result.decoded[0]["a"] == "QUIET"
+    assert result.plan.explanation == ("whole record: it has a coder of its own, Shouting",)
+
+
+def test_a_value_that_the_coder_rejects_fails_even_if_the_bad_part_is_unused():
+    codec = Codec(plan_edge(chain(first_items), grouped=True), GENERIC_CODER)
+    with pytest.raises(TypeError, match="pickle"):
+        codec.encode((1, threading.Lock()))
+
+
+def test_a_whole_record_is_its_beam_encoding_unless_that_looks_shrunk():
+    coder = coders.BytesCoder()
+    records = [b"", b"ab", MAGIC, MAGIC + b"\xc1", MAGIC + b"abc"]
+    result = compare(lambda group: [v[:9] for v in group[1]], records, coder=coder)
+    assert result.decoded == records
+    assert result.sizes_after == [0, 2, 3, 4, 6]
+
+
+@pytest.mark.parametrize(
+    "touch",
+    [str, repr, bool, len, hash, iter, lambda v: v == 1, lambda v: 1 + v, lambda v: v.split],
+)
+def test_touching_a_dropped_field_fails_whatever_is_caught(touch):
+    with pytest.raises(DroppedFieldError), contextlib.suppress(Exception):
+        touch(DROPPED)
+    with pytest.raises(RuntimeError, match="dropped"):
+        raise_if_touched()
+    raise_if_touched()
+
+
+def test_the_marker_survives_a_coder():
+    assert GENERIC_CODER.decode(GENERIC_CODER.encode([DROPPED]))[0] is DROPPED
+    raise_if_touched()

@@ -1,0 +1,70 @@
+"""The PTransform and the test utility, on FnApiRunner."""
+
+import pickle
+
+import apache_beam as beam
+import pytest
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.testing.util import assert_that, equal_to
+
+from benchmarks.cybertron.workloads import WORKLOADS
+from cybertron_transforms import Codec, GroupAndConsume, Plan
+from cybertron_transforms.testing import check_consumer
+from cybertron_transforms.transform import _LazyGroup
+
+PAIRS = [(i % 2, (str(i), "x" * 100)) for i in range(6)]
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_workloads_shrink_and_give_the_same_output(name):
+    workload = WORKLOADS[name]
+    result = check_consumer(workload.consumer, workload.records(300, 0))
+    assert result.error is None
+    assert result.bytes_after < result.bytes_before * (1 if name == "dedup_query" else 0.765)
+
+
+def test_dropped_fields_pass_between_typed_steps():
+    def consumer():
+        flatten = beam.FlatMapTuple(lambda key, values: values).with_output_types(tuple[str, str])
+        return flatten | beam.Map(lambda v: v[0])
+
+    result = check_consumer(consumer, PAIRS)
+    assert result.bytes_after * 10 < result.bytes_before
+
+
+def test_what_leaves_the_consumer_is_whole():
+    result = check_consumer(lambda: beam.FlatMapTuple(lambda key, values: values), PAIRS)
+    assert not result.plan.shrinks
+    assert result.bytes_after == result.bytes_before
+
+
+def test_tagged_outputs_leave_whole():
+    def route(group):
+        for v in group[1]:
+            yield v[0]
+            if v[0] == "3":
+                yield beam.pvalue.TaggedOutput("odd", v)
+
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        transform = GroupAndConsume(beam.FlatMap(route).with_outputs("odd", main="ids"))
+        outputs = pipeline | beam.Create(PAIRS) | transform
+        assert_that(outputs.ids, equal_to(list("012345")), label="ids")
+        assert_that(outputs.odd, equal_to([PAIRS[3][1]]), label="odd")
+    assert transform.plan.shrinks
+
+
+def test_the_utility_reports_an_error_that_both_runs_raise():
+    result = check_consumer(lambda: beam.MapTuple(lambda k, vs: [int(v[1][:2]) for v in vs]), PAIRS)
+    assert result.error == "ValueError: invalid literal for int() with base 10: 'xx'"
+
+
+def test_the_utility_reports_a_difference():
+    consumers = iter([beam.MapTuple(lambda key, values: key), beam.MapTuple(lambda key, values: 7)])
+    with pytest.raises(AssertionError, match=r"unexpected \['7'\]"):
+        check_consumer(lambda: next(consumers), PAIRS)
+
+
+def test_a_lazy_group_can_be_read_twice_and_encoded():
+    coder = beam.coders.StrUtf8Coder()
+    group = _LazyGroup((b"a", b"b"), Codec(Plan(()), coder))
+    assert list(group) == list(group) == pickle.loads(pickle.dumps(group)) == ["a", "b"]
