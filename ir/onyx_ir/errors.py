@@ -1,0 +1,2 @@
+class PlanError(ValueError):
+    """A graph, pass or policy that cannot become a plan."""

@@ -1,0 +1,1 @@
+"""Passes: functions from graph to graph that declare what they need and write."""

@@ -1,0 +1,87 @@
+"""Declaring a pass, and holding it to its declaration."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onyx_ir.dag import Dag, Node
+from onyx_ir.errors import PlanError
+from onyx_ir.integrity import check_integrity
+from onyx_ir.properties import Property
+
+Rewrite = Callable[[Dag], Dag]
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    rewrite: Rewrite
+    writes: frozenset[Property[Any]]
+    requires: frozenset[Property[Any]]
+    may_reshape: bool
+
+    def __call__(self, dag: Dag) -> Dag:
+        try:
+            rewritten = self.rewrite(dag)
+            if not isinstance(rewritten, Dag):
+                raise PlanError(f"it returned {rewritten!r}, not a graph")
+            if rewritten is dag:
+                return dag
+            if not self.may_reshape and _shape(rewritten) != _shape(dag):
+                raise PlanError("it changed the graph's shape, but is an annotating pass")
+            rewritten = self._signed(dag, rewritten)
+            check_integrity(rewritten)
+        except PlanError as error:
+            raise PlanError(f"Pass {self.name}: {error}.") from None
+        return rewritten
+
+    def _signed(self, before: Dag, after: Dag) -> Dag:
+        """Puts this pass's name on what it wrote."""
+        earlier = {node: node.settings for node in (*before.vertices, *before.edges)}
+        signed: list[Node] = []
+        for node in (*after.vertices, *after.edges):
+            old = earlier.get(node, {})
+            if node.settings is old:
+                continue
+            written = {k for k in (*old, *node.settings) if old.get(k) is not node.settings.get(k)}
+            if node in earlier and (undeclared := written - self.writes):
+                raise PlanError(f"it wrote {_names(undeclared)} without declaring so")
+            settings = {
+                prop: replace(setting, set_by=self.name) if prop in written else setting
+                for prop, setting in node.settings.items()
+            }
+            signed.append(replace(node, settings=settings))
+        return after.reshaped(signed)
+
+
+def annotates(
+    *writes: Property[Any], requires: Iterable[Property[Any]] = ()
+) -> Callable[[Rewrite], Pass]:
+    """Declares a pass that only sets properties."""
+    return lambda fn: Pass(fn.__name__, fn, frozenset(writes), frozenset(requires), False)
+
+
+def reshapes(
+    *writes: Property[Any], requires: Iterable[Property[Any]] = ()
+) -> Callable[[Rewrite], Pass]:
+    """Declares a pass that may also add, remove or replace vertices and edges."""
+    return lambda fn: Pass(fn.__name__, fn, frozenset(writes), frozenset(requires), True)
+
+
+def check_order(passes: Iterable[Pass], given: Iterable[Property[Any]]) -> None:
+    available = set(given)
+    for step in passes:
+        if missing := step.requires - available:
+            raise PlanError(f"Pass {step.name} needs {_names(missing)}, set by no earlier pass.")
+        available |= step.writes
+
+
+def _shape(dag: Dag) -> object:
+    return (
+        [(vertex.id, vertex.name, id(vertex.operator)) for vertex in dag.vertices],
+        [(e.id, e.src, e.dst, e.output, e.port, e.keyed, id(e.encoding)) for e in dag.edges],
+    )
+
+
+def _names(props: Iterable[Property[Any]]) -> str:
+    return ", ".join(sorted(prop.name for prop in props))

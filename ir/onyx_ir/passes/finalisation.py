@@ -1,0 +1,36 @@
+"""Keeping what publishes results safe from recovery, whatever the policy chose."""
+
+from onyx_ir import properties as p
+from onyx_ir.dag import Dag, Vertex
+from onyx_ir.passes.declaration import annotates
+from onyx_ir.properties import Dataflow, Store
+
+
+@annotates(p.DATA_STORE, p.DATAFLOW)
+def commit_finalisation_to_master(dag: Dag) -> Dag:
+    """What the master holds is never lost, so every attempt sees the same inputs."""
+    edges = [
+        edge
+        for edge in dag.edges
+        if any(dag.vertex(end).get(p.FINAL, False) for end in (edge.src, edge.dst))
+    ]
+    dag = dag.overridden(p.DATA_STORE, dict.fromkeys(edges, Store.MASTER), "never rolled back")
+    return dag.overridden(p.DATAFLOW, dict.fromkeys(edges, Dataflow.PULL))
+
+
+@annotates(p.SCHEDULE_GROUP)
+def finalise_last(dag: Dag) -> Dag:
+    """Nothing is published while other work could still fail. All else runs side by side."""
+    groups: dict[Vertex, int] = {}
+    for vertex in dag.topological():
+        is_final = vertex.get(p.FINAL, False)
+        producers = [dag.vertex(edge.src) for edge in dag.edges_into(vertex)]
+        after = [groups[src] + (is_final and not src.get(p.FINAL, False)) for src in producers]
+        if is_final:
+            after.append(1 + _last_chosen_group(dag))
+        groups[vertex] = vertex.get(p.SCHEDULE_GROUP, max(after, default=0))
+    return dag.defaulted(p.SCHEDULE_GROUP, groups)
+
+
+def _last_chosen_group(dag: Dag) -> int:
+    return max(vertex.get(p.SCHEDULE_GROUP, 0) for vertex in dag.vertices)

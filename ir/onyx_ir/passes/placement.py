@@ -1,0 +1,14 @@
+from onyx_ir.collection import Collector
+from onyx_ir.dag import Dag
+from onyx_ir.passes.declaration import annotates
+from onyx_ir.properties import ANYWHERE, PLACEMENT
+
+
+@annotates(PLACEMENT)
+def place_anywhere(dag: Dag) -> Dag:
+    """Unplaced work takes any free slot; a collector stays with what it measures."""
+    placed = dict.fromkeys(dag.vertices, ANYWHERE)
+    for vertex in dag.vertices:
+        if isinstance(vertex.operator, Collector) and (parent := dag.parent(vertex)):
+            placed[vertex] = parent.get(PLACEMENT, ANYWHERE)
+    return dag.defaulted(PLACEMENT, placed)

@@ -1,0 +1,172 @@
+"""The physical plan: stages of parallel tasks, joined by channels of blocks."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from onyx_ir import properties as p
+from onyx_ir.dag import MAIN, Dag, Edge, Vertex
+from onyx_ir.errors import PlanError
+from onyx_ir.partitioning import EvenRanges, KeyAssignment, Partitioner
+from onyx_ir.properties import Compression, Dataflow, Pattern, Property, UsedData
+from onyx_ir.resources import Resources
+
+_TRANSFER = (p.PATTERN, p.DATA_STORE, p.DATAFLOW, p.USED_DATA, p.CACHING, p.COMPRESSION)
+
+
+@dataclass(frozen=True)
+class Channel:
+    """What a stage writes for one edge, or for several that can read the same blocks."""
+
+    id: int
+    producer: int
+    consumers: tuple[int, ...]
+    edge: Edge
+    pattern: Pattern
+    store: str
+    dataflow: Dataflow
+    used_data: UsedData
+    caching: bool
+    compression: Compression
+    partitioner: Partitioner | None
+    partitions: int
+
+
+@dataclass(frozen=True)
+class Input:
+    channel: int
+    edge: Edge
+
+
+@dataclass(frozen=True)
+class Stage:
+    id: int  # Its place in the plan, after every stage that it reads.
+    vertices: tuple[Vertex, ...]  # In order; the first takes the main input.
+    edges: tuple[Edge, ...]
+    inputs: tuple[Input, ...]
+    outputs: tuple[int, ...]
+    parallelism: int
+    min_tasks: int
+    placement: str
+    schedule_group: int
+    assignment: KeyAssignment
+    splits: tuple[bytes, ...]
+    final: bool
+    speculative: bool
+    locked: frozenset[Property[Any]]
+
+    @property
+    def name(self) -> str:
+        first, last = self.vertices[0].name, self.vertices[-1].name
+        return first if len(self.vertices) == 1 else f"{first} → {last}"
+
+    @property
+    def main_inputs(self) -> list[Input]:
+        return [found for found in self.inputs if found.edge.port == MAIN]
+
+    @property
+    def pattern(self) -> Pattern | None:
+        """How the main input arrives, or None for a source."""
+        return next((found.edge[p.PATTERN] for found in self.main_inputs), None)
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[Stage, ...]
+    channels: tuple[Channel, ...]
+    resources: Resources
+
+
+def expand(dag: Dag) -> Plan:
+    """Turns a fully annotated graph into its plan."""
+    members = _stages_in_order(dag)
+    stage_of = {vertex.id: number for number, stage in enumerate(members) for vertex in stage}
+    channels: dict[Hashable, Channel] = {}
+    inner: dict[int, list[Edge]] = defaultdict(list)
+    inputs: dict[int, list[Input]] = defaultdict(list)
+    outputs: dict[int, list[int]] = defaultdict(list)
+    for edge in dag.edges:
+        producer, consumer = stage_of[edge.src], stage_of[edge.dst]
+        if producer == consumer:
+            inner[producer].append(edge)
+            continue
+        key = _sharing_key(edge)
+        if key not in channels:
+            channels[key] = _channel(len(channels), producer, edge)
+            outputs[producer].append(channels[key].id)
+        channel = channels[key]
+        channels[key] = replace(channel, consumers=tuple(sorted({*channel.consumers, consumer})))
+        inputs[consumer].append(Input(channel.id, edge))
+    stages = (
+        _stage(number, vertices, inner[number], inputs[number], outputs[number])
+        for number, vertices in enumerate(members)
+    )
+    return Plan(tuple(stages), tuple(channels.values()), dag.resources)
+
+
+def _stages_in_order(dag: Dag) -> list[list[Vertex]]:
+    members: dict[int, list[Vertex]] = defaultdict(list)
+    waits_for: dict[int, set[int]] = defaultdict(set)
+    for vertex in dag.topological():
+        stage = vertex[p.STAGE]
+        members[stage].append(vertex)
+        waits_for[stage] |= {dag.vertex(e.src)[p.STAGE] for e in dag.edges_into(vertex)} - {stage}
+    try:
+        return [members[stage] for stage in TopologicalSorter(waits_for).static_order()]
+    except CycleError as error:
+        raise PlanError(f"Stages {error.args[1]} wait for each other.") from None
+
+
+def _sharing_key(edge: Edge) -> Hashable:
+    if edge[p.PATTERN] is Pattern.SHUFFLE:
+        return edge.id
+    return edge.src, edge.output, edge.encoding, *(edge[prop] for prop in _TRANSFER)
+
+
+def _channel(number: int, producer: int, edge: Edge) -> Channel:
+    is_shuffle = edge[p.PATTERN] is Pattern.SHUFFLE
+    return Channel(
+        id=number,
+        producer=producer,
+        consumers=(),
+        edge=edge,
+        pattern=edge[p.PATTERN],
+        store=edge[p.DATA_STORE],
+        dataflow=edge[p.DATAFLOW],
+        used_data=edge[p.USED_DATA],
+        caching=edge[p.CACHING],
+        compression=edge[p.COMPRESSION],
+        partitioner=edge[p.PARTITIONER] if is_shuffle else None,
+        partitions=edge[p.PARTITIONS] if is_shuffle else 1,
+    )
+
+
+def _stage(
+    number: int, vertices: list[Vertex], edges: list[Edge], inputs: list[Input], outputs: list[int]
+) -> Stage:
+    first = vertices[0]
+    main = [found.edge for found in inputs if found.edge.port == MAIN]
+    nodes = [*vertices, *main]
+    return Stage(
+        id=number,
+        vertices=tuple(_without_splits(vertex) for vertex in vertices),
+        edges=tuple(edges),
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
+        parallelism=first[p.PARALLELISM],
+        min_tasks=first.get(p.MIN_TASKS, first[p.PARALLELISM]),
+        placement=first[p.PLACEMENT],
+        schedule_group=first[p.SCHEDULE_GROUP],
+        assignment=main[0].get(p.KEY_ASSIGNMENT, EvenRanges()) if main else EvenRanges(),
+        splits=first.get(p.SPLITS, ()),
+        final=any(vertex.get(p.FINAL, False) for vertex in vertices),
+        speculative=all(vertex.get(p.SPECULATION, False) for vertex in vertices),
+        locked=frozenset(prop for node in nodes for prop in node.settings if node.is_locked(prop)),
+    )
+
+
+def _without_splits(vertex: Vertex) -> Vertex:
+    """Every worker gets the vertices, but a task needs only its own split."""
+    return replace(vertex, settings={k: v for k, v in vertex.settings.items() if k != p.SPLITS})

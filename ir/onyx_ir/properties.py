@@ -1,0 +1,89 @@
+"""Execution properties: the typed values on vertices and edges that steer the runtime."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Generic, Literal, TypeVar
+
+from onyx_ir.partitioning import KeyAssignment, Partitioner
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Property(Generic[T_co]):
+    name: str
+    kind: type = field(compare=False)
+    on: Literal["vertex", "edge"] = field(compare=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A property's value and its origin. A later pass may not change a locked one."""
+
+    value: object
+    locked: bool
+    reason: str = ""
+    set_by: str = ""
+
+
+class Pattern(StrEnum):
+    ONE_TO_ONE = "one-to-one"
+    SHUFFLE = "shuffle"
+    BROADCAST = "broadcast"
+    MANY_TO_ONE = "many-to-one"
+
+
+class Dataflow(StrEnum):
+    PULL = "pull"
+    PUSH = "push"
+
+
+class UsedData(StrEnum):
+    DISCARD = "discard"
+    KEEP = "keep"
+
+
+class Compression(StrEnum):
+    NONE = "none"
+    LZ4 = "lz4"
+    ZSTD = "zstd"
+
+
+class Store(StrEnum):
+    """The built-in stores. A plug-in store goes by its own name."""
+
+    SPILLING = "spilling"
+    MEMORY = "memory"
+    DISK = "disk"
+    REMOTE = "remote"
+    MASTER = "master"
+
+
+ANYWHERE = "any"
+TRANSIENT = "transient"
+RESERVED = "reserved"
+
+PLACEMENT: Property[str] = Property("placement", str, "vertex")
+PARALLELISM: Property[int] = Property("parallelism", int, "vertex")
+STAGE: Property[int] = Property("stage", int, "vertex")
+SCHEDULE_GROUP: Property[int] = Property("schedule group", int, "vertex")
+# How many tasks to aim for even when the data is small, since its elements may be expensive.
+MIN_TASKS: Property[int] = Property("min tasks", int, "vertex")
+# What each task of a source reads.
+SPLITS: Property[tuple[bytes, ...]] = Property("splits", tuple, "vertex")
+# Publishes results, so it runs last and is never rolled back.
+FINAL: Property[bool] = Property("final", bool, "vertex")
+SPECULATION: Property[bool] = Property("speculation", bool, "vertex")
+
+PATTERN: Property[Pattern] = Property("pattern", Pattern, "edge")
+DATA_STORE: Property[str] = Property("data store", str, "edge")
+PARTITIONER: Property[Partitioner] = Property("partitioner", Partitioner, "edge")
+PARTITIONS: Property[int] = Property("partitions", int, "edge")
+KEY_ASSIGNMENT: Property[KeyAssignment] = Property("key assignment", KeyAssignment, "edge")
+DATAFLOW: Property[Dataflow] = Property("dataflow", Dataflow, "edge")
+USED_DATA: Property[UsedData] = Property("used data", UsedData, "edge")
+CACHING: Property[bool] = Property("caching", bool, "edge")
+COMPRESSION: Property[Compression] = Property("compression", Compression, "edge")
