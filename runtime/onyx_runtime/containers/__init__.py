@@ -1,0 +1,1 @@
+"""Where executors come from."""

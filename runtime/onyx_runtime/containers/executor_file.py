@@ -1,0 +1,78 @@
+"""Reading the JSON file that describes a job's executors."""
+
+import difflib
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from onyx_ir.properties import ANYWHERE, RESERVED
+from onyx_runtime.containers.base import ExecutorSpec
+
+MOST_EXECUTORS = 4096
+MOST_SLOTS = 1024
+_FIELDS = ("type", "num", "memory_mb", "capacity", "poison_sec")
+
+
+def read_executor_file(path: Path, memory: int) -> list[ExecutorSpec]:
+    """Entries without `memory_mb` get `memory` bytes, which may be 0 for "decide later"."""
+    try:
+        entries = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise ValueError(f"Cannot read the executor file {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise ValueError(f"The executor file {path} is not valid JSON: {error}.") from None
+    if not isinstance(entries, list):
+        raise ValueError(f'The executor file {path} must hold a list, like [{{"num": 2}}].')
+    specs: list[ExecutorSpec] = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            specs += _read_entry(entry, memory)
+        except ValueError as error:
+            raise ValueError(f"The executor file {path}, entry {number}: {error}.") from None
+    if not 0 < len(specs) <= MOST_EXECUTORS:
+        raise ValueError(f"The executor file {path} must list 1 to {MOST_EXECUTORS} executors.")
+    return specs
+
+
+def _read_entry(entry: Any, memory: int) -> list[ExecutorSpec]:
+    if not isinstance(entry, dict):
+        raise ValueError(f"expected an object, found {json.dumps(entry)}")
+    for name in entry.keys() - set(_FIELDS):
+        close = difflib.get_close_matches(name.lower(), _FIELDS, n=1)
+        advice = f'did you mean "{close[0]}"' if close else f"the fields are {', '.join(_FIELDS)}"
+        raise ValueError(f"unknown field {json.dumps(name)}; {advice}")
+    kind = entry.get("type", RESERVED)
+    if not isinstance(kind, str) or kind.strip().lower() in ("", ANYWHERE):
+        raise ValueError(f'"type" must be a name other than "any", not {json.dumps(kind)}')
+    spec = ExecutorSpec(
+        memory=_whole(entry, "memory_mb", 1, 1 << 30) << 20 if "memory_mb" in entry else memory,
+        slots=_whole(entry, "capacity", 1, MOST_SLOTS),
+        type=kind.strip().lower(),
+        poison_seconds=_seconds(entry, "poison_sec"),
+    )
+    return [spec] * _whole(entry, "num", 0, MOST_EXECUTORS)
+
+
+def _whole(entry: dict[str, Any], name: str, least: int, most: int) -> int:
+    value = entry.get(name, 1)
+    if type(value) not in (int, float) or not least <= value <= most or value != int(value):
+        wanted = f"a whole number from {least} to {most}"
+        raise ValueError(f'"{name}" must be {wanted}, not {json.dumps(value)}')
+    return int(value)
+
+
+def _seconds(entry: dict[str, Any], name: str) -> float | None:
+    value = entry.get(name)
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise ValueError(f'"{name}" must be a positive number, not {json.dumps(value)}')
+    return float(value)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    names = [name for name, _ in pairs]
+    if len(set(names)) < len(names):
+        raise ValueError(f"an entry has the field {json.dumps(max(names, key=names.count))} twice")
+    return dict(pairs)

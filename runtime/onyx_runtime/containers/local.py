@@ -1,0 +1,104 @@
+"""Executors as processes on this machine."""
+
+import secrets
+import shutil
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from onyx_runtime.containers.base import (
+    Boot,
+    ContainerExited,
+    ContainerManager,
+    ExecutorSpec,
+    Notify,
+)
+from onyx_runtime.executor.messages import Greeting
+from onyx_runtime.ids import ExecutorId
+from onyx_runtime.processes.launcher import Process, Request, fork_server
+from onyx_runtime.processes.settings import ProcessSettings
+
+_CLOSE_SECONDS = 1.5
+
+
+class LocalContainers(ContainerManager):
+    def __init__(
+        self, specs: Sequence[ExecutorSpec], preload: str, temp_dir: Path, host: str = "127.0.0.1"
+    ) -> None:
+        self.specs = specs
+        self._preload, self._temp_dir, self._host = preload, temp_dir, host
+        self._settings = ProcessSettings.of_this_process()
+        self._containers: dict[ExecutorId, _Container] = {}
+
+    def start(self, boot: Boot, notify: Notify) -> None:
+        server = fork_server(self._preload)
+        server.in_use = True
+        folder = self._temp_dir / f"onyx-{secrets.token_hex(8)}"
+        ours, theirs = Pipe()
+        with theirs:
+            request = Request("onyx_runtime.executor.supervisor:main", 0, str(folder))
+            process = Process(server.requests, request, [theirs.fileno(), server.requests.fileno()])
+        greeting = Greeting(self._settings, boot, folder, self._host)
+        self._containers[boot.executor] = _Container(process, ours, greeting, notify)
+
+    def kill(self, executor: ExecutorId) -> None:
+        self._containers[executor].kill()
+
+    def close(self) -> None:
+        for container in self._containers.values():
+            container.kill()
+        for container in self._containers.values():
+            container.join()
+
+
+class _Container:
+    def __init__(
+        self,
+        process: Process,
+        connection: Connection,
+        greeting: Greeting,
+        notify: Notify,
+    ) -> None:
+        self._process = process
+        self._is_up = self._is_unwanted = False
+        self._watcher = threading.Thread(
+            target=self._watch, args=(connection, greeting, notify), daemon=True
+        )
+        self._watcher.start()
+
+    def kill(self) -> None:
+        """One that the fork server has yet to start is killed when it reports in."""
+        self._is_unwanted = True
+        if self._is_up:
+            self._process.kill()
+
+    def join(self) -> None:
+        self._watcher.join(_CLOSE_SECONDS if self._is_up else 0)
+
+    def _watch(
+        self,
+        connection: Connection,
+        greeting: Greeting,
+        notify: Notify,
+    ) -> None:
+        relay = threading.Thread(
+            target=self._relay, args=(connection, greeting, notify), daemon=True
+        )
+        relay.start()
+        cause = self._process.wait()
+        relay.join()
+        shutil.rmtree(greeting.folder, ignore_errors=True)  # In case the fork server was killed.
+        notify(ContainerExited(greeting.boot.executor, cause))
+
+    def _relay(self, connection: Connection, greeting: Greeting, notify: Notify) -> None:
+        with connection, suppress(EOFError, OSError):
+            connection.send(greeting)
+            while True:
+                event = connection.recv()
+                self._is_up = True
+                if self._is_unwanted:
+                    self._process.kill()
+                notify(event)

@@ -1,0 +1,1 @@
+"""Records in a worker: framing, partitioning, grouping and spilling."""

@@ -1,0 +1,110 @@
+"""Turning a task's encoded records into the frames of one block."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from onyx_ir.partitioning import Keys
+from onyx_ir.plan import Channel
+from onyx_ir.properties import Dataflow
+from onyx_runtime.blocks import Frame
+from onyx_runtime.data.digest import add_to_digest
+from onyx_runtime.data.frames import Indices, Records, pack
+from onyx_runtime.errors import OnyxError
+
+_LARGEST_BUFFER = (1 << 31) - (1 << 20)  # Arrow's offsets have 32 bits.
+_BUFFER_BYTES = 8 << 20
+_PUSH_BUFFER_BYTES = 4 << 20
+_BYTES_PER_PARTITION = 32 << 10
+
+
+@dataclass(frozen=True)
+class Written:
+    digest: int
+    bytes: Indices  # By partition: encoded, before framing and compression.
+    records: Indices
+    wire_bytes: int
+    inline: tuple[Frame, ...] | None
+
+
+class BlockWriter:
+    """The engine appends to the lists itself, takes from `room`, and flushes when none is left.
+
+    A call for each record would cost more than all the rest of writing it.
+    """
+
+    def __init__(
+        self,
+        channel: Channel,
+        producer: int,
+        memory: int,
+        inline_limit: float,
+        send: Callable[[list[Frame]], None],
+    ) -> None:
+        self.keys: list[bytes] = []
+        self.values: list[bytes] = []
+        self.contexts: list[bytes] = []
+        self.decode_key: Callable[[bytes], Any] = bytes
+        wanted = _PUSH_BUFFER_BYTES if channel.dataflow is Dataflow.PUSH else _BUFFER_BYTES
+        self._capacity = min(max(wanted, channel.partitions * _BYTES_PER_PARTITION), memory)
+        self.room = self._capacity
+        self._channel, self._producer, self._send = channel, producer, send
+        self._inline_limit = inline_limit
+        self._held: list[Frame] = []
+        self._digest = self._wire_bytes = 0
+        self._bytes = np.zeros(channel.partitions, np.int64)
+        self._records = np.zeros(channel.partitions, np.int64)
+
+    def flush(self) -> None:
+        if not self.values:
+            return
+        if self._capacity - self.room > _LARGEST_BUFFER:
+            raise OnyxError("An element that encodes to about 2 GB or more cannot leave its step.")
+        contexts = self.contexts
+        if contexts and contexts.count(contexts[0]) == len(contexts):
+            contexts = contexts[:1]
+        columns, partitions = (self.keys, self.values, contexts), self._partitions()
+        self._digest = add_to_digest(self._digest, partitions, *columns)
+        records = Records(*(pa.array(column, pa.binary()) for column in columns))
+        for column in (self.keys, self.values, self.contexts):
+            column.clear()
+        self.room = self._capacity
+        self._hold_or_send(self._frames(records, partitions))
+
+    def close(self) -> Written:
+        self.flush()
+        inline = tuple(self._held) if self._wire_bytes <= self._inline_limit else None
+        return Written(self._digest, self._bytes, self._records, self._wire_bytes, inline)
+
+    def _partitions(self) -> Indices:
+        partitioner, count = self._channel.partitioner, self._channel.partitions
+        if partitioner is None:
+            return np.zeros(len(self.values), np.int64)
+        keys = Keys(len(self.values), self._producer, self.keys, self.decode_key)
+        chosen = np.asarray(partitioner.partition(keys, count)).astype(np.int64)
+        if chosen.shape != (keys.count,) or chosen.min() < 0 or chosen.max() >= count:
+            raise OnyxError(f"{partitioner} must give each record a partition below {count}.")
+        return chosen
+
+    def _frames(self, records: Records, partitions: Indices) -> list[Frame]:
+        count = self._channel.partitions
+        counts = np.bincount(partitions, minlength=count)
+        self._records += counts
+        self._bytes += np.bincount(partitions, records.sizes(), count).astype(np.int64)
+        filled = np.flatnonzero(counts)
+        if len(filled) > 1:
+            # NumPy sorts the smallest integer types by radix.
+            small = partitions.astype(np.min_scalar_type(count))
+            records = records.take(np.argsort(small, kind="stable"))
+        cuts = np.concatenate([[0], np.cumsum(counts[filled])])
+        return list(map(Frame, filled.tolist(), pack(records, cuts, self._channel.compression)))
+
+    def _hold_or_send(self, frames: list[Frame]) -> None:
+        self._wire_bytes += sum(len(frame.data) for frame in frames)
+        self._held += frames
+        if self._wire_bytes > self._inline_limit:
+            frames, self._held = self._held, []
+            self._send(frames)

@@ -1,0 +1,50 @@
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from traceback import format_exception
+
+
+class OnyxError(RuntimeError):
+    """A job failed for a reason other than an exception in its own code."""
+
+
+class StorageFullError(OnyxError):
+    """Trying again cannot help."""
+
+
+class UnreachableError(OnyxError):
+    """A call to another process broke off, or was refused."""
+
+
+class DamagedBlockError(OnyxError):
+    """A block is missing, cut short or altered."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a task or job failed, in a form that crosses processes."""
+
+    summary: str
+    traceback: str = ""
+    exception: bytes = b""  # The engine's own encoding, if user code raised.
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        """Our own errors explain themselves; any other needs its traceback."""
+        if isinstance(error, OnyxError):
+            return cls(str(error))
+        return cls(f"{type(error).__name__}: {error}", "".join(format_exception(error)))
+
+
+@contextmanager
+def reporting_full_disk(folder: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise StorageFullError(
+            f"The disk is full: intermediate data cannot be written to {folder} "
+            f"({error.strerror}). Free some space, or point --onyx_temp_dir at a larger disk."
+        ) from None

@@ -1,0 +1,69 @@
+"""The boundary between the runtime and whatever computes a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from onyx_ir.plan import Channel, Stage
+from onyx_runtime.blocks import ManifestId
+from onyx_runtime.data.frames import Records
+from onyx_runtime.data.spill import Scratch
+from onyx_runtime.data.writer import BlockWriter
+from onyx_runtime.errors import Failure
+from onyx_runtime.executor.messages import StepWork
+from onyx_runtime.ids import Attempt
+from onyx_runtime.scheduler.commands import Work
+
+
+@dataclass
+class Task:
+    attempt: Attempt
+    stage: Stage
+    work: Work
+    memory: int
+    scratch: Scratch
+    read: Callable[[int], Iterator[Records]]  # By position in `stage.inputs`.
+    input_ids: Sequence[ManifestId]  # Equal ids mean equal data.
+    writers: Mapping[int, BlockWriter]  # By channel.
+
+    # For the engine to fill in.
+    fraction: float | None = None
+    collected: dict[str, Any] = field(default_factory=dict)
+    memo: Any = None
+    awaits_commit: bool = False
+    results: Any = None
+
+
+class Engine(ABC):
+    """Lives in one worker for one job."""
+
+    @abstractmethod
+    def run(self, task: Task) -> None: ...
+
+    @abstractmethod
+    def sample(self, seconds: float) -> None:
+        """Called from another thread: charges the time to the step that is running now."""
+
+    @abstractmethod
+    def step_work(self) -> Mapping[int, StepWork]:
+        """By vertex, for the current or latest task. May be called from another thread."""
+
+    @abstractmethod
+    def describe(self, error: BaseException) -> Failure: ...
+
+    @abstractmethod
+    def committed(self, attempt: Attempt) -> None:
+        """Called for a task that set `awaits_commit`."""
+
+    @abstractmethod
+    def retire(self, live_stages: Collection[int]) -> None:
+        """Releases whatever it keeps for the other stages."""
+
+
+@dataclass(frozen=True)
+class Program:
+    stages: Sequence[Stage]
+    channels: Sequence[Channel]
+    make_engine: Callable[[Sequence[Channel]], Engine]
+    log_levels: Mapping[str, int]

@@ -1,0 +1,91 @@
+"""Gathering a task's input, in an order that does not depend on where its blocks are."""
+
+import heapq
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import count
+from operator import itemgetter
+
+from onyx_runtime.blocks import Frame, Manifest, ManifestId, lane_of
+from onyx_runtime.errors import DamagedBlockError
+from onyx_runtime.executor.block_manager import CACHED
+from onyx_runtime.executor.peers import InputLostError, Peers, Wanted
+from onyx_runtime.ids import ExecutorId, PieceId
+
+
+@dataclass
+class _Copy:
+    piece: PieceId | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Inputs:
+    def __init__(self, peers: Peers) -> None:
+        self.manifests: dict[ManifestId, Manifest] = {}
+        self._peers = peers
+        self._copies: dict[tuple[ManifestId, tuple[int, ...]], _Copy] = {}
+        self._copy_numbers = count()
+
+    def frames(self, manifest: Manifest, partitions: Sequence[int]) -> Iterator[bytes]:
+        setup = self._peers.blocks.channels[manifest.id.channel]
+        if not setup.is_shuffle:
+            partitions = (0,)
+        if setup.caching and self._needs_network(manifest):
+            return self._cached(manifest, partitions)
+        return self._gathered(manifest, partitions)
+
+    def forget(self, channel: int) -> None:
+        self.manifests = {name: m for name, m in self.manifests.items() if name.channel != channel}
+        for key in list(self._copies):
+            if key[0].channel == channel:
+                self._copies.pop(key, None)
+
+    def _needs_network(self, manifest: Manifest) -> bool:
+        here = {self._peers.me}
+        return any(b.inline is None and set(b.homes) != here for b in manifest.blocks)
+
+    def _gathered(self, manifest: Manifest, partitions: Sequence[int]) -> Iterator[bytes]:
+        channel = manifest.id.channel
+        total = self._peers.blocks.channels[channel].partitions
+
+        @cache
+        def by_lane(lanes: int) -> dict[int, list[int]]:
+            found = defaultdict(list)
+            for partition in sorted(partitions):
+                found[lane_of(partition, total, lanes)].append(partition)
+            return found
+
+        inline: list[tuple[PieceId, bytes]] = []
+        wanted: dict[ExecutorId | None, list[Wanted]] = defaultdict(list)
+        mine = set(partitions)
+        for block in manifest.blocks:
+            piece = PieceId(channel, block.task, block.attempt)
+            if block.inline is not None:
+                frames = sorted(block.inline, key=itemgetter(0))
+                inline += [(piece, data) for partition, data in frames if partition in mine]
+                continue
+            for lane, some in by_lane(len(block.homes) or 1).items():
+                holder = block.homes[lane] if block.homes else None
+                wanted[holder].append((piece._replace(lane=lane), some, block.receipt))
+        streams = [self._peers.fetch(holder, pieces) for holder, pieces in wanted.items()]
+        return map(itemgetter(1), heapq.merge(inline, *streams, key=itemgetter(0)))
+
+    def _cached(self, manifest: Manifest, partitions: Sequence[int]) -> Iterator[bytes]:
+        blocks = self._peers.blocks
+        copy = self._copies.setdefault((manifest.id, tuple(partitions)), _Copy())
+        with copy.lock:
+            if copy.piece is None:
+                piece = PieceId(manifest.id.channel, CACHED, next(self._copy_numbers))
+                for data in self._gathered(manifest, partitions):
+                    blocks.append(piece, [Frame(0, data)])
+                blocks.seal(piece)
+                copy.piece = piece
+            piece = copy.piece
+        try:
+            yield from (frame.data for frame in blocks.read(piece, [0]))
+        except DamagedBlockError as error:
+            copy.piece = None
+            raise InputLostError(str(error), [], None) from None

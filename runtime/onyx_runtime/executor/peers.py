@@ -1,0 +1,99 @@
+"""Moving frames between executors: both ends of the `fetch` and `put` calls."""
+
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from onyx_runtime.blocks import Frame
+from onyx_runtime.errors import DamagedBlockError, OnyxError, UnreachableError
+from onyx_runtime.executor.block_manager import BlockManager
+from onyx_runtime.ids import ExecutorId, PieceId
+from onyx_runtime.transport.base import Address, MessageEnvironment
+
+T = TypeVar("T")
+
+_BATCH_BYTES = 1 << 20
+
+# A piece, the partitions wanted of it, and its receipt.
+Wanted = tuple[PieceId, Sequence[int], bytes]
+
+
+class InputLostError(OnyxError):
+    def __init__(self, cause: str, pieces: Sequence[PieceId], holder: ExecutorId | None) -> None:
+        super().__init__(cause, pieces, holder)
+        self.cause, self.pieces, self.holder = cause, tuple(pieces), holder
+
+
+class Peers:
+    """Reads and writes pieces by executor id, this executor's own included."""
+
+    def __init__(self, me: ExecutorId, blocks: BlockManager, network: MessageEnvironment) -> None:
+        self.me, self.blocks = me, blocks
+        self.addresses: dict[ExecutorId, Address] = {}
+        self._network = network
+
+    def fetch(
+        self, holder: ExecutorId | None, wanted: Sequence[Wanted]
+    ) -> Iterator[tuple[PieceId, bytes]]:
+        """A holder of None is a shared store."""
+        if holder is None or holder == self.me:
+            yield from self._read(wanted, holder)
+            return
+        try:
+            for batch in self._call(holder, "fetch", wanted):
+                yield from batch
+        except UnreachableError as error:
+            raise InputLostError(str(error), [piece for piece, _, _ in wanted], holder) from None
+
+    def put(self, target: ExecutorId, piece: PieceId, frames: Sequence[Frame], last: bool) -> bytes:
+        """Returns once the target has stored the frames: with a receipt, after the `last`."""
+        if target != self.me:
+            [receipt] = self._call(target, "put", (piece, frames, last))
+            return bytes(receipt)
+        self.blocks.append(piece, frames)
+        return self.blocks.seal(piece) if last else b""
+
+    def answer_fetch(self, requests: Iterator[bytes]) -> Iterator[bytes]:
+        for request in requests:
+            found = self._read(pickle.loads(request), self.me)
+            yield from _replies(batched((item, len(item[1])) for item in found))
+
+    def answer_put(self, requests: Iterator[bytes]) -> Iterator[bytes]:
+        return _replies(self.put(self.me, *pickle.loads(request)) for request in requests)
+
+    def _read(
+        self, wanted: Iterable[Wanted], holder: ExecutorId | None
+    ) -> Iterator[tuple[PieceId, bytes]]:
+        for piece, partitions, receipt in wanted:
+            try:
+                for frame in self.blocks.read(piece, partitions, receipt):
+                    yield piece, frame.data
+            except DamagedBlockError as error:
+                raise InputLostError(str(error), [piece], holder) from None
+
+    def _call(self, executor: ExecutorId, handler: str, request: object) -> Iterator[Any]:
+        for reply in self._network.call(self.addresses[executor], handler, [pickle.dumps(request)]):
+            if isinstance(found := pickle.loads(reply), OnyxError):
+                raise found
+            yield found
+
+
+def batched(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+    """Large messages and few calls are what make a transfer fast."""
+    batch: list[T] = []
+    total = 0
+    for item, size in sized:
+        batch.append(item)
+        total += size
+        if total >= _BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
+
+
+def _replies(results: Iterable[object]) -> Iterator[bytes]:
+    try:
+        yield from map(pickle.dumps, results)
+    except OnyxError as error:
+        yield pickle.dumps(error)

@@ -1,0 +1,162 @@
+"""An executor's main process. It runs no user code, so the GIL never stalls a transfer."""
+
+import os
+import pickle
+import shutil
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from queue import Queue
+
+from onyx_runtime.containers.base import ContainerDraining, ContainerFailed, ContainerReady
+from onyx_runtime.data.spill import Scratch
+from onyx_runtime.errors import Failure, OnyxError
+from onyx_runtime.executor import messages as m
+from onyx_runtime.executor.block_manager import BlockManager
+from onyx_runtime.executor.inputs import Inputs
+from onyx_runtime.executor.peers import Peers, batched
+from onyx_runtime.executor.slot import Slot, SlotServices
+from onyx_runtime.executor.worker_handle import WorkerHandle
+from onyx_runtime.executor.worker_protocol import WorkerSetup
+from onyx_runtime.ids import PieceId
+from onyx_runtime.plugins import Plugins
+from onyx_runtime.scheduler.commands import Abort, Commit, Free, Move
+from onyx_runtime.scheduler.events import PiecesMoved, TaskEnded
+from onyx_runtime.stores.base import StoreContext
+
+_OUTBOX_MESSAGES = 256  # Beyond that, a worker that prints faster than the driver reads must wait.
+_LARGEST_PUSH_BACKLOG = 64 << 20
+
+
+def main(container: int, fork_server: int) -> None:
+    connection = Connection(container)
+    with suppress(EOFError, ConnectionError):
+        greeting: m.Greeting = connection.recv()
+        signal.signal(
+            signal.SIGTERM, lambda *_: connection.send(ContainerDraining(greeting.boot.executor))
+        )
+        try:
+            _serve(connection, greeting, socket.socket(fileno=fork_server))
+        finally:
+            shutil.rmtree(greeting.folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _serve(connection: Connection, greeting: m.Greeting, fork_server: socket.socket) -> None:
+    try:
+        greeting.settings.apply()
+        supervisor = Supervisor(greeting, fork_server)
+    except Exception as error:
+        connection.send(ContainerFailed(f"An executor cannot start. {Failure.of(error).summary}"))
+    else:
+        connection.send(ContainerReady(supervisor.address))
+    connection.recv()  # Nothing more is sent: this ends when the container does.
+
+
+class Supervisor:
+    _peers: Peers
+    _inputs: Inputs
+
+    def __init__(self, greeting: m.Greeting, fork_server: socket.socket) -> None:
+        self._greeting, self._fork_server = greeting, fork_server
+        self._plugins: Plugins = pickle.loads(greeting.boot.plugins)
+        self._scratch = Scratch(greeting.folder)
+        self._outbox: Queue[object] = Queue(_OUTBOX_MESSAGES)
+        self._slots: list[Slot] = []
+        self._is_set_up = threading.Event()
+        threading.excepthook = lambda failed: self._post(
+            Failure.of(failed.exc_value or OnyxError())
+        )
+        self._network = self._plugins.message_environment(greeting.boot.credentials)
+        handlers = {"control": self._control, "fetch": self._fetch, "put": self._put}
+        self.address = self._network.serve(greeting.boot.executor, greeting.host, handlers)
+
+    def _control(self, orders: Iterator[bytes]) -> Iterator[bytes]:
+        threading.Thread(target=self._obey_all, args=[orders], daemon=True).start()
+        return map(pickle.dumps, iter(self._outbox.get, None))
+
+    def _fetch(self, requests: Iterator[bytes]) -> Iterator[bytes]:
+        self._is_set_up.wait()
+        return self._peers.answer_fetch(requests)
+
+    def _put(self, requests: Iterator[bytes]) -> Iterator[bytes]:
+        self._is_set_up.wait()
+        return self._peers.answer_put(requests)
+
+    def _post(self, message: object) -> None:
+        self._outbox.put(message)
+
+    def _obey_all(self, orders: Iterator[bytes]) -> None:
+        for order in orders:
+            self._obey(pickle.loads(order))
+
+    def _obey(self, order: object) -> None:
+        match order:
+            case m.JobSetup():
+                self._set_up(order)
+            case m.News(peers, manifests):
+                self._peers.addresses.update((peer.executor, peer) for peer in peers)
+                self._inputs.manifests.update((manifest.id, manifest) for manifest in manifests)
+            case m.RunTask(attempt):
+                idle = [slot for slot in self._slots if slot.assigned is None]
+                slot = max(idle, key=lambda slot: slot.last_stage == attempt.stage)
+                slot.run(order, [self._inputs.manifests[name] for name in order.inputs])
+            case Abort(attempt):
+                for slot in self._slots:
+                    slot.abort(attempt)
+            case Commit(attempt):
+                for slot in self._slots:
+                    if attempt in slot.awaiting_commit:
+                        slot.commit(order)
+            case Free(channel):
+                self._inputs.forget(channel)
+                self._peers.blocks.drop(channel)
+            case Move():
+                threading.Thread(target=self._move, args=[order], daemon=True).start()
+            case m.PeerGone(address):
+                self._network.disconnect(address)
+            case m.Stop():
+                self._stop()
+
+    def _set_up(self, job: m.JobSetup) -> None:
+        settings, boot, folder, _ = self._greeting
+        context = StoreContext(self._scratch, boot.spec.store_memory, job.remote_dir)
+        blocks = BlockManager(job.channels, self._plugins.stores, context)
+        self._peers = Peers(boot.executor, blocks, self._network)
+        self._inputs = Inputs(self._peers)
+        self._is_set_up.set()
+        setup = WorkerSetup(settings, folder, boot.spec.task_memory, job.for_workers)
+        services = SlotServices(
+            new_worker=partial(WorkerHandle, self._fork_server, setup, self._post),
+            peers=self._peers,
+            inputs=self._inputs,
+            backlog_limit=min(boot.spec.task_memory // 8, _LARGEST_PUSH_BACKLOG),
+            report=self._task_ended,
+        )
+        self._slots = [Slot(services) for _ in range(boot.spec.slots)]
+
+    def _task_ended(self, event: TaskEnded, report: m.TaskReport) -> None:
+        self._post(m.Ended(event, report, self._scratch.spilled_bytes))
+
+    def _move(self, order: Move) -> None:
+        moved: list[PieceId] = []
+        with suppress(OnyxError):  # What did not arrive is computed again.
+            for piece in order.pieces:
+                partitions = range(self._peers.blocks.channels[piece.channel].partitions)
+                frames = self._peers.blocks.read(piece, partitions)
+                for batch in batched((frame, len(frame.data)) for frame in frames):
+                    self._peers.put(order.target, piece, batch, last=False)
+                self._peers.put(order.target, piece, [], last=True)
+                moved.append(piece)
+        self._post(PiecesMoved(order.on, order.target, tuple(moved)))
+
+    def _stop(self) -> None:
+        for slot in self._slots:
+            slot.stop()
+        for slot in self._slots:
+            slot.thread.join()
+        self._post(m.Stopped())

@@ -1,0 +1,189 @@
+"""The process that runs user code. It never touches gRPC, so that code is free to fork."""
+
+import atexit
+import faulthandler
+import gc
+import math
+import os
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from onyx_ir.plan import Channel
+from onyx_ir.properties import Store
+from onyx_runtime.blocks import Frame
+from onyx_runtime.data.frames import Records, unpack
+from onyx_runtime.data.spill import Scratch
+from onyx_runtime.data.writer import BlockWriter
+from onyx_runtime.errors import Failure, OnyxError
+from onyx_runtime.executor.console import forward_logs, redirect_output
+from onyx_runtime.executor.engine import Engine, Program, Task
+from onyx_runtime.executor.messages import Progress, RunTask, Stop, TaskReport, Traffic
+from onyx_runtime.executor.worker_protocol import Computed, Done, GiveUp, Read, WorkerSetup, Write
+from onyx_runtime.scheduler.commands import Commit
+from onyx_runtime.scheduler.events import TaskFailed
+
+# A tiny block goes to the master, which saves its readers a call and survives any loss.
+_INLINE_BLOCK_BYTES = 32 << 10
+_INLINE_CHANNEL_BYTES = 1 << 20
+_SAMPLE_SECONDS = 0.02
+_PROGRESS_SECONDS = 0.25
+# Records are made and dropped by the million, and rarely form cycles.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+
+
+class TransferFailed(BaseException):
+    """Unwinds a task. Not an `Exception`, so that user code lets it pass."""
+
+
+def main(supervisor: int, stdout: int, stderr: int) -> NoReturn:
+    os.set_inheritable(supervisor, False)
+    redirect_output(stdout, stderr)
+    faulthandler.enable()
+    np.random.seed()  # Unlike `random`, it is not reseeded by a fork.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # Arrow's own allocator keeps freed memory, which the budget cannot allow for.
+    pa.set_memory_pool(pa.system_memory_pool())
+    connection = Connection(supervisor)
+    os.register_at_fork(after_in_child=connection.close)
+    with suppress(EOFError, ConnectionError):
+        _Worker(connection, connection.recv()).serve()
+    os._exit(0)
+
+
+class _Worker:
+    def __init__(self, connection: Connection, setup: WorkerSetup) -> None:
+        self._connection, self._setup = connection, setup
+        self._sending = threading.RLock()
+        self._task: Task | None = None
+        setup.settings.apply()
+
+    @cached_property
+    def _program(self) -> Program:
+        program: Program = pickle.loads(self._setup.program)
+        forward_logs(program.log_levels, self._send)
+        return program
+
+    @cached_property
+    def _engine(self) -> Engine:
+        engine = self._program.make_engine(self._program.channels)
+        threading.Thread(target=self._sample, args=[engine], name="onyx", daemon=True).start()
+        return engine
+
+    def serve(self) -> None:
+        while True:
+            match self._connection.recv():
+                case RunTask() as order:
+                    self._finish(self._run(order))
+                case Commit(attempt):
+                    self._engine.committed(attempt)
+                    self._finish(Done())
+                case Stop():
+                    if "_engine" in vars(self):
+                        self._engine.retire(live_stages=())
+                    self._finish(Done())
+                    atexit._run_exitfuncs()
+                    return
+
+    def _finish(self, done: Done) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(ValueError):  # User code closed it.
+                stream.flush()
+        with self._sending:
+            self._task = None
+            self._send(done)
+
+    def _run(self, order: RunTask) -> Done:
+        try:
+            engine = self._engine
+        except Exception as error:
+            return Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))
+        engine.retire(order.work.live_stages)
+        task = self._task = self._new_task(order)
+        try:
+            engine.run(task)
+            written = {channel: writer.close() for channel, writer in task.writers.items()}
+        except OnyxError as error:
+            return Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))
+        except BaseException as error:
+            return Done(TaskFailed(order.attempt, engine.describe(error)), self._report(task))
+        traffic = {
+            channel: Traffic(int(found.records.sum()), int(found.bytes.sum()), found.wire_bytes)
+            for channel, found in written.items()
+        }
+        report = replace(
+            self._report(task),
+            traffic=traffic,
+            awaits_commit=task.awaits_commit,
+            engine=task.results,
+        )
+        return Done(Computed(written, task.collected, task.memo), report)
+
+    def _new_task(self, order: RunTask) -> Task:
+        stage, memory = self._program.stages[order.attempt.stage], self._setup.memory
+        writers = {}
+        for channel in (self._program.channels[number] for number in stage.outputs):
+            writers[channel.id] = BlockWriter(
+                channel,
+                producer=order.attempt.task,
+                memory=memory // 4 // len(stage.outputs),
+                inline_limit=_inline_limit(channel, order.work.parallelism),
+                send=partial(self._write, channel.id),
+            )
+        scratch = Scratch(self._setup.folder)
+        return Task(
+            order.attempt, stage, order.work, memory, scratch, self._read, order.inputs, writers
+        )
+
+    def _report(self, task: Task) -> TaskReport:
+        steps = self._engine.step_work()
+        return TaskReport(steps, task.fraction, spilled_bytes=task.scratch.spilled_bytes)
+
+    def _sample(self, engine: Engine) -> None:
+        sampled = reported = time.monotonic()
+        while True:
+            time.sleep(_SAMPLE_SECONDS)
+            now = time.monotonic()
+            engine.sample(now - sampled)
+            sampled = now
+            if now - reported > _PROGRESS_SECONDS:
+                reported = now
+                with self._sending, suppress(OSError):
+                    if task := self._task:
+                        self._send(Progress(task.attempt, self._report(task)))
+
+    def _read(self, position: int) -> Iterator[Records]:
+        while frames := self._ask(Read(position)):
+            while frames:
+                yield unpack(frames.pop(0))
+
+    def _write(self, channel: int, frames: list[Frame]) -> None:
+        self._ask(Write(channel, frames))
+
+    def _ask(self, request: Read | Write) -> Any:
+        self._send(request)
+        if isinstance(answer := self._connection.recv(), GiveUp):
+            raise TransferFailed("a transfer failed")
+        return answer
+
+    def _send(self, message: object) -> None:
+        with self._sending:
+            self._connection.send(message)
+
+
+def _inline_limit(channel: Channel, producers: int) -> float:
+    if channel.store == Store.MASTER:
+        return math.inf
+    if channel.store == Store.SPILLING:
+        return min(_INLINE_BLOCK_BYTES, _INLINE_CHANNEL_BYTES // producers)
+    return 0

@@ -1,0 +1,77 @@
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from multiprocessing import Pipe
+
+from onyx_runtime.executor.console import OutputPipes
+from onyx_runtime.executor.messages import Logged, Progress
+from onyx_runtime.executor.worker_protocol import Done, Read, WorkerSetup, Write
+from onyx_runtime.processes.launcher import Process, Request
+
+_EXIT_SECONDS = 0.5
+
+
+class WorkerDiedError(Exception):
+    """Says how."""
+
+
+class WorkerHandle:
+    """The supervisor's end of one worker process."""
+
+    def __init__(
+        self, fork_server: socket.socket, setup: WorkerSetup, post: Callable[[object], None]
+    ) -> None:
+        self._post = post
+        self._output = OutputPipes(post)
+        self._connection, theirs = Pipe()
+        request = Request("onyx_runtime.executor.worker:main", os.getpid(), "")
+        self._process = Process(fork_server, request, [theirs.fileno(), *self._output.write_ends])
+        theirs.close()
+        for fd in self._output.write_ends:
+            os.close(fd)
+        self._is_doomed = False
+        self.send(setup)
+
+    def is_alive(self) -> bool:
+        """For an idle worker: at most, one of its threads has logged since it last spoke."""
+        try:
+            while not self._is_doomed and self._connection.poll():
+                self._post(self._receive())
+        except WorkerDiedError:
+            return False
+        return not self._is_doomed
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # The next receive finds out why.
+            self._connection.send(message)
+
+    def obey(self, order: object) -> Iterator[Read | Write | Done]:
+        self.send(order)
+        while not isinstance(message := self._receive(), Done):
+            if isinstance(message, Read | Write):
+                yield message
+            elif isinstance(message, Progress | Logged):
+                self._post(message)
+        self._output.drain()
+        yield message
+
+    def await_exit(self) -> None:
+        """Gives user code's exit handlers a moment."""
+        with suppress(WorkerDiedError):
+            while self._connection.poll(_EXIT_SECONDS):
+                self._post(self._receive())
+        self._output.drain()
+
+    def kill(self) -> None:
+        self._is_doomed = True
+        self._process.kill()
+
+    def _receive(self) -> object:
+        try:
+            return self._connection.recv()
+        except (EOFError, OSError):
+            self._is_doomed = True
+            cause = self._process.wait()
+            self._output.drain()
+            raise WorkerDiedError(cause) from None

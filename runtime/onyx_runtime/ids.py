@@ -1,0 +1,21 @@
+from typing import NamedTuple
+
+ExecutorId = int
+
+
+class Attempt(NamedTuple):
+    stage: int
+    task: int
+    number: int = 0
+
+    def retry(self) -> "Attempt":
+        return self._replace(number=self.number + 1)
+
+
+class PieceId(NamedTuple):
+    """The part of a block that one executor holds. A pushed block has one for each lane."""
+
+    channel: int
+    task: int
+    attempt: int
+    lane: int = 0

@@ -1,0 +1,1 @@
+"""The scheduler's I/O, in the driver's process."""

@@ -1,0 +1,170 @@
+"""The master's loop: it turns messages into events, and the scheduler's commands into messages."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from queue import Empty, SimpleQueue
+
+import cloudpickle
+
+from onyx_ir.plan import Channel, Plan
+from onyx_ir.properties import Pattern, Store
+from onyx_ir.runtime_passes import RuntimePass
+from onyx_runtime.containers.base import ContainerEvent, ContainerExited, ContainerManager
+from onyx_runtime.errors import Failure
+from onyx_runtime.executor import messages as m
+from onyx_runtime.executor.console import log_levels
+from onyx_runtime.executor.engine import Engine, Program
+from onyx_runtime.master.fleet import Fleet
+from onyx_runtime.master.link import Heard, HungUp
+from onyx_runtime.master.record import JobRecord
+from onyx_runtime.plugins import Plugins
+from onyx_runtime.scheduler import commands as c
+from onyx_runtime.scheduler.base import Rules
+from onyx_runtime.scheduler.events import Event, PiecesMoved, Tick
+
+_TICK_SECONDS = 0.1
+_TEARDOWN_SECONDS_AFTER_FAILURE = 2.0
+_LARGEST_BATCH = 256
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    plan: Plan
+    make_engine: Callable[[Sequence[Channel]], Engine]
+    containers: ContainerManager
+    plugins: Plugins
+    runtime_passes: Sequence[RuntimePass]
+    max_attempts: int = 1
+    remote_dir: str | None = None
+
+
+class _Cancel:
+    pass
+
+
+class Job:
+    """Runs in a thread of its own from the moment it is made.
+
+    `on_end` is called in that thread once every executor is gone, and before `wait` returns.
+    """
+
+    def __init__(self, spec: JobSpec, on_end: Callable[["Job"], None] = lambda _: None) -> None:
+        self.record = JobRecord(spec.plan)
+        self.failure: Failure | BaseException | None = None
+        self.was_cancelled = False
+        self._inbox: SimpleQueue[object] = SimpleQueue()
+        rules = Rules(spec.plugins.scheduling_policy(), spec.runtime_passes, spec.max_attempts)
+        self._scheduler = spec.plugins.scheduler(spec.plan, rules)
+        self._fleet = Fleet(
+            spec.containers, spec.plugins, _setup(spec), self.record, self._inbox.put
+        )
+        self._is_decided = False
+        self._ended = threading.Event()
+        threading.Thread(target=self._run, args=[on_end], name="onyx-master", daemon=True).start()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        return self._ended.wait(seconds)
+
+    def cancel(self) -> None:
+        self._inbox.put(_Cancel())
+
+    def _run(self, on_end: Callable[["Job"], None]) -> None:
+        for phase in (self._schedule, self._tear_down, self._close, lambda: on_end(self)):
+            try:
+                phase()
+            except BaseException as error:
+                self.failure = self.failure or error
+        self._ended.set()
+
+    def _schedule(self) -> None:
+        events = self._fleet.start()
+        while not self._is_decided:
+            now = self.record.now()
+            for command in self._scheduler.handle(Tick(now), *events, *self._fleet.tick(now)):
+                self.record.note_command(command)
+                self._carry_out(command)
+            if not self._is_decided:
+                events = [event for item in self._next_items() for event in self._events(item)]
+
+    def _next_items(self) -> Iterator[object]:
+        with suppress(Empty):
+            yield self._inbox.get(timeout=_TICK_SECONDS)
+            for _ in range(_LARGEST_BATCH):
+                yield self._inbox.get_nowait()
+
+    def _events(self, item: object) -> Iterable[Event]:
+        if isinstance(item, ContainerEvent):
+            return list(self._fleet.on(item))
+        match item:
+            case Heard(executor, m.Ended() as ended):
+                self.record.note_ended(executor, ended)
+                return [ended.event]
+            case Heard(_, PiecesMoved() as moved):
+                return [moved]
+            case Heard(_, m.Progress(attempt, report)):
+                self.record.attempts[attempt].report = report
+            case Heard(executor, HungUp() | m.Stopped()):
+                self._fleet.kill(executor)
+            case Heard(_, Failure() | BaseException() as failure):
+                self.failure, self._is_decided = self.failure or failure, True
+            case _Cancel():
+                self.was_cancelled = self._is_decided = True
+        return []
+
+    def _carry_out(self, command: c.Command) -> None:
+        match command:
+            case c.Launch() | c.Abort() | c.Move():
+                self._fleet.send(command.on, command)
+            case c.Commit(attempt, executor):
+                if self.record.attempts[attempt].report.awaits_commit:
+                    self._fleet.send(executor, command)
+            case c.Free():
+                self._fleet.broadcast(command)
+            case c.Release(executor):
+                self._fleet.send(executor, m.Stop())
+            case c.Fail(failure):
+                self.failure, self._is_decided = failure, True
+            case c.Finish():
+                self._is_decided = True
+
+    def _tear_down(self) -> None:
+        """After a success, user code's teardown may take as long as it likes."""
+        if self.was_cancelled:
+            return
+        self._fleet.broadcast(m.Stop())
+        deadline = time.monotonic() + _TEARDOWN_SECONDS_AFTER_FAILURE
+        waiting = set(self._fleet.links)
+        while waiting and not (self.failure and time.monotonic() > deadline):
+            for item in self._next_items():
+                match item:
+                    case Heard(executor, m.Stopped() | HungUp() | Failure() | BaseException()):
+                        waiting.discard(executor)
+                    case ContainerExited(executor):
+                        waiting.discard(executor)
+                    case _Cancel():
+                        return
+
+    def _close(self) -> None:
+        self._fleet.close()
+        self.record.close()
+
+
+def _setup(spec: JobSpec) -> m.JobSetup:
+    channels = spec.plan.channels
+    for name in {channel.store for channel in channels} - {Store.MASTER, *spec.plugins.stores}:
+        known = ", ".join(spec.plugins.stores)
+        raise ValueError(f"No data store is named {name!r}. This job has: {known}.")
+    stages = [replace(stage, splits=()) for stage in spec.plan.stages]
+    return m.JobSetup(
+        [
+            m.ChannelSetup(
+                str(one.store), one.pattern is Pattern.SHUFFLE, one.partitions, one.caching
+            )
+            for one in channels
+        ],
+        spec.remote_dir,
+        cloudpickle.dumps(Program(stages, channels, spec.make_engine, log_levels())),
+    )

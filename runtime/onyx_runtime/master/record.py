@@ -1,0 +1,124 @@
+"""What has happened in a job so far: the source of its metrics, progress and reports."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from onyx_ir.plan import Plan
+from onyx_ir.properties import Pattern
+from onyx_runtime.containers.base import ExecutorSpec
+from onyx_runtime.executor.messages import Ended, TaskReport, Traffic
+from onyx_runtime.ids import Attempt, ExecutorId
+from onyx_runtime.scheduler.commands import Abort, Command, Commit, Launch, StageSized
+from onyx_runtime.scheduler.events import TaskCrashed, TaskFailed, TaskFinished, TaskInterrupted
+
+
+class Outcome(StrEnum):
+    RUNNING = "running"
+    FINISHED = "finished"
+    FAILED = "failed"  # User code raised.
+    CRASHED = "crashed"  # Its worker died.
+    INTERRUPTED = "interrupted"  # A transfer failed.
+    LOST = "lost"  # With its executor.
+    ABORTED = "aborted"  # A copy won, its input changed, or the job ended.
+
+
+_OUTCOMES = {
+    TaskFinished: Outcome.ABORTED,  # Until it is committed.
+    TaskFailed: Outcome.FAILED,
+    TaskCrashed: Outcome.CRASHED,
+    TaskInterrupted: Outcome.INTERRUPTED,
+}
+
+
+@dataclass(slots=True)
+class AttemptRecord:
+    attempt: Attempt
+    executor: ExecutorId
+    start: float
+    is_recomputation: bool  # Its task had finished before.
+    end: float | None = None
+    outcome: Outcome = Outcome.RUNNING
+    report: TaskReport = field(default_factory=TaskReport)
+
+
+@dataclass
+class ExecutorRecord:
+    spec: ExecutorSpec
+    joined: float | None = None
+    lost: float | None = None
+    cause: str = ""
+    spilled_bytes: int = 0
+
+
+class JobRecord:
+    """Written by the master's thread. Times are seconds since the job was submitted."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.attempts: dict[Attempt, AttemptRecord] = {}
+        self.committed: dict[tuple[int, int], AttemptRecord] = {}  # By stage and task.
+        self.executors: dict[ExecutorId, ExecutorRecord] = {}
+        self.task_bytes: dict[int, Sequence[int]] = {}  # By stage: each task's shuffle input.
+        self.duration: float | None = None
+        self._started = time.monotonic()
+
+    def now(self) -> float:
+        return time.monotonic() - self._started if self.duration is None else self.duration
+
+    def note_command(self, command: Command) -> None:
+        match command:
+            case Launch(attempt, executor):
+                again = attempt[:2] in self.committed
+                self.attempts[attempt] = AttemptRecord(attempt, executor, self.now(), again)
+            case Commit(attempt):
+                self.attempts[attempt].outcome = Outcome.FINISHED
+                self.committed[attempt[:2]] = self.attempts[attempt]
+            case Abort(attempt):
+                self._end(self.attempts[attempt], Outcome.ABORTED)
+            case StageSized(stage, task_bytes):
+                self.task_bytes[stage] = task_bytes
+
+    def note_ended(self, executor: ExecutorId, ended: Ended) -> None:
+        self.executors[executor].spilled_bytes = ended.stores_spilled_bytes
+        found = self.attempts[ended.event.attempt]
+        found.report = ended.report
+        self._end(found, _OUTCOMES[type(ended.event)])
+
+    def note_lost(self, executor: ExecutorId, cause: str) -> None:
+        self.executors[executor].lost, self.executors[executor].cause = self.now(), cause
+        for found in self.attempts.values():
+            if found.executor == executor:
+                self._end(found, Outcome.LOST)
+
+    def close(self) -> None:
+        self.duration = self.now()
+        for found in self.attempts.values():
+            self._end(found, Outcome.ABORTED)
+
+    def traffic(self, channel: int) -> Traffic:
+        producer = self.plan.channels[channel].producer
+        tasks = range(len(self.task_bytes.get(producer, ())))
+        found = filter(None, (self.committed.get((producer, task)) for task in tasks))
+        rows = [Traffic(0, 0, 0), *(attempt.report.traffic[channel] for attempt in found)]
+        return Traffic(*map(sum, zip(*rows, strict=True)))
+
+    def totals(self) -> dict[str, float]:
+        shuffles = [self.traffic(c.id) for c in self.plan.channels if c.pattern is Pattern.SHUFFLE]
+        attempts, executors = list(self.attempts.values()), list(self.executors.values())
+        return {
+            "seconds": self.now(),
+            "shuffle_bytes": sum(traffic.bytes for traffic in shuffles),
+            "wire_bytes": sum(traffic.wire_bytes for traffic in shuffles),
+            "spilled_bytes": sum(found.report.spilled_bytes for found in attempts)
+            + sum(executor.spilled_bytes for executor in executors),
+            "tasks": sum(map(len, list(self.task_bytes.values()))),
+            "task_attempts": len(attempts),
+            "tasks_recomputed": len({a.attempt[:2] for a in attempts if a.is_recomputation}),
+            "executors_lost": sum(None not in (e.joined, e.lost) for e in executors),
+        }
+
+    def _end(self, found: AttemptRecord, outcome: Outcome) -> None:
+        if found.end is None:
+            found.end, found.outcome = self.now(), outcome

@@ -1,0 +1,151 @@
+"""Asking the fork server for a process. Imported early in a driver, so it stays light."""
+
+import atexit
+import os
+import pickle
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+STATUS = struct.Struct("<i")  # The server writes a child's process id, and later its exit code.
+
+
+class Request(NamedTuple):
+    target: str  # "module:function", called with the file descriptors.
+    group: int  # The process group to join, or 0 to lead a new one that ends with its leader.
+    folder: str  # Removed when that group has ended.
+
+
+class Process:
+    def __init__(self, server: socket.socket, request: Request, fds: Sequence[int]) -> None:
+        readable, writable = os.pipe()
+        self._status = open(readable, "rb", buffering=0)  # noqa: SIM115 - Closed by `wait`.
+        with suppress(ConnectionError):  # With no server, the process counts as lost at once.
+            socket.send_fds(server, [pickle.dumps(request)], [writable, *fds])
+        os.close(writable)
+        self._is_leader = request.group == 0
+        self._has_ended = False
+        self._lock = threading.Lock()
+
+    def wait(self) -> str:
+        """Returns how it ended, in words."""
+        self._pid()
+        code = self._read()
+        if code is None:
+            self.kill()
+        self._has_ended = True
+        self._status.close()
+        if code is None:
+            return "was lost with the fork server"
+        if code < 0:
+            name = next(
+                (known.name for known in signal.Signals if known == -code), f"signal {-code}"
+            )
+            hint = " (it may have run out of memory)" if code == -signal.SIGKILL else ""
+            return f"was killed by {name}{hint}"
+        return f"exited with code {code}"
+
+    def kill(self) -> None:
+        if not self._has_ended and (pid := self._pid()):
+            with suppress(ProcessLookupError):
+                os.kill(-pid if self._is_leader else pid, signal.SIGKILL)
+
+    def _pid(self) -> int | None:
+        with self._lock:
+            return self._first_status
+
+    @cached_property
+    def _first_status(self) -> int | None:
+        return self._read()
+
+    def _read(self) -> int | None:
+        data = self._status.read(STATUS.size)
+        return STATUS.unpack(data)[0] if data else None
+
+
+class ForkServer:
+    """A clean process that imports `preload` once, and is the parent of all that it starts."""
+
+    def __init__(self, preload: str) -> None:
+        self.requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        lifeline, self._lifeline = os.pipe()
+        self._owner = os.getpid()
+        # Every process must encode a set in one order, and each has a core to itself.
+        environment = {"OPENBLAS_NUM_THREADS": "1", "GRPC_VERBOSITY": "ERROR", **os.environ}
+        environment["PYTHONHASHSEED"] = hash_seed()
+        arguments = [preload, start_method(), self._owner, theirs.fileno(), lifeline]
+        self._process = subprocess.Popen(
+            python_calling("onyx_runtime.processes.fork_server:main", arguments),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno(), lifeline],
+            env=environment,
+            start_new_session=True,  # It must outlive a signal to the driver's group, to clean up.
+        )
+        theirs.close()
+        os.close(lifeline)
+        self.in_use = False
+
+    @property
+    def is_usable(self) -> bool:
+        return self._owner == os.getpid() and self._process.poll() is None
+
+    def close(self) -> None:
+        if self.is_usable:
+            os.close(self._lifeline)
+            if not self.in_use:
+                self._process.kill()  # It may still be importing, and has nothing to clean.
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+
+
+_servers: dict[tuple[str, str], ForkServer] = {}
+_servers_lock = threading.Lock()
+_RANDOM_SEED = str(int.from_bytes(os.urandom(4)))
+
+
+def fork_server(preload: str) -> ForkServer:
+    """This process's server. The first call starts it, and does not wait for its imports."""
+    key = preload, start_method()
+    with _servers_lock:
+        if key not in _servers or not _servers[key].is_usable:
+            _servers[key] = ForkServer(preload)
+        return _servers[key]
+
+
+@atexit.register
+def _close_servers() -> None:
+    for server in _servers.values():
+        server.close()
+
+
+def hash_seed() -> str:
+    chosen = os.environ.get("PYTHONHASHSEED", "")
+    return chosen if chosen.isdigit() else _RANDOM_SEED
+
+
+def start_method() -> str:
+    """Fork is safe only on Linux: macOS's system libraries break in a forked child."""
+    default = "fork" if sys.platform == "linux" and hasattr(os, "fork") else "spawn"
+    method = os.environ.get("ONYX_START_METHOD") or default
+    if method not in ("fork", "spawn"):
+        raise ValueError(f"ONYX_START_METHOD must be fork or spawn, not {method!r}.")
+    return method
+
+
+def python_calling(target: str, arguments: Sequence[object]) -> list[str]:
+    """The command for a Python like this one that calls "module:function"."""
+    module, function = target.split(":")
+    path = [os.path.abspath(entry) for entry in sys.path]
+    code = f"import sys; sys.path[:] = {path!a}; from {module} import {function} as run; "
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    # These two would make the child ignore PYTHONHASHSEED.
+    flags = [flag for flag in flags if flag not in ("-E", "-I")]
+    return [sys.executable, *flags, "-c", f"{code}run(*{list(arguments)!a})"]

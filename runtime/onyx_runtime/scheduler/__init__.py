@@ -1,0 +1,1 @@
+"""Every scheduling decision, as a pure state machine: events in, commands out."""

@@ -1,0 +1,100 @@
+"""Starting tasks. One starts only when all its input exists, so none holds a slot to wait."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from onyx_ir.properties import Pattern
+from onyx_runtime.errors import OnyxError
+from onyx_runtime.ids import Attempt
+from onyx_runtime.scheduler.base import Executor, Rules, WaitingTask
+from onyx_runtime.scheduler.commands import Launch, Work
+from onyx_runtime.scheduler.queues import StageQueue
+from onyx_runtime.scheduler.routing import push_routes
+from onyx_runtime.scheduler.sizing import make_tasks
+from onyx_runtime.scheduler.state import JobState, Running, StageState, Status, TaskState
+
+_STRAGGLER_FACTOR = 2
+_STRAGGLER_SECONDS = 1.0
+
+
+class Dispatcher:
+    def __init__(self, job: JobState, rules: Rules) -> None:
+        self._job, self._rules = job, rules
+        self._queues: list[StageQueue] = []
+        self._live_stages: frozenset[int] = frozenset()
+
+    def requeue_all(self) -> None:
+        job = self._job
+        unfinished = [state for state in job.stages if not state.complete]
+        group = min((state.stage.schedule_group for state in unfinished), default=0)
+        self._live_stages = frozenset(state.stage.id for state in unfinished)
+        self._queues = []
+        for state in unfinished:
+            has_input = all(job.producer(channel).complete for channel in job.inputs(state))
+            if has_input and state.stage.schedule_group == group:
+                if not state.tasks:
+                    make_tasks(job, state, self._rules.runtime_passes)
+                self._queues.append(StageQueue(job, state))
+
+    def launch(self) -> None:
+        for queue in self._queues:
+            while self._job.cluster.free and (found := queue.next()):
+                if not self._launch(queue, *found):
+                    break
+
+    def copy_stragglers(self) -> None:
+        """Once half of a stage is done, a spare slot repeats a task that takes much longer."""
+        job = self._job
+        for queue in self._queues:
+            state = queue.state
+            if not job.cluster.free or len(state.durations) < len(state.tasks) / 2:
+                continue
+            patience = max(_STRAGGLER_FACTOR * median(state.durations), _STRAGGLER_SECONDS)
+            for attempt, running in list(job.running.items()):
+                if attempt.stage != state.stage.id or job.now - running.since < patience:
+                    continue
+                task, free = job.task(attempt), queue.free_executors()
+                if free and list(job.attempts_running(state, task)) == [attempt]:
+                    self._launch(
+                        queue, task, [e for e in free if e is not running.executor] or free
+                    )
+
+    def stuck(self) -> OnyxError:
+        """Explains why, with nothing running and no executor on its way, nothing can start."""
+        stage = self._queues[0].state.stage
+        for needy in (state.stage for state in self._job.stages if not state.complete):
+            if not self._job.cluster.types_for(needy.placement):
+                return OnyxError(
+                    f"Step {needy.vertices[0].name!r} needs an executor of type "
+                    f"{needy.placement!r}, and the job has none."
+                )
+        policy = type(self._rules.policy).__name__
+        return OnyxError(f"{policy} chose no executor for step {stage.vertices[0].name!r}.")
+
+    def _launch(self, queue: StageQueue, task: TaskState, free: Sequence[Executor]) -> bool:
+        job, state = self._job, queue.state
+        routes = push_routes(job, state, task.index)
+        if routes is None:
+            return False
+        waiting = WaitingTask(state.stage, task.index, queue.holders(task))
+        executor = self._rules.policy.choose(waiting, free)
+        if executor is None:
+            return False
+        attempt = Attempt(state.stage.id, task.index, task.attempts)
+        task.attempts += 1
+        task.status = Status.RUNNING
+        state.sealed = state.stage.final
+        job.running[attempt] = Running(executor, job.now, tuple(routes.values()))
+        job.cluster.occupy(executor, attempt)
+        inputs = []
+        for channel in job.inputs(state):
+            index = task.index if channel.channel.pattern is Pattern.ONE_TO_ONE else None
+            inputs.append(channel.manifest(index))
+            if channel.channel.caching:
+                channel.cached_on[index].add(executor.id)
+        job.commands.append(Launch(attempt, executor.id, self._work(state, task), inputs, routes))
+        return True
+
+    def _work(self, state: StageState, task: TaskState) -> Work:
+        split = state.stage.splits[task.index] if state.stage.splits else None
+        return Work(task.partitions, split, len(state.tasks), task.memo, self._live_stages)

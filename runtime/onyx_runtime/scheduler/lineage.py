@@ -1,0 +1,120 @@
+"""Committing blocks, freeing them, and deciding what a loss makes run again."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from onyx_ir.properties import Pattern, UsedData
+from onyx_runtime.blocks import lane_of
+from onyx_runtime.ids import ExecutorId, PieceId
+from onyx_runtime.scheduler.commands import Commit, Free
+from onyx_runtime.scheduler.events import Output, TaskFinished
+from onyx_runtime.scheduler.state import ChannelState, JobState, StageState, Status
+
+
+def commit(job: JobState, event: TaskFinished) -> None:
+    attempt = event.attempt
+    state, task, running = job.stages[attempt.stage], job.task(attempt), job.end(attempt)
+    job.abort(state, task)
+    task.status, task.memo = Status.DONE, event.memo
+    state.unfinished -= 1
+    if state.stage.speculative:
+        state.durations.append(job.now - running.since)
+    for metric, value in event.collected.items():
+        state.collected[metric][task.index] = value
+    job.commands.append(Commit(attempt, running.executor.id))
+    for channel, output in event.outputs.items():
+        _publish(job, job.channels[channel], output)
+    if state.complete:
+        job.unsettled = True
+
+
+def mark_lost(job: JobState, pieces: Iterable[PieceId], holder: ExecutorId | None) -> None:
+    """A block that has since been replaced or moved is not the one that the reader missed."""
+    for piece in pieces:
+        channel = job.channels[piece.channel]
+        block = channel.blocks[piece.task]
+        if block.attempt == piece.attempt and (
+            not block.homes or block.homes[piece.lane] == holder
+        ):
+            channel.lost.add(piece.task)
+
+
+def rebuild_what_is_needed(job: JobState) -> None:
+    """Requeues the producer of each unreadable block that a waiting task needs.
+
+    A running task needs nothing: it may have its input already, and says so if it has not.
+    """
+    for state in reversed(job.stages):
+        if not state.complete:
+            for channel in job.inputs(state):
+                producer = job.producer(channel)
+                for index in _unreadable(job, channel, state):
+                    if producer.tasks[index].status is Status.DONE:
+                        job.requeue(producer, producer.tasks[index])
+
+
+def free_what_is_used(job: JobState) -> None:
+    for channel in job.channels:
+        if channel.freed or channel.volatile or channel.channel.used_data is UsedData.KEEP:
+            continue
+        if all(state.complete for state in (job.producer(channel), *job.consumers(channel))):
+            channel.freed = True
+            channel.lost = {i for i, block in channel.blocks.items() if block.inline is None}
+            channel.cached_on.clear()
+            job.commands.append(Free(channel.channel.id))
+
+
+def _publish(job: JobState, channel: ChannelState, output: Output) -> None:
+    block = output.block
+    earlier = channel.blocks.get(block.task)
+    if earlier is None:
+        channel.bytes += output.bytes
+        channel.records += output.records
+    elif _is_sealed(job, channel):
+        return
+    elif earlier.digest != block.digest:
+        _redo_consumers(job, channel, block.task)
+    channel.put(block)
+    channel.lost.discard(block.task)
+    channel.freed = False
+    if not all(map(job.cluster.alive.__contains__, block.homes)):
+        job.unsettled = True
+
+
+def _redo_consumers(job: JobState, channel: ChannelState, producer_task: int) -> None:
+    # Were these freed, two random stages could keep rebuilding each other's input.
+    for output in job.outputs(job.producer(channel)):
+        output.volatile = True
+    for state in job.consumers(channel):
+        outputs = job.outputs(state)
+        if outputs and all(_is_sealed(job, output) for output in outputs):
+            continue
+        tasks = state.tasks
+        if channel.channel.pattern is Pattern.ONE_TO_ONE:
+            tasks = tasks[producer_task : producer_task + 1]
+        for task in tasks:
+            job.requeue(state, task)
+
+
+def _is_sealed(job: JobState, channel: ChannelState) -> bool:
+    return any(state.sealed for state in job.consumers(channel))
+
+
+def _unreadable(job: JobState, channel: ChannelState, reader: StageState) -> list[int]:
+    waiting = [task for task in reader.tasks if task.status is Status.WAITING]
+    if reader.tasks and not waiting:
+        return []
+    count, pattern = channel.channel.partitions, channel.channel.pattern
+    partitions: Iterable[int] = range(count)
+    if waiting and pattern is Pattern.SHUFFLE:
+        partitions = {partition for task in waiting for partition in task.partitions}
+
+    @cache
+    def lacks_a_lane(homes: tuple[ExecutorId, ...]) -> bool:
+        lanes = {lane_of(partition, count, len(homes)) for partition in partitions}
+        return bool(homes) and any(homes[lane] not in job.cluster.alive for lane in lanes)
+
+    indices: Iterable[int] = channel.blocks
+    if waiting and pattern is Pattern.ONE_TO_ONE:
+        indices = [task.index for task in waiting]
+    return [i for i in indices if i in channel.lost or lacks_a_lane(channel.blocks[i].homes)]

@@ -1,0 +1,82 @@
+"""The waiting tasks of a stage whose input is complete, by where they had best run."""
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Sequence
+
+from onyx_ir.properties import TRANSIENT, Pattern
+from onyx_runtime.ids import ExecutorId
+from onyx_runtime.scheduler.base import Executor
+from onyx_runtime.scheduler.state import JobState, Setback, StageState, Status, TaskState
+
+# A task that is evicted this often probably takes longer than a transient executor lives.
+_EVICTIONS_BEFORE_SHELTER = 4
+
+
+class StageQueue:
+    """Holds until executors come or go, or a task is requeued."""
+
+    def __init__(self, job: JobState, state: StageState) -> None:
+        self.state = state
+        self.types = job.cluster.types_for(state.stage.placement)
+        self._job = job
+        self._unpinned: deque[TaskState] = deque()
+        self._near: dict[ExecutorId, deque[TaskState]] = defaultdict(deque)
+        self._pinned: set[TaskState] = set()
+        for task in state.tasks:
+            if task.status is Status.WAITING:
+                self._add(task)
+
+    def next(self) -> tuple[TaskState, Sequence[Executor]] | None:
+        """A task that can start now, and the executors that may run it."""
+        for executor in self._job.cluster.free.values() if self._near else ():
+            if executor.id in self._near and (task := _first_waiting(self._near[executor.id])):
+                return task, [executor] if task in self._pinned else self.free_executors()
+        if (task := _first_waiting(self._unpinned)) and (free := self.free_executors()):
+            return task, free
+        return None
+
+    def free_executors(self) -> list[Executor]:
+        return [free for free in self._job.cluster.free.values() if free.type in self.types]
+
+    def holders(self, task: TaskState) -> Collection[ExecutorId]:
+        """Its own input counts for more than a broadcast, which every task shares."""
+        if own := self._own_holders(task):
+            return own
+        shared = (channel.cached_on.get(None) for channel in self._job.inputs(self.state))
+        return next(filter(None, shared), ())
+
+    def _own_holders(self, task: TaskState) -> set[ExecutorId]:
+        if self.state.stage.pattern is not Pattern.ONE_TO_ONE:
+            return set()
+        [channel] = self._job.main_inputs(self.state)
+        return {*channel.blocks[task.index].homes, *channel.cached_on.get(task.index, ())}
+
+    def _add(self, task: TaskState) -> None:
+        pin = self._pin(task)
+        if pin is not None:
+            self._pinned.add(task)
+            self._near[pin].append(task)
+            return
+        self._unpinned.append(task)
+        for holder in self._own_holders(task):
+            if self._may_run_on(holder):
+                self._near[holder].append(task)
+
+    def _pin(self, task: TaskState) -> ExecutorId | None:
+        if task.setbacks.count(Setback.EVICTION) >= _EVICTIONS_BEFORE_SHELTER:
+            shelters = self._job.cluster.receivers(TRANSIENT)
+            if shelters and TRANSIENT in self.types:
+                return shelters[task.index % len(shelters)]
+        if task.lane is not None and self._may_run_on(self.state.homes[task.lane]):
+            return self.state.homes[task.lane]
+        return None
+
+    def _may_run_on(self, executor: ExecutorId) -> bool:
+        found = self._job.cluster.accepting.get(executor)
+        return found is not None and found.type in self.types
+
+
+def _first_waiting(tasks: deque[TaskState]) -> TaskState | None:
+    while tasks and tasks[0].status is not Status.WAITING:
+        tasks.popleft()
+    return tasks[0] if tasks else None

@@ -1,0 +1,139 @@
+"""What the scheduler remembers. Nothing here grows as producers times consumers."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from onyx_ir.plan import Channel, Plan, Stage
+from onyx_runtime.blocks import Block, Manifest, ManifestId
+from onyx_runtime.ids import Attempt, ExecutorId
+from onyx_runtime.scheduler.base import Executor
+from onyx_runtime.scheduler.cluster import Cluster
+from onyx_runtime.scheduler.commands import Abort, Command
+
+
+class Status(Enum):
+    WAITING = auto()
+    RUNNING = auto()
+    DONE = auto()
+
+
+class Setback(Enum):
+    EXCEPTION = auto()
+    CRASH = auto()
+    EVICTION = auto()
+    INTERRUPTION = auto()
+
+
+@dataclass(slots=True, eq=False)
+class TaskState:
+    index: int
+    partitions: Sequence[int]
+    lane: int | None = None  # Of a pushed shuffle.
+    status: Status = Status.WAITING
+    attempts: int = 0
+    setbacks: tuple[Setback, ...] = ()
+    memo: Any = None
+
+
+@dataclass(eq=False)
+class StageState:
+    stage: Stage
+    tasks: list[TaskState] = field(default_factory=list)  # Made when its input is complete.
+    unfinished: int = 0
+    homes: tuple[ExecutorId, ...] = ()  # Where each lane of its shuffle input is pushed.
+    sealed: bool = False  # It is final and has started: its input can never change.
+    collected: dict[str, dict[int, Any]] = field(default_factory=lambda: defaultdict(dict))
+    durations: list[float] = field(default_factory=list)
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.tasks) and not self.unfinished
+
+
+class ChannelState:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.blocks: dict[int, Block] = {}
+        self.lost: set[int] = set()  # Tasks whose block was damaged or freed.
+        self.freed = False
+        self.volatile = False  # Its producer proved random, so computing it again is costly.
+        self.bytes = np.zeros(channel.partitions, np.int64)
+        self.records = np.zeros(channel.partitions, np.int64)
+        # By task on a one-to-one channel, else under None.
+        self.cached_on: dict[int | None, set[ExecutorId]] = defaultdict(set)
+        self._version = 0
+        self._manifest: Manifest | None = None
+
+    def put(self, block: Block) -> None:
+        self.blocks[block.task] = block
+        self._version += 1
+        self._manifest = None
+
+    def manifest(self, task: int | None = None) -> Manifest:
+        name = ManifestId(self.channel.id, self._version, task)
+        if task is not None:
+            return Manifest(name, (self.blocks[task],))
+        if self._manifest is None:
+            self._manifest = Manifest(name, tuple(self.blocks[i] for i in sorted(self.blocks)))
+        return self._manifest
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    executor: Executor
+    since: float
+    pushes_to: tuple[tuple[ExecutorId, ...], ...]
+
+
+class JobState:
+    def __init__(self, plan: Plan) -> None:
+        self.resources = plan.resources
+        self.stages = [StageState(stage) for stage in plan.stages]
+        self.channels = [ChannelState(channel) for channel in plan.channels]
+        self.cluster = Cluster()
+        self.running: dict[Attempt, Running] = {}
+        self.now = 0.0
+        self.commands: list[Command] = []
+        self.unsettled = True  # Which tasks can start has changed in more than the usual way.
+
+    def task(self, attempt: Attempt) -> TaskState:
+        return self.stages[attempt.stage].tasks[attempt.task]
+
+    def inputs(self, state: StageState) -> list[ChannelState]:
+        return [self.channels[found.channel] for found in state.stage.inputs]
+
+    def main_inputs(self, state: StageState) -> list[ChannelState]:
+        return [self.channels[found.channel] for found in state.stage.main_inputs]
+
+    def outputs(self, state: StageState) -> list[ChannelState]:
+        return [self.channels[channel] for channel in state.stage.outputs]
+
+    def producer(self, channel: ChannelState) -> StageState:
+        return self.stages[channel.channel.producer]
+
+    def consumers(self, channel: ChannelState) -> list[StageState]:
+        return [self.stages[consumer] for consumer in channel.channel.consumers]
+
+    def attempts_running(self, state: StageState, task: TaskState) -> Iterator[Attempt]:
+        attempts = (Attempt(state.stage.id, task.index, n) for n in range(task.attempts))
+        return (attempt for attempt in attempts if attempt in self.running)
+
+    def end(self, attempt: Attempt) -> Running:
+        running = self.running.pop(attempt)
+        self.cluster.vacate(running.executor, attempt)
+        return running
+
+    def abort(self, state: StageState, task: TaskState) -> None:
+        for attempt in self.attempts_running(state, task):
+            self.commands.append(Abort(attempt, self.end(attempt).executor.id))
+
+    def requeue(self, state: StageState, task: TaskState) -> None:
+        self.abort(state, task)
+        state.unfinished += task.status is Status.DONE
+        task.status = Status.WAITING
+        self.unsettled = True

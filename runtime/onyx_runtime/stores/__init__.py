@@ -1,0 +1,1 @@
+"""Where an executor keeps blocks."""

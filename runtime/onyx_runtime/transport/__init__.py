@@ -1,0 +1,1 @@
+"""Authenticated calls between the master and executors, and among executors."""

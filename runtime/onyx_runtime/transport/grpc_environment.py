@@ -1,0 +1,128 @@
+"""The default message environment: raw bytes over gRPC."""
+
+import hmac
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import grpc
+
+from onyx_runtime.errors import UnreachableError
+from onyx_runtime.ids import ExecutorId
+from onyx_runtime.transport.base import Address, Credentials, Handler, MessageEnvironment
+
+_SERVICE = "onyx.Executor"
+_PROOF = "onyx-proof"
+_CHUNK_BYTES = 2 << 20
+_LAST, _MORE = b"\0", b"\1"
+# Threads are made as needed, and a call that waited for one could deadlock a shuffle.
+_MOST_CALLS = 1 << 14
+_OPTIONS = (
+    ("grpc.enable_http_proxy", 0),  # Or gRPC sends even loopback traffic to `http_proxy`.
+    ("grpc.so_reuseport", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # A later job may meet the same port.
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)
+
+
+class GrpcEnvironment(MessageEnvironment):
+    def __init__(self, credentials: Credentials) -> None:
+        super().__init__(credentials)
+        self._channels: dict[Address, grpc.Channel] = {}
+        self._server: grpc.Server | None = None
+        self._lock = threading.Lock()
+
+    def serve(self, executor: ExecutorId, host: str, handlers: Mapping[str, Handler]) -> Address:
+        methods = {
+            name: grpc.stream_stream_rpc_method_handler(partial(self._answer, executor, handler))
+            for name, handler in handlers.items()
+        }
+        service = grpc.method_handlers_generic_handler(_SERVICE, methods)
+        self._server = grpc.server(ThreadPoolExecutor(_MOST_CALLS), [service], options=_OPTIONS)
+        port = self._server.add_insecure_port(f"{host}:0")
+        self._server.start()
+        return Address(executor, f"{host}:{port}")
+
+    def call(self, address: Address, handler: str, requests: Iterable[bytes]) -> Iterator[bytes]:
+        answered, trusted = threading.Event(), threading.Event()
+
+        def once_trusted() -> Iterator[bytes]:
+            answered.wait()
+            if trusted.is_set():
+                yield from _chunked(requests)
+
+        proof = self.credentials.proof("caller", address.executor)
+        try:
+            method = self._channel(address).stream_stream(f"/{_SERVICE}/{handler}")
+            replies = method(once_trusted(), metadata=[(_PROOF, proof)])
+        except ValueError:  # How gRPC refuses a closed channel.
+            raise UnreachableError(f"Executor {address.executor} is gone.") from None
+        try:
+            if not self._is_proved(replies.initial_metadata(), "callee", address.executor):
+                raise UnreachableError(f"Executor {address.executor} refused the call, or is gone.")
+            trusted.set()
+            answered.set()
+            yield from _joined(replies)
+        except grpc.RpcError as error:
+            raise UnreachableError(f"Executor {address.executor}: {error.details()}") from None
+        finally:
+            answered.set()
+            replies.cancel()
+
+    def disconnect(self, address: Address) -> None:
+        self._channel(address).close()
+
+    def close(self) -> None:
+        for channel in list(self._channels.values()):
+            channel.close()
+        if self._server:
+            self._server.stop(grace=None)
+
+    def _channel(self, address: Address) -> grpc.Channel:
+        with self._lock:
+            if address not in self._channels:
+                self._channels[address] = grpc.insecure_channel(address.location, _OPTIONS)
+            return self._channels[address]
+
+    def _answer(
+        self, executor: ExecutorId, handler: Handler, requests: Iterator[bytes], context: Any
+    ) -> Iterator[bytes]:
+        if not self._is_proved(context.invocation_metadata(), "caller", executor):
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "This call is not from the job.")
+        with suppress(grpc.RpcError):  # The caller went away.
+            context.send_initial_metadata([(_PROOF, self.credentials.proof("callee", executor))])
+            yield from _chunked(handler(_until_broken(_joined(requests))))
+
+    def _is_proved(self, metadata: Any, role: str, executor: ExecutorId) -> bool:
+        offered = dict(metadata or ()).get(_PROOF, "")
+        return hmac.compare_digest(
+            offered.encode(), self.credentials.proof(role, executor).encode()
+        )
+
+
+def _until_broken(requests: Iterator[bytes]) -> Iterator[bytes]:
+    """A handler may read in a thread of its own, and should not need to know gRPC's errors."""
+    with suppress(grpc.RpcError):
+        yield from requests
+
+
+def _chunked(messages: Iterable[bytes]) -> Iterator[bytes]:
+    for message in messages:
+        view = memoryview(message)
+        while len(view) > _CHUNK_BYTES:
+            yield _MORE + view[:_CHUNK_BYTES]
+            view = view[_CHUNK_BYTES:]
+        yield _LAST + view
+
+
+def _joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    parts: list[memoryview] = []
+    for chunk in chunks:
+        parts.append(memoryview(chunk)[1:])
+        if chunk.startswith(_LAST):
+            message, parts = b"".join(parts), []
+            yield message
