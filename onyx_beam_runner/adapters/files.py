@@ -1,0 +1,102 @@
+"""The insides of Beam's text source and file sinks."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.io import filebasedsink, filebasedsource, iobase, textio
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.transforms.window import GlobalWindow, TimestampedValue
+
+from onyx_beam_runner.adapters.dofns import LoadedDoFn
+
+_ANY_COUNT = 987_654_321  # Stands for a number, to find where a shard template puts it.
+
+
+@dataclass(frozen=True)
+class TextRange:
+    """The lines that start in `[start, stop)` of one file, split on plain newlines."""
+
+    source: filebasedsource.FileBasedSource
+    path: str
+    start: int
+    stop: float
+    header_lines: int
+    coder: beam.coders.Coder
+
+
+def plain_text_range(bundle: iobase.SourceBundle) -> TextRange | None:
+    part = bundle.source
+    if type(part) is not filebasedsource._SingleFileSource:
+        return None
+    source = part._file_based_source
+    if (
+        type(source) is not textio._TextSource
+        or source._delimiter is not None
+        or source._escapechar is not None
+        or source._header_matcher
+        or not source._strip_trailing_newlines
+    ):
+        return None
+    start, stop = bundle.start_position, bundle.stop_position
+    return TextRange(source, part._file_name, start, stop, source._skip_header_lines, source._coder)
+
+
+def plain_text_sink(dofn: LoadedDoFn) -> tuple[filebasedsink.FileBasedSink, bytes] | None:
+    """For a step that writes all its lines to one shard: the sink, and what ends a line."""
+    if type(dofn.fn) is not iobase._WriteBundleDoFn or type(dofn.fn.sink) is not textio._TextSink:
+        return None
+    sink = dofn.fn.sink
+    if sink.max_records_per_shard or sink.max_bytes_per_shard:
+        return None
+    return sink, b"\n" if sink._append_trailing_newlines else b""
+
+
+def with_safe_finalisation(dofn: LoadedDoFn) -> LoadedDoFn:
+    if dofn.wrapped is iobase._pre_finalize and _is_stock(dofn.args[0], "pre_finalize"):
+        return LoadedDoFn(beam.FlatMap(_delete_earlier_shards).fn, dofn.args, dofn.kwargs)
+    if dofn.wrapped is iobase._finalize_write and _is_stock(dofn.args[0], "finalize_write"):
+        return LoadedDoFn(beam.FlatMap(_publish_shards).fn, dofn.args, dofn.kwargs)
+    return dofn
+
+
+def _is_stock(sink: object, method: str) -> bool:
+    return getattr(type(sink), method, None) is getattr(filebasedsink.FileBasedSink, method)
+
+
+def _delete_earlier_shards(_: None, sink: Any, folder: str, shards: Iterable[str]) -> None:
+    """Beam deletes only the shards of a run with as many as this one; our count varies."""
+    if not sink.shard_name_template or re.search("[UVW]", sink.shard_name_template):
+        sink.pre_finalize(folder, shards)
+        return
+    prefix, suffix = sink.file_path_prefix.get(), sink.file_name_suffix.get()
+    sample = sink.shard_name_format % {"shard_num": _ANY_COUNT, "num_shards": _ANY_COUNT}
+    glob = filebasedsink._escape_glob
+    pieces = re.split(f"0*{_ANY_COUNT}", sample)
+    [found] = FileSystems.match([glob(prefix) + "*".join(map(glob, pieces)) + glob(suffix)])
+    shard = re.compile(r"(\d+)".join(map(re.escape, pieces)) + re.escape(suffix), re.ASCII)
+    earlier = []
+    for path in (file.path for file in found.metadata_list):
+        if match := shard.fullmatch(path.removeprefix(prefix)):
+            numbers = [int(number) for number in match.groups()]
+            # Only a name that this very sink could have written, padding and all.
+            if path == sink._get_final_name(min(numbers), max(numbers)):
+                earlier.append(path)
+    filebasedsink._delete_literal(earlier)
+
+
+def _publish_shards(
+    _: None, sink: Any, folder: str, shards: Iterable[str], least: int, earlier: object
+) -> Iterator[TimestampedValue]:
+    """As Beam's, but a second attempt gives each shard the same name, and reports them all."""
+    shards = list(shards)
+    if shards or not sink.skip_if_empty:
+        shards += [
+            sink.open_writer(folder, f"empty-{n}").close() for n in range(len(shards), least)
+        ]
+    renamed = list(sink.finalize_write(folder, shards, earlier))
+    if len(renamed) < len(shards):
+        renamed = [sink._get_final_name(number, len(shards)) for number in range(len(shards))]
+    return (TimestampedValue(name, GlobalWindow().max_timestamp()) for name in renamed)

@@ -1,0 +1,22 @@
+"""What the user typed, which Beam's options no longer show once they are parsed."""
+
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
+
+
+def option_names(options: PipelineOptions) -> set[str]:
+    """Those of flags and keyword arguments alike, whether Beam knows them or not."""
+    return {*_flag_names(options), *options._all_options}
+
+
+def given_direct_num_workers(options: PipelineOptions) -> int | None:
+    workers = int(options.view_as(DirectOptions).direct_num_workers or 0)
+    # Keyword arguments come first in this table; a default follows its class's earlier options.
+    names = list(options._all_options)
+    is_keyword = names.index("direct_num_workers") < names.index("direct_runner_bundle_repeat")
+    is_given = workers != 1 or is_keyword or "direct_num_workers" in _flag_names(options)
+    return workers if workers and is_given else None
+
+
+def _flag_names(options: PipelineOptions) -> list[str]:
+    flags = [flag for flag in options._flags or () if flag.startswith("--")]
+    return [flag[2:].partition("=")[0] for flag in flags]

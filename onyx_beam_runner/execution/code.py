@@ -1,0 +1,114 @@
+"""Generating the loop that carries each record through a run of steps.
+
+Records travel as a bare value and a context: any `WindowedValue`, of which only the timestamp,
+windows and pane count. Many records share one, so nothing is allocated to move a record on.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import count
+from typing import Any, Protocol
+
+from apache_beam.utils.windowed_value import WindowedValue
+
+from onyx_beam_runner.execution.metrics import Cursor
+
+# Python refuses more than twenty nested loops. Past these limits, code calls on instead.
+_DEEPEST_INDENT = 14
+_MOST_LINES = 400
+
+
+class Consumer(Protocol):
+    def write(self, code: "Code", value: str, context: str) -> None:
+        """Writes the code that takes in one record, held in the two named variables."""
+
+
+class Port:
+    """One output of a step. Whoever sends to it keeps its count."""
+
+    def __init__(self, cursor: Cursor, owner: object) -> None:
+        self.consumers: list[Consumer] = []
+        self.count = 0
+        self.mirrors: Port | None = None  # It passes on every record of that port, uncounted.
+        self.owner = owner
+        self._cursor = cursor
+
+    def total(self) -> int:
+        return self.count + (self.mirrors.total() if self.mirrors else 0)
+
+    @cached_property
+    def send(self) -> Callable[[Any, WindowedValue], None]:
+        code = Code(self._cursor)
+        code.send(self, "value", "context")
+        return code.function("value, context")
+
+    @cached_property
+    def send_all(self) -> Callable[[Iterable[Any], WindowedValue], None]:
+        code = Code(self._cursor)
+        with code.block("for value in values:"):
+            code.send(self, "value", "context")
+            code.enter(self.owner)
+        return code.function("values, context")
+
+
+class Code:
+    """The body of one function. User text never enters it: every object is bound to a name."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._lines: list[str] = []
+        self._indent = 2
+        self._globals: dict[str, Any] = {"cursor": cursor}
+        self._numbers = count()
+
+    def bind(self, value: object) -> str:
+        name = self.variable("bound")
+        self._globals[name] = value
+        return name
+
+    def variable(self, meaning: str) -> str:
+        return f"{meaning}_{next(self._numbers)}"
+
+    def line(self, text: str) -> None:
+        self._lines.append(" " * self._indent + text)
+
+    def assign(self, meaning: str, expression: str) -> str:
+        name = self.variable(meaning)
+        self.line(f"{name} = {expression}")
+        return name
+
+    def unpack_pair(self, pair: str) -> tuple[str, str]:
+        key, value = self.variable("key"), self.variable("value")
+        self.line(f"{key}, {value} = {pair}")
+        return key, value
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(head)
+        self._indent += 1
+        start = len(self._lines)
+        yield
+        if len(self._lines) == start:
+            self.line("pass")
+        self._indent -= 1
+
+    def enter(self, step: object) -> None:
+        self.line(f"cursor.step = {self.bind(step)}")
+
+    def send(self, port: Port, value: str, context: str) -> None:
+        if self._lines and (self._indent > _DEEPEST_INDENT or len(self._lines) > _MOST_LINES):
+            self.line(f"{self.bind(port)}.send({value}, {context})")
+            return
+        for consumer in port.consumers:
+            consumer.write(self, value, context)
+
+    def function(self, parameters: str) -> Callable[..., None]:
+        source = [
+            f"def run({parameters}):",
+            " try:",
+            *(self._lines or ["  pass"]),
+            " except BaseException as error:",
+            "  raise cursor.step.blame(error)",
+        ]
+        exec(compile("\n".join(source), "<onyx stage>", "exec"), self._globals)
+        return self._globals["run"]  # type: ignore[no-any-return]

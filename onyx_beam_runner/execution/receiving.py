@@ -1,0 +1,105 @@
+"""The start of a stage: decoding its main input, and feeding it to the first step."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+from onyx_beam_runner.execution.code import Port
+from onyx_beam_runner.execution.contexts import AFTER_GLOBAL_GROUPING
+from onyx_beam_runner.execution.windowing import WindowedGrouping
+from onyx_beam_runner.execution.wire import Windows, Wire
+from onyx_beam_runner.translation.operators import Form
+from onyx_runtime.data.frames import Records, to_list
+from onyx_runtime.data.grouping import Grouper
+from onyx_runtime.data.groups import LargeGroup, LazySequence, SmallGroups
+from onyx_runtime.executor.engine import Task
+
+
+def receive(
+    task: Task, positions: Sequence[int], wire: Wire, inlet: Port, end_key: Callable[[], None]
+) -> None:
+    frames = (records for position in positions for records in task.read(position))
+    if wire.form is Form.ELEMENTS:
+        for records in frames:
+            _send_elements(records, wire, inlet)
+        return
+    groups = grouped(frames, Grouper(task.memory, task.scratch)).groups()
+    if wire.form is Form.BY_KEY:
+        _send_by_key(groups, wire, inlet, end_key)
+    elif wire.windows is Windows.IGNORED:
+        _send_global_groups(groups, wire, inlet)
+    else:
+        windowing = WindowedGrouping(wire)
+        for key, values, contexts in each_group(groups, wire):
+            for group, context in windowing.panes(key, values, contexts):
+                inlet.count += 1
+                inlet.send(group, context)
+
+
+def grouped(frames: Iterable[Records], grouper: Grouper) -> Grouper:
+    for records in frames:
+        grouper.add(records)
+    return grouper
+
+
+def each_group(
+    groups: Iterable[SmallGroups | LargeGroup], wire: Wire
+) -> Iterator[tuple[bytes, Sequence[Any], Sequence[bytes]]]:
+    """Each group's encoded key, decoded values and encoded contexts."""
+    for found in groups:
+        if isinstance(found, LargeGroup):
+            contexts = LazySequence(found.chunks, lambda records: to_list(records.contexts))
+            yield found.key, _lazy_values(found, wire), contexts
+        else:
+            values = _decoded(found.values, wire)
+            for key, (start, end) in zip(found.keys, pairwise(found.cuts), strict=True):
+                yield key, values[start:end], found.contexts[start:end]
+
+
+def _decoded(values: list[bytes], wire: Wire) -> list[Any]:
+    decode = wire.values.decode
+    # Not `map`, which would take a coder's StopIteration for the end of the data.
+    return [decode(value) for value in values]
+
+
+def _lazy_values(group: LargeGroup, wire: Wire) -> LazySequence:
+    return LazySequence(group.chunks, lambda records: _decoded(to_list(records.values), wire))
+
+
+def _send_elements(records: Records, wire: Wire, inlet: Port) -> None:
+    values, contexts = _decoded(to_list(records.values), wire), to_list(records.contexts)
+    inlet.count += len(values)
+    if len(contexts) == 1:
+        inlet.send_all(values, wire.contexts.decode(contexts[0]))
+        return
+    send, decode_context = inlet.send, wire.contexts.decode
+    for value, context in zip(values, contexts, strict=True):
+        send(value, decode_context(context))
+
+
+def _send_global_groups(
+    groups: Iterable[SmallGroups | LargeGroup], wire: Wire, inlet: Port
+) -> None:
+    decode_key = wire.keys.decode
+    for found in groups:
+        pairs: Iterable[tuple[Any, Sequence[Any]]]
+        if isinstance(found, LargeGroup):
+            inlet.count += 1
+            pairs = [(decode_key(found.key), _lazy_values(found, wire))]
+        else:
+            inlet.count += len(found.keys)
+            keys = [decode_key(key) for key in found.keys]
+            pairs = zip(keys, found.split(_decoded(found.values, wire)), strict=True)
+        inlet.send_all(pairs, AFTER_GLOBAL_GROUPING)
+
+
+def _send_by_key(
+    groups: Iterable[SmallGroups | LargeGroup], wire: Wire, inlet: Port, end_key: Callable[[], None]
+) -> None:
+    send, decode_context = inlet.send, wire.contexts.decode
+    for encoded_key, values, contexts in each_group(groups, wire):
+        key = wire.keys.decode(encoded_key)
+        inlet.count += len(values)
+        for value, context in zip(values, contexts, strict=True):
+            send((key, value), decode_context(context))
+        end_key()

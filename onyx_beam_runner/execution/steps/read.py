@@ -1,0 +1,91 @@
+"""Bounded sources. The step's input is the parts that its task was given."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from apache_beam.coders import BytesCoder, StrUtf8Coder
+from apache_beam.io.iobase import SourceBundle
+
+from onyx_beam_runner.adapters import pickling
+from onyx_beam_runner.adapters.files import TextRange, plain_text_range
+from onyx_beam_runner.adapters.phases import read_metrics_step
+from onyx_beam_runner.execution.code import Code
+from onyx_beam_runner.execution.contexts import INITIAL
+from onyx_beam_runner.execution.steps.base import Site, Step
+from onyx_runtime.executor.engine import Task
+
+_BLOCK_BYTES = 1 << 18
+
+
+class ReadStep(Step):
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.metrics_step = read_metrics_step(self.name)
+
+    def read(self, task: Task) -> None:
+        parts: list[SourceBundle] = pickling.loads(task.work.split or b"")
+        for done, part in enumerate(parts):
+            task.fraction = done / len(parts)
+            self.cursor.step = self
+            text = plain_text_range(part) if self.may_compile else None
+            if text is None:
+                tracker = part.source.get_range_tracker(part.start_position, part.stop_position)
+                self.inlet.send(part.source.read(tracker), INITIAL)
+                continue
+            self.is_compiled = True
+            for block in text_blocks(text):
+                self._send_lines(block, text)
+                self.cursor.step = self
+
+    def write(self, code: Code, value: str, context: str) -> None:
+        self.write_results(code, value, context)
+
+    def records(self) -> int:
+        return self.out.count
+
+    def _send_lines(self, block: bytes, text: TextRange) -> None:
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n")
+        block = block.removesuffix(b"\n")
+        lines = _plain_lines(block, text)
+        if lines is None:
+            self.inlet.send(_decoded(block.split(b"\n"), text), INITIAL)
+        else:
+            self.out.count += len(lines)
+            self.out.send_all(lines, INITIAL)
+
+
+def text_blocks(text: TextRange) -> Iterator[bytes]:
+    """Runs of whole lines. A line belongs to the range in which it starts."""
+    with text.source.open_file(text.path) as file:
+        position = sum(len(file.readline()) for _ in range(text.header_lines))
+        if text.start > position:
+            file.seek(text.start - 1)
+            position = text.start - 1 + len(file.readline())
+        while position < text.stop:
+            block = file.read(int(min(_BLOCK_BYTES, text.stop - position)))
+            if not block:
+                return
+            if not block.endswith(b"\n"):
+                block += file.readline()
+            position += len(block)
+            yield block
+
+
+def _plain_lines(block: bytes, text: TextRange) -> list[Any] | None:
+    """None if they must be decoded one by one: by a custom coder, or to find the bad one."""
+    if type(text.coder) is BytesCoder:
+        return block.split(b"\n")
+    try:
+        return block.decode().split("\n") if type(text.coder) is StrUtf8Coder else None
+    except UnicodeDecodeError:
+        return None
+
+
+def _decoded(lines: Iterable[bytes], text: TextRange) -> Iterator[Any]:
+    for line in lines:
+        try:
+            yield text.coder.decode(line)
+        except UnicodeDecodeError as error:
+            error.add_note(f"in a line of {text.path!r}")
+            raise

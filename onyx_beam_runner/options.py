@@ -1,0 +1,146 @@
+"""The `--onyx_*` options, and checking them before anything starts."""
+
+import argparse
+import difflib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from onyx_beam_runner.adapters.flags import given_direct_num_workers, option_names
+from onyx_beam_runner.policies import load_policy
+from onyx_ir.policy import Policy
+from onyx_runtime.containers.executor_file import MOST_EXECUTORS
+
+_SMALLEST_MEMORY = 1 << 20
+_REPORT_FORMATS = (".json",)
+_HELP = {
+    "onyx_policy": "Comma-separated policies: push, pull, memory, disk, remote, pado, module:name.",
+    "onyx_executors": "A number of executors, or a JSON file that describes them.",
+    "onyx_memory": "Each executor's budget for intermediate data, such as 512M.",
+    "onyx_temp_dir": "Where spills go.",
+    "onyx_max_attempts": "Tries for a task whose user code raises.",
+    "onyx_report": "Write the job's report to this file.",
+}
+_SWITCHES = {"onyx_explain": "Print the optimised plan before running."}
+
+
+class OnyxOptions(PipelineOptions):
+    """Values stay text here, since Beam passes keyword options on unconverted."""
+
+    @classmethod
+    def _add_argparse_args(cls, parser: argparse.ArgumentParser) -> None:
+        for name, text in _HELP.items():
+            parser.add_argument(f"--{name}", help=text)
+        for name, text in _SWITCHES.items():
+            parser.add_argument(f"--{name}", nargs="?", const="true", help=text)
+
+
+@dataclass(frozen=True)
+class Settings:
+    policies: tuple[Policy, ...]
+    executors: int | Path | None
+    memory: int | None
+    temp_dir: Path | None
+    max_attempts: int
+    explain: bool
+    report: Path | None
+
+    @classmethod
+    def from_options(cls, options: PipelineOptions) -> "Settings":
+        _reject_misspelt(options)
+        given = options.view_as(OnyxOptions)
+        return cls(
+            policies=_policies(given.onyx_policy),
+            executors=_executors(given.onyx_executors, given_direct_num_workers(options)),
+            memory=_memory(given.onyx_memory),
+            temp_dir=_path(given.onyx_temp_dir),
+            max_attempts=_count("onyx_max_attempts", given.onyx_max_attempts, 1000) or 1,
+            explain=_switch("onyx_explain", given.onyx_explain, default=False),
+            report=_report(given.onyx_report),
+        )
+
+
+def _reject_misspelt(options: PipelineOptions) -> None:
+    known = [*_HELP, *_SWITCHES]
+    for name in sorted(option_names(options) - set(known)):
+        if re.match("onyx[-_]", name, re.IGNORECASE):
+            [closest] = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
+            raise ValueError(f"There is no option {'--' + name!r}. Did you mean --{closest}?")
+
+
+def _policies(value: Any) -> tuple[Policy, ...]:
+    parts = value if isinstance(value, list | tuple) else [value or ""]
+    names = [name.strip() for part in parts for name in str(part).split(",")]
+    return tuple(load_policy(name) for name in dict.fromkeys(names) if name)
+
+
+def _executors(value: Any, direct_num_workers: int | None) -> int | Path | None:
+    if value is None:
+        return _count("direct_num_workers", direct_num_workers, MOST_EXECUTORS)
+    if re.fullmatch(r"[-+.\d\s]*", str(value)):
+        return _count("onyx_executors", value, MOST_EXECUTORS)
+    path = _path(value)
+    if path is None or not path.exists():
+        raise ValueError(f"--onyx_executors takes a number or a JSON file; there is no {value!r}.")
+    return path
+
+
+def _count(option: str, value: Any, most: int) -> int | None:
+    if value is None:
+        return None
+    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", str(value)) or not 1 <= int(value) <= most:
+        raise ValueError(f"--{option} must be a whole number from 1 to {most}, not {value!r}.")
+    return int(value)
+
+
+def _memory(value: Any) -> int | None:
+    if value is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) *(?:([KMGT])i?)?B?", str(value).strip(), re.I)
+    size = int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper())) if match else 0
+    if size < _SMALLEST_MEMORY:
+        raise ValueError(
+            f"--onyx_memory must be a size of at least 1M, such as 512M or 2G, not {value!r}."
+        )
+    return size
+
+
+def _switch(option: str, value: Any, default: bool) -> bool:
+    if value is None:
+        return default
+    text = str(value).strip().lower()
+    if text not in ("true", "on", "yes", "1", "false", "off", "no", "0"):
+        raise ValueError(f"--{option} must be on or off, not {value!r}.")
+    return text in ("true", "on", "yes", "1")
+
+
+def _path(value: Any) -> Path | None:
+    """A shell leaves the `~` in `--option=~/path` alone."""
+    return Path(os.path.expanduser(str(value))).absolute() if value else None
+
+
+def _report(value: Any) -> Path | None:
+    path = _path(value)
+    if path is None:
+        return None
+    if path.suffix.lower() not in _REPORT_FORMATS or path.is_dir():
+        formats = " or ".join(_REPORT_FORMATS)
+        raise ValueError(f"--onyx_report must name a {formats} file, not {value!r}.")
+    writable_folder("onyx_report", path.parent, mode=0o777)
+    return path
+
+
+def writable_folder(option: str, folder: Path, mode: int) -> Path:
+    try:
+        folder.mkdir(mode, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ValueError(
+            f"--{option}: cannot make the folder {folder}: {error.strerror}."
+        ) from None
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise ValueError(f"--{option}: cannot write to the folder {folder}.")
+    return folder

@@ -1,0 +1,1 @@
+"""Telling people what a job is doing, and what it did."""

@@ -1,0 +1,94 @@
+"""A running or finished job, as Beam's users know it."""
+
+import atexit
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+
+from apache_beam.runners.runner import PipelineResult, PipelineState
+
+from onyx_beam_runner.execution.errors import rebuild
+from onyx_beam_runner.metric_results import OnyxMetrics
+from onyx_beam_runner.translation.operators import Read
+from onyx_runtime.errors import Failure
+from onyx_runtime.master.job import Job
+from onyx_runtime.master.record import JobRecord
+
+_unattended: set["OnyxResult"] = set()
+
+
+class OnyxResult(PipelineResult):
+    def __init__(self, job: Job) -> None:
+        super().__init__(PipelineState.RUNNING)
+        self._job = job
+        self._owner = os.getpid()
+        _unattended.add(self)
+
+    @property
+    def record(self) -> JobRecord:
+        """The plan, and every attempt and executor so far."""
+        return self._job.record
+
+    @property
+    def state(self) -> str:
+        return state_of(self._job) if self._job.wait(0) else str(PipelineState.RUNNING)
+
+    def wait_until_finish(self, duration: float | None = None) -> str:
+        """Waits at most `duration` milliseconds, and raises if the job has failed."""
+        try:
+            has_ended = self._job.wait(None if duration is None else duration / 1000)
+        except BaseException:  # Ctrl-C, or a signal handler that exits.
+            self.cancel()
+            raise
+        if has_ended:
+            _unattended.discard(self)
+            if (failure := self._job.failure) is not None:
+                raise rebuild(failure) if isinstance(failure, Failure) else failure
+        return self.state
+
+    def cancel(self) -> str:
+        self._job.cancel()
+        self._job.wait()
+        _unattended.discard(self)
+        return self.state
+
+    def metrics(self) -> OnyxMetrics:
+        return OnyxMetrics(metric_infos(self.record))
+
+
+def state_of(ended: Job) -> str:
+    if ended.failure is not None:
+        return str(PipelineState.FAILED)
+    return str(PipelineState.CANCELLED if ended.was_cancelled else PipelineState.DONE)
+
+
+def metric_infos(record: JobRecord) -> Iterator[bytes]:
+    for stage in record.plan.stages:
+        if isinstance(source := stage.vertices[0].operator, Read):
+            yield from source.split_metrics
+    for attempt in list(record.committed.values()):
+        yield from attempt.report.engine.metrics
+
+
+def _await_unattended_jobs() -> None:
+    """A script that ends without waiting must neither lose its job nor hide its failure."""
+    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    exit_code = 0
+    for result in [found for found in _unattended if found._owner == os.getpid()]:
+        try:
+            result.cancel() if was_interrupted else result.wait_until_finish()
+        except KeyboardInterrupt:
+            was_interrupted, exit_code = True, 130
+        except BaseException:
+            traceback.print_exc()
+            exit_code = 1
+    if exit_code:
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        os._exit(exit_code)  # By now there is no other way to change it.
+
+
+# Earlier than `atexit`, while the master can still start the threads that recovery needs.
+threading._register_atexit(_await_unattended_jobs)  # type: ignore[attr-defined]

@@ -1,0 +1,88 @@
+"""The path from a Beam pipeline to a running job."""
+
+import os
+from contextlib import suppress
+from functools import partial
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.options.value_provider import RuntimeValueProvider
+from apache_beam.portability.api import beam_runner_api_pb2 as proto
+from apache_beam.runners.runner import PipelineRunner
+from apache_beam.transforms.environments import EmbeddedPythonEnvironment, Environment
+
+from onyx_beam_runner import PRELOAD, hook
+from onyx_beam_runner.adapters.phases import leaf_transforms
+from onyx_beam_runner.adapters.pickling import Session
+from onyx_beam_runner.cluster import containers_for, resources_of
+from onyx_beam_runner.execution.engine import BeamEngine
+from onyx_beam_runner.options import Settings
+from onyx_beam_runner.passes.hints import check_placements
+from onyx_beam_runner.policies import passes_for
+from onyx_beam_runner.reports.json_report import write_report
+from onyx_beam_runner.result import OnyxResult
+from onyx_beam_runner.translation.refusals import refuse, refused_leaves, refused_transforms
+from onyx_beam_runner.translation.translate import translate
+from onyx_ir.explain import explain
+from onyx_ir.plan import Plan, expand
+from onyx_ir.policy import optimise
+from onyx_ir.resources import Resources
+from onyx_ir.runtime_passes import DEFAULT_RUNTIME_PASSES
+from onyx_runtime.master.job import Job, JobSpec
+from onyx_runtime.plugins import Plugins
+from onyx_runtime.processes.launcher import fork_server
+
+hook.install()  # For a Python that skipped the `.pth` file.
+
+
+class OnyxRunner(PipelineRunner):
+    def __init__(self) -> None:
+        super().__init__()
+        fork_server(PRELOAD)  # It imports Beam while the user builds the pipeline.
+
+    def default_environment(self, options: PipelineOptions) -> Environment:
+        return EmbeddedPythonEnvironment.default()
+
+    def run_pipeline(self, pipeline: beam.Pipeline, options: PipelineOptions) -> OnyxResult:
+        refuse(refused_transforms(pipeline))
+        # Beam would remove this empty folder after the run, which a killed driver never reaches.
+        with suppress(OSError):
+            os.rmdir(pipeline.local_tempdir)
+        result: OnyxResult = super().run_pipeline(pipeline, options)
+        return result
+
+    def run_portable_pipeline(
+        self, pipeline: proto.Pipeline, options: PipelineOptions
+    ) -> OnyxResult:
+        settings = Settings.from_options(options)
+        RuntimeValueProvider.set_runtime_options({})
+        plugins = Plugins.of(kind for policy in settings.policies for kind in policy.plugins)
+        containers = containers_for(settings)
+        plan, components = plan_pipeline(pipeline, settings, resources_of(containers))
+        own_passes = (step for policy in settings.policies for step in policy.runtime_passes)
+        runtime_passes = (*DEFAULT_RUNTIME_PASSES, *own_passes)
+        if settings.explain:
+            print(explain(plan, runtime_passes), flush=True)
+        make_engine = partial(BeamEngine, components, Session.of_driver(options))
+        spec = JobSpec(
+            plan, make_engine, containers, plugins, runtime_passes, settings.max_attempts
+        )
+        on_end = partial(write_report, settings.report) if settings.report else lambda _: None
+        result = OnyxResult(Job(spec, on_end))
+        if not options.view_as(StandardOptions).no_wait_until_finish:
+            result.wait_until_finish()
+        return result
+
+
+def plan_pipeline(
+    original: proto.Pipeline, settings: Settings, resources: Resources
+) -> tuple[Plan, bytes]:
+    """Also returns the coders and windowing that the plan's ids refer to."""
+    pipeline = proto.Pipeline()
+    pipeline.CopyFrom(original)
+    leaves = leaf_transforms(pipeline)
+    refuse(refused_leaves(pipeline, leaves))
+    dag = optimise(translate(pipeline.components, leaves, resources), passes_for(settings.policies))
+    check_placements(dag)
+    pipeline.components.ClearField("transforms")
+    return expand(dag), pipeline.components.SerializeToString()

@@ -1,0 +1,1 @@
+"""From a Beam pipeline to the Onyx IR."""
