@@ -10,7 +10,7 @@ from typing import Any
 from apache_beam.coders import Coder
 from apache_beam.typehints import row_type, typehints
 
-from cybertron_transforms.analysis.consumers import Unanalysable, find_uses
+from cybertron_transforms.analysis.consumers import UnanalysableError, find_uses
 from cybertron_transforms.plan import Plan
 from cybertron_transforms.readers import Reader
 from cybertron_transforms.shadow.program import can_shrink, generate
@@ -45,7 +45,7 @@ def plan_edge(
     """
     try:
         return _plan(readers, grouped, coder, value_type, techniques)
-    except Unanalysable as refusal:
+    except UnanalysableError as refusal:
         return Plan((f"whole record: {describe_place(refusal.place)} ({refusal})",))
     except Exception as error:
         _LOGGER.debug("Cybertron could not analyse an edge", exc_info=True)

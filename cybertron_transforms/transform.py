@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
@@ -21,7 +22,7 @@ from cybertron_transforms.wire.marker import raise_if_touched
 METRICS_NAMESPACE = "cybertron"
 
 
-class GroupAndConsume(beam.PTransform):  # type: ignore[misc]
+class GroupAndConsume(beam.PTransform):
     """`GroupByKey() | consumer`, shuffling only what the consumer can observe.
 
     The consumer is any transform. The ParDos at its start are analysed, and whatever comes after
@@ -42,33 +43,53 @@ class GroupAndConsume(beam.PTransform):  # type: ignore[misc]
     def expand(self, pairs: beam.PCollection) -> Any:
         pair_type = typehints.coerce_to_kv_type(pairs.element_type, self.label)
         key_type, value_type = trivial_inference.key_value_types(pair_type)
-        self.coder = beam.coders.registry.get_coder(value_type)
-        encode, decode = beam.ParDo(_Encode(self.coder)), beam.ParDo(_Decode(self.coder))
-        scope = pairs.pipeline._current_transform()
+        coder = self.coder = beam.coders.registry.get_coder(value_type)
 
+        @functools.cache
+        def final_plan() -> Plan:
+            # By the time the pipeline runs, it may have more readers and its globals new values.
+            return make_plan(_Graph(pairs.pipeline, result))
+
+        def make_plan(graph: _Graph) -> Plan:
+            self.plan = plan_edge(
+                graph.readers_of(decoded),
+                grouped=True,
+                coder=coder,
+                value_type=value_type,
+                techniques=self._techniques,
+            )
+            return self.plan
+
+        encode = _PlannedParDo(_Encode(coder), final_plan)
         encoded = pairs | "Encode" >> encode.with_output_types(typehints.Tuple[key_type, bytes])
-        decoded = encoded | beam.GroupByKey() | "Decode" >> decode
+        decoded = (
+            encoded | beam.GroupByKey() | "Decode" >> _PlannedParDo(_Decode(coder), final_plan)
+        )
         decoded.element_type = typehints.Tuple[key_type, typehints.Iterable[value_type]]
         result = decoded | self._consumer
 
-        # Beam pickles the DoFns only when the pipeline is run, so they will have the plan.
-        graph = _Graph(scope, result)
-        self.plan = encode.fn.plan = decode.fn.plan = plan_edge(
-            graph.readers_of(decoded),
-            grouped=True,
-            coder=self.coder,
-            value_type=value_type,
-            techniques=self._techniques,
-        )
-        if self.plan.shrinks:
+        graph = _Graph(pairs.pipeline, result)
+        if (plan := make_plan(graph)).shrinks:
             # Typed coders, which Beam uses to estimate sizes, would reject a dropped field.
             decoded.element_type = typehints.Tuple[key_type, typehints.Any]
-            for collection in graph.outputs_of(self.plan.carriers):
+            for collection in graph.outputs_of(plan.carriers):
                 collection.element_type = typehints.Any
         return result
 
 
-class _CodecDoFn(beam.DoFn):  # type: ignore[misc]
+class _PlannedParDo(beam.ParDo):
+    """Gives its DoFn the plan at the last moment, when the pipeline is serialised."""
+
+    def __init__(self, dofn: _CodecDoFn, get_plan: Callable[[], Plan]) -> None:
+        super().__init__(dofn)
+        self._get_plan = get_plan
+
+    def to_runner_api_parameter(self, context: Any, **options: Any) -> Any:
+        self.fn.plan = self._get_plan()
+        return super().to_runner_api_parameter(context, **options)
+
+
+class _CodecDoFn(beam.DoFn):
     def __init__(self, coder: beam.coders.Coder) -> None:
         super().__init__()
         self.plan = Plan(())
@@ -125,16 +146,14 @@ class _LazyGroup:
 
 
 class _Graph:
-    """The steps applied inside a transform, read from the pipeline under construction."""
+    """The steps of a pipeline under construction. `result` is what the consumer returned."""
 
-    def __init__(self, scope: AppliedPTransform, result: Any) -> None:
-        self._leaves = list(_leaves(scope))
+    def __init__(self, pipeline: beam.Pipeline, result: Any) -> None:
+        self._leaves = list(_leaves(pipeline.transforms_stack[0]))
         self._results: set[int] = set()
         for _, value in ptransform.get_named_nested_pvalues(result):
-            exposed = (
-                value._pcolls.values() if isinstance(value, pvalue.DoOutputsTuple) else [value]
-            )
-            self._results.update(map(id, exposed))
+            is_tagged = isinstance(value, pvalue.DoOutputsTuple)
+            self._results.update(map(id, value._pcolls.values() if is_tagged else [value]))
 
     def readers_of(self, collection: beam.PCollection) -> list[Reader]:
         readers: list[Reader] = []
@@ -152,7 +171,7 @@ class _Graph:
         for leaf in self._leaves:
             if leaf.full_label in labels:
                 for collection in _outputs(leaf).values():
-                    if all(isinstance(reader, Step) for reader in self.readers_of(collection)):
+                    if {type(reader) for reader in self.readers_of(collection)} == {Step}:
                         yield collection
 
     def _reader(self, leaf: AppliedPTransform) -> Reader:
@@ -160,9 +179,7 @@ class _Graph:
         if type(pardo) is not beam.ParDo or userstate.is_stateful_dofn(pardo.fn):
             return OpaqueReader(leaf.full_label)
         outputs = {tag: self.readers_of(out) for tag, out in _outputs(leaf).items()}
-        # An output that nothing here reads may still be read later, through `with_outputs`.
-        listed = {tag: readers for tag, readers in outputs.items() if readers}
-        return Step(leaf.full_label, pardo.fn, pardo.args, pardo.kwargs, listed)
+        return Step(leaf.full_label, pardo.fn, pardo.args, pardo.kwargs, outputs)
 
 
 def _leaves(transform: AppliedPTransform) -> Iterator[AppliedPTransform]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cybertron_transforms.analysis.rebinding import Rebindings, assigned_from_outside, rebindings
 from cybertron_transforms.analysis.source import nested_code, source_file, source_text
-from cybertron_transforms.analysis.tracker import Refusal, Tracker
+from cybertron_transforms.analysis.tracker import RefusalError, Tracker
 from cybertron_transforms.analysis.values import UNKNOWN, Partial, Value, const, is_constant, live
 from cybertron_transforms.assumptions import Assumption, fingerprint
 
@@ -32,7 +32,7 @@ def lifted(target: object) -> Value:
     if is_constant(target):
         return const(target)
     if any(target is reader for reader in _FRAME_READERS):
-        raise Refusal("it can read any local variable")
+        raise RefusalError("it can read any local variable")
     return live(target)
 
 
@@ -44,7 +44,7 @@ def check_leaves_frames_alone(function: FunctionType, depth: int = 2) -> None:
         if _FRAME_NAMES.intersection(code.co_names) or _FRAME_NAMES.intersection(
             name for item in code.co_consts if type(item) is tuple for name in item
         ):
-            raise Refusal(f"{function.__name__} can read any local variable")
+            raise RefusalError(f"{function.__name__} can read any local variable")
         for name in code.co_names if depth else ():
             if isinstance(callee := function.__globals__.get(name), FunctionType):
                 check_leaves_frames_alone(callee, depth - 1)

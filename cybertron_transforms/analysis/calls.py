@@ -22,7 +22,7 @@ from cybertron_transforms.analysis.scopes import parameters, scope_of
 from cybertron_transforms.analysis.source import FunctionNode, source_file, syntax_of
 from cybertron_transforms.analysis.statements import Statements
 from cybertron_transforms.analysis.terms import Ref
-from cybertron_transforms.analysis.tracker import Place, Refusal
+from cybertron_transforms.analysis.tracker import Place, RefusalError
 from cybertron_transforms.analysis.values import (
     NONE,
     UNKNOWN,
@@ -67,7 +67,7 @@ class Interpreter(Statements):
             return self.call(callee, self._arguments(node, models.runs_at_once(callee)), site)
         owner, name = self.evaluate(node.func.value), node.func.attr
         if name in ("query", "eval") and "@" in ast.unparse(node):
-            raise Refusal("a pandas expression can read any local variable")
+            raise RefusalError("a pandas expression can read any local variable")
         if isinstance(owner, Live):
             callee = self.attribute(owner, name)
             return self.call(callee, self._arguments(node, models.runs_at_once(callee)), site)
@@ -157,7 +157,7 @@ class Interpreter(Statements):
 
     def _call_live(self, target: object, arguments: Arguments, site: Hashable) -> Value | None:
         if target is vars and not arguments.positional:
-            raise Refusal("it can read any local variable")
+            raise RefusalError("it can read any local variable")
         if (model := models.model_of(target)) is not None:
             return None if arguments.is_open else model(self, arguments, site)
         if type(target) in (operator.itemgetter, operator.attrgetter):

@@ -13,7 +13,7 @@ from cybertron_transforms.analysis.calls import Interpreter
 from cybertron_transforms.analysis.frames import Arguments
 from cybertron_transforms.analysis.operations import collect, item, iterate, truth, unpack
 from cybertron_transforms.analysis.terms import Ref, Term
-from cybertron_transforms.analysis.tracker import Place, Refusal, Use
+from cybertron_transforms.analysis.tracker import Place, RefusalError, Use
 from cybertron_transforms.analysis.values import (
     UNKNOWN,
     Output,
@@ -39,7 +39,7 @@ class Findings:
     carriers: list[str]
 
 
-class Unanalysable(Exception):
+class UnanalysableError(Exception):
     def __init__(self, why: str, place: Place) -> None:
         super().__init__(why)
         self.place = place
@@ -58,9 +58,9 @@ def find_uses(readers: Sequence[Reader], grouped: bool, classes: Iterable[type])
                 return Findings(
                     records, list(tracker.uses), likely, assumptions, [*feeder.carriers]
                 )
-    except Refusal as refusal:
-        raise Unanalysable(str(refusal), tracker.place) from None
-    raise Unanalysable("the analysis did not settle", Place("the consumer"))
+    except RefusalError as refusal:
+        raise UnanalysableError(str(refusal), tracker.place) from None
+    raise UnanalysableError("the analysis did not settle", Place("the consumer"))
 
 
 class _Feeder:
@@ -126,9 +126,15 @@ class _Feeder:
         if form is Form.FILTER:
             with tracker.assuming(truth(tracker, result)[0]):
                 self._emit(step, element, path)
+        elif form in (Form.FLAT_MAP, Form.FLAT_MAP_TUPLE):
+            self._emit(step, tracker.each_option(result, self._flattened), path)
         else:
-            is_flat = form in (Form.FLAT_MAP, Form.FLAT_MAP_TUPLE)
-            self._emit(step, iterate(tracker, result) if is_flat else result, path)
+            self._emit(step, result, path)
+
+    def _flattened(self, result: Value) -> Value:
+        if isinstance(result, Table):
+            return self.tracker.escape(result)  # Beam may refuse a dict, and print it.
+        return iterate(self.tracker, result)
 
     def _call_spread(
         self, callee: Callee, element: Value, extra: Arguments, site: Hashable

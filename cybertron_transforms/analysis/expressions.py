@@ -12,7 +12,7 @@ from cybertron_transforms.analysis.bindings import Bindings
 from cybertron_transforms.analysis.frames import Frame
 from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
 from cybertron_transforms.analysis.scopes import Comprehension, parameters
-from cybertron_transforms.analysis.tracker import Place, Refusal, Tracker
+from cybertron_transforms.analysis.tracker import Place, RefusalError, Tracker
 from cybertron_transforms.analysis.values import (
     NONE,
     UNKNOWN,
@@ -113,7 +113,7 @@ class Expressions(ABC):
                 return self._escape_operands(node)
             case ast.UnaryOp() | ast.Slice():
                 return self._escape_operands(node)
-        raise Refusal(f"{type(node).__name__} expressions are not understood")
+        raise RefusalError(f"{type(node).__name__} expressions are not understood")
 
     def evaluate_if(self, guard: Guard, node: ast.expr | None) -> Value:
         if guard == NEVER:
@@ -191,7 +191,7 @@ class Expressions(ABC):
             self.tracker.escape(self.frame.first_parameter())
         value = self.bindings.variable(self.frame.home, name)
         if name in ("locals", "eval", "exec", "vars") and not isinstance(value, Live | Const):
-            raise Refusal("it can read any local variable")
+            raise RefusalError("it can read any local variable")
         return value
 
     def _walrus(self, name: str, value: Value) -> Value:

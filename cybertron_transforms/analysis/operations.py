@@ -10,7 +10,7 @@ from typing import Any
 from cybertron_transforms.analysis import guards
 from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
 from cybertron_transforms.analysis.terms import Ref, Term
-from cybertron_transforms.analysis.tracker import MAX_TERM_SIZE, Refusal, Tracker
+from cybertron_transforms.analysis.tracker import MAX_TERM_SIZE, RefusalError, Tracker
 from cybertron_transforms.analysis.values import (
     NONE,
     UNKNOWN,
@@ -147,7 +147,7 @@ def _identity(tracker: Tracker, left: Value, right: Value) -> Value:
         left, right = right, left
     if right != NONE:
         if is_data(left) and is_data(right):
-            raise Refusal("it compares parts of records by identity")
+            raise RefusalError("it compares parts of records by identity")
         return tracker.escape(left, right)
     if isinstance(left, Const):
         return const(left.value is None)

@@ -10,7 +10,7 @@ from cybertron_transforms.analysis.expressions import Expressions
 from cybertron_transforms.analysis.frames import Variables
 from cybertron_transforms.analysis.guards import NEVER, Guard
 from cybertron_transforms.analysis.scopes import names_bound_in
-from cybertron_transforms.analysis.tracker import Place, Refusal
+from cybertron_transforms.analysis.tracker import Place, RefusalError
 from cybertron_transforms.analysis.values import UNKNOWN, Value
 
 State = tuple[Guard, Variables]
@@ -78,7 +78,7 @@ class Statements(Expressions):
             case ast.Pass() | ast.Global() | ast.Nonlocal():
                 pass
             case _:
-                raise Refusal(f"{type(node).__name__} statements are not understood")
+                raise RefusalError(f"{type(node).__name__} statements are not understood")
 
     def assign(self, target: ast.expr, value: Value) -> None:
         match target:
@@ -99,7 +99,7 @@ class Statements(Expressions):
             case ast.Subscript(owner, key):
                 operations.store(self.tracker, self.evaluate(owner), self.evaluate(key), value)
             case _:
-                raise Refusal(f"{type(target).__name__} targets are not understood")
+                raise RefusalError(f"{type(target).__name__} targets are not understood")
 
     def _bind_unknown(self, node: ast.AST) -> None:
         for name in names_bound_in([node]):

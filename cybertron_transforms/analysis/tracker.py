@@ -48,7 +48,7 @@ class Use(NamedTuple):
     place: Place
 
 
-class Refusal(Exception):
+class RefusalError(Exception):
     """The consumer does something that puts every record beyond the analysis."""
 
 
@@ -85,7 +85,7 @@ class Tracker:
     def spend(self) -> None:
         self._work += 1
         if self._work > MAX_WORK:
-            raise Refusal("the consumer is too large to analyse")
+            raise RefusalError("the consumer is too large to analyse")
 
     def new_binder(self) -> int:
         return next(self._binders)

@@ -1,21 +1,24 @@
 """Generates code that deletes the unused parts of a string whose positions nothing observes.
 
-That is so for a string that is only compared with constants, and for one that is only split on a
-single character. Each token is then shrunk by itself: a shrunk token holds only its own characters
-and filler, so it cannot hold the separator, and joining the tokens gives the same split again.
-Every other string is filled.
+That is so for a string that is only compared with constants, for one of which only a prefix is
+read, and for one that is only split on a single character. Each token is then shrunk by itself: a
+shrunk token holds only its own characters and filler, so it cannot hold the separator, and joining
+the tokens gives the same split again. Every other string is filled.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER
-from cybertron_transforms.analysis.terms import Term
+from cybertron_transforms.analysis import guards
+from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
+from cybertron_transforms.analysis.terms import Ref, Term
 from cybertron_transforms.shadow.filling import Filling, has_token, tokens_needed
 from cybertron_transforms.shadow.needles import Alphabet
 from cybertron_transforms.shadow.usage import Usage
 from cybertron_transforms.shadow.writer import Writer
+from cybertron_transforms.wire.packing import MIN_RUN
 
 Separators = tuple[str | bytes | None, ...]  # Of the splits that a token came from.
 
@@ -44,6 +47,8 @@ class TextShadow:
         uses = [child for child in usage if child.term.op != "type"]
         if self._may_delete and all(child.term.op in ("eq", "truth") for child in uses):
             self._compared(usage, target)
+        elif self._may_delete and _reads_a_prefix(uses):
+            self._cut(usage, uses, target)
         elif self._may_delete and len(uses) == 1 and self._can_rejoin(uses[0], outer):
             self._rejoined(uses[0], target, outer)
         else:
@@ -59,6 +64,23 @@ class TextShadow:
             other = f"{text} and {alphabet.filler!r}"
         matched = f"{text} if {text} in {constants!r} else " if constants else ""
         self._out.line(f"{target} = {matched}{other}")
+
+    def _cut(self, usage: Usage, uses: list[Usage], target: str) -> None:
+        """Keeps a prefix. The longest comes last, so that it wins."""
+        out, text = self._out, self._out.names[usage.term]
+        cuts: list[tuple[float, Guard]] = []
+        for use in uses:
+            if use.term.op == "startswith":
+                matches = guards.when(Ref(use.term, ()), True)
+                cuts.append((max(map(len, use.term.args[0])), guards.both(use.evaluated, matches)))
+            elif use.whole != NEVER:
+                cuts.append((math.inf if use.term.args[1] is None else use.term.args[1], use.whole))
+        cuts.sort(key=lambda cut: cut[0])
+        out.line(f"{target} = {self._alphabet.empty}")
+        for index, (length, guard) in enumerate(cuts):
+            if not any(guards.given(longer, guard) == ALWAYS for _, longer in cuts[index + 1 :]):
+                with out.when(guard):
+                    out.line(f"{target} = {text}" + (f"[:{length}]" if length < math.inf else ""))
 
     def _can_rejoin(self, tokens: Usage, outer: Separators) -> bool:
         if tokens.term.op != "split":
@@ -151,6 +173,22 @@ class TextShadow:
         index, token = self._out.variable("index"), self._out.variable("token")
         with self._out.block(f"for {index}, {token} in zip({indexes}, {tokens})"):
             self._out.line(f"{kept}[{index}] = {token}")
+
+
+def _reads_a_prefix(uses: list[Usage]) -> bool:
+    """Whether the uses are prefix tests, and slices that leave too little of a gap to fill."""
+    prefixes = [use for use in uses if use.term.op == "startswith"]
+    reach = MIN_RUN + max((len(one) for use in prefixes for one in use.term.args[0]), default=0)
+    for use in uses:
+        match use.term.op, use.term.args:
+            case "startswith", _:
+                pass
+            case "slice", [None | int() as low, None | int() as high, _] if not use.children:
+                if not 0 <= (low or 0) <= reach or (high or 0) < 0:
+                    return False
+            case _:
+                return False
+    return True
 
 
 def _selections(tokens: Usage) -> Iterator[Usage]:

@@ -184,7 +184,9 @@ class _Program:
         else:
             text.shrink(usage, target)
         constants = alphabet.constants if self._techniques.constants else ()
-        if text.has_filled or constants:
+        # Packing takes a search of the text, which prefixes alone do not repay.
+        has_comparisons = any(below.term.op == "eq" for below in usage.descendants())
+        if text.has_filled or (constants and has_comparisons):
             packer = out.variable(f"{names.variable}_packer")
             self._header.append(f"{packer} = Packer({alphabet.filler!r}, {constants!r})")
             names.packers += ((alphabet, packer),)

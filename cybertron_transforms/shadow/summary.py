@@ -55,9 +55,8 @@ def _lines(usage: Usage, techniques: Techniques) -> Iterator[str]:
             place = describe_place(usage.whole_at[0])
             yield f"keep {name} whole for the records that reach {place}"
         if is_text and (parts := list(_text_parts(usage))):
-            yield f"keep of the text {name}{sometimes}: {'; '.join(dict.fromkeys(parts))}"
-            if not usage.fields or not usage.has("mapping"):
-                yield f"drop the rest of the text {name}"
+            listed = "; ".join(dict.fromkeys(parts))
+            yield f"keep {name}{sometimes}, but of text drop all except: {listed}"
         for field in usage.fields:
             yield from _lines(field, techniques)
         if usage.layout and (usage.fields or not is_text):

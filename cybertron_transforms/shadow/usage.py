@@ -13,6 +13,7 @@ from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.analysis.tracker import Place, Use
 
 _NEUTRAL = ("type", "truth")
+_LOSSLESS = ("case", "strip", "trim")  # Whoever uses all of the result needs all of the string.
 _NOT_ON_TEXT = ("attr", "class", "mapping", "arity")
 
 
@@ -135,7 +136,10 @@ class UsageTree:
                 # The shadow cannot compute this offset, so the whole string has to stay.
                 use = Use(term.parent, True, ALWAYS, use.place)
             term = term.parent
-        usage = self._node(use.term)
+        term = use.term
+        while use.whole and term.parent is not None and term.op in _LOSSLESS:
+            term = term.parent
+        usage = self._node(term)
         if use.whole:
             usage.whole = guards.either(usage.whole, use.guard)
             usage.whole_at.insert(0 if use.guard == ALWAYS else len(usage.whole_at), use.place)

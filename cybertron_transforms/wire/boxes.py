@@ -28,7 +28,7 @@ class Absent:
 ABSENT = Absent()
 
 
-class Unshippable(Exception):
+class UnshippableError(Exception):
     """Only the record's own coder can say how this value arrives."""
 
 
@@ -63,12 +63,12 @@ class Boxer:
                 *(value if issubclass(cls, tuple) else ()),
             ]
         else:
-            raise Unshippable(cls)
+            raise UnshippableError(cls)
         if cls is not tuple and cls is not frozenset:
             mutables.append(id(value))
         if not SCALARS.issuperset(map(type, inside)):
             if not depth or len(mutables) > 10_000:  # Both stop a cycle.
-                raise Unshippable(cls)
+                raise UnshippableError(cls)
             for part in inside:
                 self._check(part, mutables, depth - 1)
 

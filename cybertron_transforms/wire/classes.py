@@ -97,7 +97,7 @@ class Classes:
     """The classes of one edge. Sender and receiver give them the same codes."""
 
     def __init__(self, names: Sequence[str], rows: Sequence[type]) -> None:
-        self._table: list[type | str] = [*_SEQUENCES, *rows, *names]
+        self._table: list[type | str] = [*_SEQUENCES, *rows, name_of(Row), *names]
         self._rows = rows
         self._classes = Cache(self._class_for)
         self.sequence_shapes = Cache(self._sequence_shape)
@@ -179,7 +179,7 @@ def _reader(
 def _builder(cls: Any, fields: Sequence[str]) -> Callable[..., Any]:
     """A function from the values of `fields` to an instance whose other fields are dropped."""
     given = {name: f"value{index}" for index, name in enumerate(fields)}
-    values = {name: "DROPPED" for name in field_names(cls)} | given
+    values = dict.fromkeys(field_names(cls), "DROPPED") | given
     if issubclass(cls, tuple):
         body = [f"return tuple.__new__(cls, ({', '.join(values.values())},))"]
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,6 +38,11 @@ def custom_coder_in(coder: Coder) -> Coder | None:
     for part in parts_of(coder):
         logical_type = getattr(part, "logical_type", part)
         if not all(type(one).__module__.startswith("apache_beam.") for one in (part, logical_type)):
+            return part
+        # These may carry a class by value, which a name cannot stand for.
+        if type(part) not in _GENERIC and re.search(
+            "(?i)pickle|dill|determin", type(part).__name__
+        ):
             return part
     return None
 

@@ -217,7 +217,7 @@ def regrouped(values):
         lambda vs: [v["kind"] for v in heapq.nlargest(2, vs, key=itemgetter("amount"))],
         lambda vs: sum(map(itemgetter("amount"), filter(lambda v: v["kind"] == "a", vs))),
         lambda vs: [(i, v["amount"]) for i, v in enumerate(vs, 1)],
-        lambda vs: [a["amount"] - b["amount"] for a, b in zip(vs, vs[1:], strict=False)],
+        lambda vs: [a["amount"] - b["amount"] for a, b in zip(vs, reversed(vs), strict=True)],
         lambda vs: [a["amount"] - b["amount"] for a, b in itertools.pairwise(vs)],
         lambda vs: [len(list(g)) for _, g in itertools.groupby(vs, key=itemgetter("kind"))],
         lambda vs: {v["kind"]: v["amount"] for v in vs},

@@ -1,8 +1,11 @@
 """Random consumers give the same outputs and errors on encoded records as on the real ones."""
 
-from tests.cybertron.random_programs import check_seed
+import pytest
+
+from tests.cybertron import random_chains, random_programs
 
 
-def test_random_consumers_cannot_tell_the_difference():
-    shrunk, total = map(sum, zip(*map(check_seed, range(400)), strict=True))
+@pytest.mark.parametrize(("generator", "seeds"), [(random_programs, 300), (random_chains, 1000)])
+def test_random_consumers_cannot_tell_the_difference(generator, seeds):
+    shrunk, total = map(sum, zip(*map(generator.check_seed, range(seeds)), strict=True))
     assert shrunk > total / 2, "too few records were shrunk for the comparison to mean much"

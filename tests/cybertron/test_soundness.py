@@ -174,7 +174,7 @@ def tuple_of_another_length_is_spread(values):
 
 
 def keywords_replace_a_default(values):
-    yield [column_of(v, **{"column": "b"}) for v in values]
+    yield [column_of(v, column="b") for v in values]
 
 
 def column_of(v, column="a"):

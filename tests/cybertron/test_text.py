@@ -38,7 +38,9 @@ def test_figure_2_is_filled_as_in_the_paper():
 
 
 def test_figure_2_loses_its_unused_tokens_when_no_position_is_observed():
-    assert arrives_as(ip_and_flags, FIGURE_2) == "ip=192.168.0.1;;flags=$$4C0;"
+    result = compare(beam.Map(ip_and_flags), [FIGURE_2], grouped=False)
+    assert result.decoded == ["ip=192.168.0.1;;flags=0x4C0;"]
+    assert result.plan.shadow.endswith("def restore(record):\n    return record\n")
 
 
 @pytest.mark.parametrize(
@@ -87,6 +89,20 @@ def test_cutting_the_tail_does_not_create_an_equality():
     assert arrives_as(consumer, "ab" + TAIL) == "ab" + "$" * len(TAIL)
 
 
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [
+        (lambda s: (s.split(",")[0].find("b"), s.split(",")[-1].find("c")), "abc" + TAIL),
+        (lambda s: s.split()[0].split(",")[0], ",first second" + TAIL),
+        (lambda s: (s.split(" ")[0].split()[1], s.split(" ")[1]), "a\tb c" + TAIL),
+        (lambda s: (s.split("aba")[1][:2], s.split("aba")[2]), "xabaabxabay" + TAIL),
+        (lambda s: (s.find("a", -3), s[:2]), "aaa" + TAIL + "xyz"),
+    ],
+)
+def test_shrinking_one_part_does_not_disturb_another(function, text):
+    assert function(arrives_as(function, text)) == function(text)
+
+
 def test_a_statement_that_may_see_an_earlier_record_is_still_tracked():
     """Figure 9 of the paper."""
 
@@ -103,7 +119,7 @@ def test_a_statement_that_may_see_an_earlier_record_is_still_tracked():
 
 
 def test_constants_travel_as_indexes():
-    consumer = beam.Map(lambda s: s.startswith("a rather long constant"))
+    consumer = beam.Map(lambda s: "a rather long constant" in s)
     records = ["a rather long constant" + TAIL]
     with_table = compare(consumer, records, grouped=False)
     without = compare(consumer, records, grouped=False, techniques=Techniques(constants=False))

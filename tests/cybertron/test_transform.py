@@ -53,6 +53,18 @@ def test_tagged_outputs_leave_whole():
     assert transform.plan.shrinks
 
 
+def test_a_reader_that_is_added_later_is_taken_into_account():
+    class Leaky(beam.PTransform):
+        def expand(self, groups):
+            self.values = groups | beam.FlatMapTuple(lambda key, values: values)
+            return self.values | beam.Map(lambda v: v[0])
+
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        consumer = Leaky()
+        _ = pipeline | beam.Create(PAIRS) | GroupAndConsume(consumer)
+        assert_that(consumer.values | "Late" >> beam.Map(lambda v: v[1]), equal_to(["x" * 100] * 6))
+
+
 def test_the_utility_reports_an_error_that_both_runs_raise():
     result = check_consumer(lambda: beam.MapTuple(lambda k, vs: [int(v[1][:2]) for v in vs]), PAIRS)
     assert result.error == "ValueError: invalid literal for int() with base 10: 'xx'"
