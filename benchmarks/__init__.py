@@ -1,0 +1,1 @@
+"""Benchmarks. Each runs its contenders as whole processes, in one go, and prints ratios."""
