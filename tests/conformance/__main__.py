@@ -1,0 +1,72 @@
+"""Runs the batch tests that are installed with Beam on OnyxRunner.
+
+    python -m tests.conformance [--only REGEX] [--all]
+
+BEAM_ARGS adds pipeline flags. A test counts only if it passes and runs a pipeline on the runner.
+The command fails on any miss that `misses.txt` does not explain.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def explained_misses():
+    """The file has paragraphs: a reason in comment lines, then the tests that it covers."""
+    lines = (HERE / "misses.txt").read_text().splitlines()
+    return {line for line in lines if line and not line.startswith("#")}
+
+
+def passing(tests):
+    modules = sorted({test.split("::")[0] for test in tests})
+    path = [str(HERE.parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    with tempfile.TemporaryDirectory() as folder:
+        only, results = Path(folder, "only"), Path(folder, "results")
+        only.write_text("\n".join(tests))
+        results.touch()
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(path),
+            "SUITE_ONLY": str(only),
+            "SUITE_RESULTS": str(results),
+        }
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--timeout=120"]
+        command += ["-p", "tests.conformance.runner_swap", "-p", "no:cacheprovider"]
+        command += ["--disable-warnings", "--continue-on-collection-errors", "--pyargs", *modules]
+        subprocess.run(command, cwd=folder, env=environment)
+        rows = [line.split("\t") for line in results.read_text().splitlines()]
+    failed = {test for test, outcome, _ in rows if outcome == "failed"}
+    return {test for test, outcome, runs in rows if outcome == "passed" and int(runs)} - failed
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.conformance", description=__doc__)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument("--only", default="", metavar="REGEX", help="the tests whose ids match")
+    parser.add_argument("--all", action="store_true", help="run the explained misses too")
+    arguments = parser.parse_args()
+    listed = (HERE / "batch.txt").read_text().splitlines()
+    chosen = {test for test in listed if re.search(arguments.only, test)}
+    required = chosen - explained_misses()
+    tests = chosen if arguments.all else required
+    if not tests:
+        parser.error("no test selected")
+    passed = passing(tests)
+    for test in sorted(required - passed):
+        print("must pass:", test)
+    for test in sorted(passed - required):
+        print("passed, though listed as a miss:", test)
+    print(
+        f"{len(passed)} of {len(chosen)} passed; {len(chosen - required - passed)} explained "
+        f"misses, {len(required - passed)} unexplained"
+    )
+    return int(not required <= passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
