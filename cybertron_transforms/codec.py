@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any
 
@@ -34,36 +34,41 @@ def escaped(whole: bytes) -> bytes:
 
 
 class Codec:
-    """One edge's encoder and decoder. An instance belongs to one thread.
-
-    Attributes:
-      shrink: Takes a value and its Beam encoding, and returns the bytes to send. They are longer
-        than the Beam encoding only if that has to be escaped.
-      decode: The inverse of both `encode` and `shrink`.
-    """
+    """One edge's encoder and decoder. Only one thread at a time may encode."""
 
     def __init__(self, plan: Plan, coder: Coder) -> None:
         self.encode_whole: Callable[[Any], bytes] = coder.get_impl().encode
         self.decode_whole: Callable[[bytes], Any] = coder.get_impl().decode
-        program = _load(plan, coder)
-        self.can_shrink = (
-            plan.shrinks
-            and delivery.custom_coder_in(coder) is None
-            and all(assumption.holds() for assumption in plan.assumptions)
+        self._plan, self._coder, self._program = plan, coder, _load(plan, coder)
+        self.decode = _decoder(self._program.get("restore"), self.decode_whole)
+
+    @cached_property
+    def can_shrink(self) -> bool:
+        return (
+            self._plan.shrinks
+            and delivery.custom_coder_in(self._coder) is None
+            and all(assumption.holds() for assumption in self._plan.assumptions)
         )
-        shadow = program["shadow"] if self.can_shrink else lambda value: WHOLE
-        self.shrink = _shrinker(shadow, delivery.arrives_unchanged(coder), self.decode_whole)
-        self.decode = _decoder(program.get("restore"), self.decode_whole)
+
+    @cached_property
+    def shrink(self) -> Callable[[Any, bytes], bytes]:
+        """Takes a value and its Beam encoding, and returns the bytes to send.
+
+        They are that very encoding unless they are shorter, or it has to be escaped.
+        """
+        if not self.can_shrink:
+            return lambda value, whole: escaped(whole)
+        is_unchanged = delivery.arrives_unchanged(self._coder)
+        return _shrinker(self._program["shadow"], is_unchanged, self.decode_whole)
 
     def encode(self, value: Any) -> bytes:
         # Beam's coder runs first so that a value which it rejects fails as it always would.
         return self.shrink(value, self.encode_whole(value))
 
-    def decode_all(self, records: Sequence[bytes]) -> list[Any]:
-        """Decodes a batch, at the speed of Beam's coder if nothing in it was shrunk."""
-        # Two passes in C find out whether any record starts with MAGIC.
+    def decoder_for(self, records: Sequence[bytes]) -> Callable[[bytes], Any]:
+        """Beam's own, which is faster than `decode`, if none of these records starts with MAGIC."""
         is_whole = not records or max(records) < MAGIC or MAGIC not in map(_first_byte, records)
-        return list(map(self.decode_whole if is_whole else self.decode, records))
+        return self.decode_whole if is_whole else self.decode
 
 
 def _shrinker(

@@ -25,6 +25,10 @@ class Plan:
     assumptions: tuple[Assumption, ...] = ()
     carriers: tuple[str, ...] = ()
 
+    @classmethod
+    def taken_whole_by(cls, reader: str) -> Plan:
+        return cls((f"whole record: {reader} takes it as it is",))
+
     @property
     def shrinks(self) -> bool:
         return self.shadow is not None

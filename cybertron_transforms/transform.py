@@ -120,7 +120,8 @@ class _Decode(_CodecDoFn):
     def process(self, group: Any) -> Iterator[Any]:
         key, records = group
         if isinstance(records, list):
-            yield key, self._codec.decode_all(records)
+            decode = self._codec.decoder_for(records)
+            yield key, [decode(record) for record in records]
         else:
             yield key, _LazyGroup(records, self._codec)
 

@@ -11,6 +11,7 @@ from typing import Any
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from onyx_beam_runner.adapters.flags import given_direct_num_workers, option_names
+from onyx_beam_runner.passes.cybertron import Mode
 from onyx_beam_runner.policies import load_policy
 from onyx_ir.policy import Policy
 from onyx_runtime.containers.executor_file import MOST_EXECUTORS
@@ -21,6 +22,7 @@ _HELP = {
     "onyx_policy": "Comma-separated policies: push, pull, memory, disk, remote, pado, module:name.",
     "onyx_executors": "A number of executors, or a JSON file that describes them.",
     "onyx_memory": "Each executor's budget for intermediate data, such as 512M.",
+    "onyx_cybertron": "Shuffle only what consumers read: auto (where it pays), on or off.",
     "onyx_temp_dir": "Where spills go.",
     "onyx_max_attempts": "Tries for a task whose user code raises.",
     "onyx_report": "Write the job's report to this file.",
@@ -44,6 +46,7 @@ class Settings:
     policies: tuple[Policy, ...]
     executors: int | Path | None
     memory: int | None
+    cybertron: Mode
     temp_dir: Path | None
     max_attempts: int
     explain: bool
@@ -57,6 +60,7 @@ class Settings:
             policies=_policies(given.onyx_policy),
             executors=_executors(given.onyx_executors, given_direct_num_workers(options)),
             memory=_memory(given.onyx_memory),
+            cybertron=_cybertron(given.onyx_cybertron),
             temp_dir=_path(given.onyx_temp_dir),
             max_attempts=_count("onyx_max_attempts", given.onyx_max_attempts, 1000) or 1,
             explain=_switch("onyx_explain", given.onyx_explain, default=False),
@@ -107,6 +111,13 @@ def _memory(value: Any) -> int | None:
             f"--onyx_memory must be a size of at least 1M, such as 512M or 2G, not {value!r}."
         )
     return size
+
+
+def _cybertron(value: Any) -> Mode:
+    try:
+        return Mode.AUTO if value is None else Mode(str(value).strip().lower())
+    except ValueError:
+        raise ValueError(f"--onyx_cybertron must be auto, on or off, not {value!r}.") from None
 
 
 def _switch(option: str, value: Any, default: bool) -> bool:

@@ -17,6 +17,7 @@ from onyx_beam_runner.adapters.pickling import Session
 from onyx_beam_runner.cluster import containers_for, resources_of
 from onyx_beam_runner.execution.engine import BeamEngine
 from onyx_beam_runner.options import Settings
+from onyx_beam_runner.passes.cybertron import cybertron_pass
 from onyx_beam_runner.passes.hints import check_placements
 from onyx_beam_runner.policies import passes_for
 from onyx_beam_runner.reports.json_report import write_report
@@ -82,7 +83,9 @@ def plan_pipeline(
     pipeline.CopyFrom(original)
     leaves = leaf_transforms(pipeline)
     refuse(refused_leaves(pipeline, leaves))
-    dag = optimise(translate(pipeline.components, leaves, resources), passes_for(settings.policies))
+    cybertron = cybertron_pass(settings.cybertron, pipeline.components)
+    passes = [*passes_for(settings.policies), cybertron]
+    dag = optimise(translate(pipeline.components, leaves, resources), passes)
     check_placements(dag)
     pipeline.components.ClearField("transforms")
     return expand(dag), pipeline.components.SerializeToString()

@@ -19,6 +19,7 @@ from cybertron_transforms.shadow.writer import Writer
 from cybertron_transforms.techniques import Techniques
 
 BITMAP_BITS = 63
+MAX_UNREAD_ITEMS = 256  # Each takes memory in the receiver, which budgets by encoded size.
 
 
 @dataclass
@@ -120,10 +121,10 @@ class _Program:
             ]
         elif usage.layout is Layout.TUPLE:
             out.line(f"{shape} = sequence_shapes[type({value})]")
-            if keys:
-                # At this length no two indexes, one from each end, pick the same item.
-                length = max(-1, *keys) + 1 - min(0, *keys)
-                out.line(f"{shape} = {shape} and len({value}) >= {length} and {shape}")
+            # From this length on, no two indexes, one from each end, pick the same item.
+            least = max([-1, *keys]) + 1 - min([0, *keys])
+            fits = f"{least} <= len({value}) <= {least + MAX_UNREAD_ITEMS}"
+            out.line(f"{shape} = {shape} and {fits} and {shape}")
             loads = [f"{v} = {value}[{k}]" for v, k in zip(variables, keys, strict=True)]
         else:
             members = [child.term.args for child in usage if child.term.op == "class"]

@@ -1,13 +1,14 @@
 """One stage's steps, wired together in a worker. Each task is one bundle."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from apache_beam.pvalue import SideInputData
 
+from cybertron_transforms.wire.marker import raise_if_touched
 from onyx_beam_runner.execution.code import Port
 from onyx_beam_runner.execution.components import Components
 from onyx_beam_runner.execution.contexts import INITIAL
@@ -15,11 +16,13 @@ from onyx_beam_runner.execution.errors import blame
 from onyx_beam_runner.execution.metrics import Cursor
 from onyx_beam_runner.execution.receiving import receive
 from onyx_beam_runner.execution.sending import Sender
+from onyx_beam_runner.execution.shrinking import Saving, Shrinker
 from onyx_beam_runner.execution.side_inputs import SideInput
 from onyx_beam_runner.execution.steps.base import Site, Step
 from onyx_beam_runner.execution.steps.factory import make_step
 from onyx_beam_runner.execution.steps.read import ReadStep
 from onyx_beam_runner.execution.wire import Wire
+from onyx_beam_runner.passes.cybertron import CYBERTRON
 from onyx_beam_runner.translation.operators import Encoding, Impulse
 from onyx_ir.dag import MAIN, Edge, Vertex
 from onyx_ir.plan import Channel, Stage
@@ -32,6 +35,7 @@ _LOGGER = logging.getLogger(__name__)
 class TaskResults:
     metrics: Sequence[bytes]  # Beam's monitoring infos.
     compiled: frozenset[int]  # The vertices that took the tuned path.
+    savings: Mapping[int, Saving]  # Cybertron's, by channel.
 
 
 class LiveStage:
@@ -75,7 +79,9 @@ class LiveStage:
                 step.finish(task)
         metrics = [info for step in steps for info in step.take_metrics()]
         compiled = frozenset(vertex for vertex, step in self.steps.items() if step.is_compiled)
-        task.results = TaskResults(metrics, compiled)
+        raise_if_touched()
+        savings = {n: s.shrinker.saving() for n, s in self._senders.items() if s.shrinker}
+        task.results = TaskResults(metrics, compiled, savings)
 
     def finalizers(self) -> list[Callable[[], None]]:
         return [finalize for step in self.steps.values() for finalize in step.finalizers()]
@@ -117,7 +123,9 @@ class LiveStage:
 
     def _add_sender(self, edge: Edge) -> Sender:
         producer = self.steps[edge.src]
-        sender = Sender(self._wire(edge), producer)
+        wire = self._wire(edge)
+        shrinker = wire.cybertron and Shrinker(wire.cybertron, edge[CYBERTRON].nanoseconds_per_byte)
+        sender = Sender(wire, producer, shrinker)
         producer.ports[edge.output].consumers.append(sender)
         return sender
 
@@ -131,4 +139,5 @@ class LiveStage:
 
     def _wire(self, edge: Edge) -> Wire:
         assert isinstance(edge.encoding, Encoding)
-        return Wire(edge.encoding, self._components)
+        plan = edge[CYBERTRON].plan if CYBERTRON in edge else None
+        return Wire(edge.encoding, self._components, plan)

@@ -9,6 +9,8 @@ from apache_beam.transforms.core import Windowing
 from apache_beam.transforms.trigger import DefaultTrigger
 from apache_beam.transforms.window import TimestampCombiner
 
+from cybertron_transforms.codec import Codec as CybertronCodec
+from cybertron_transforms.plan import Plan
 from onyx_beam_runner.execution.components import Codec, Components
 from onyx_beam_runner.execution.contexts import ContextCodec
 from onyx_beam_runner.translation.operators import Encoding, Form
@@ -23,14 +25,18 @@ class Windows(Enum):
 
 
 class Wire:
-    def __init__(self, encoding: Encoding, components: Components) -> None:
+    def __init__(
+        self, encoding: Encoding, components: Components, plan: Plan | None = None
+    ) -> None:
         self.form = encoding.form
         coder = components.coder(encoding.pcollection)
         self.windowing = components.windowing(encoding.pcollection)
         window_coder = components.window_coder(encoding.pcollection)
         self.is_pair = self.form in (Form.GROUPS, Form.BY_KEY, Form.MULTIMAP_VIEW)
         self.keys = Codec.of(coder.key_coder()) if self.is_pair else Codec(bytes, bytes)
-        self.values = Codec.of(coder.value_coder() if self.is_pair else coder)
+        value_coder = coder.value_coder() if self.is_pair else coder
+        self.values = Codec.of(value_coder)
+        self.cybertron = CybertronCodec(plan, value_coder) if plan and plan.shrinks else None
         self.contexts = ContextCodec(window_coder)
         self._windows = Codec.of(window_coder)
         self.window_suffix = lru_cache(4096)(self._window_suffix)

@@ -87,4 +87,5 @@ def compare(
     actual = outcome(readers, elements([receiver.decode(data) for data in sent]))
     raise_if_touched()
     assert actual == expected, f"{plan}\n\n{plan.shadow}"
-    return Comparison(plan, receiver.decode_all(sent), [*map(len, whole)], [*map(len, sent)])
+    decoded = list(map(receiver.decoder_for(sent), sent))
+    return Comparison(plan, decoded, [*map(len, whole)], [*map(len, sent)])

@@ -126,6 +126,11 @@ def test_constants_travel_as_indexes():
     assert (with_table.sizes_after, without.sizes_after) == ([4], [24])
 
 
+def test_long_text_does_not_decode_to_many_times_its_encoded_size():
+    result = compare(beam.Map(len), ["x" * 100_000], grouped=False)
+    assert 7 < result.ratio <= 8
+
+
 def test_overlapping_and_adjacent_ranges_merge():
     assert concretize("abcdefghij", [(3, 5), (1, 2), (2, 4), (8, 8)], "$") == "$bcde$$$"
 

@@ -47,6 +47,8 @@ class BlockWriter:
         self.keys: list[bytes] = []
         self.values: list[bytes] = []
         self.contexts: list[bytes] = []
+        # By row, for a value sent in a form that varies from run to run: the hash of a stable one.
+        self.stands_for: dict[int, int] = {}
         self.decode_key: Callable[[bytes], Any] = bytes
         wanted = _PUSH_BUFFER_BYTES if channel.dataflow is Dataflow.PUSH else _BUFFER_BYTES
         self._capacity = min(max(wanted, channel.partitions * _BYTES_PER_PARTITION), memory)
@@ -67,9 +69,9 @@ class BlockWriter:
         if contexts and contexts.count(contexts[0]) == len(contexts):
             contexts = contexts[:1]
         columns, partitions = (self.keys, self.values, contexts), self._partitions()
-        self._digest = add_to_digest(self._digest, partitions, *columns)
+        self._digest = add_to_digest(self._digest, partitions, *columns, self.stands_for)
         records = Records(*(pa.array(column, pa.binary()) for column in columns))
-        for column in (self.keys, self.values, self.contexts):
+        for column in (self.keys, self.values, self.contexts, self.stands_for):
             column.clear()
         self.room = self._capacity
         self._hold_or_send(self._frames(records, partitions))

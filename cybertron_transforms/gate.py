@@ -1,0 +1,80 @@
+"""Shrinks an edge's records only for as long as the bytes saved are worth the time spent."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from cybertron_transforms.codec import Codec
+
+SAMPLE_RECORDS = 80
+WARM_UP_RECORDS = 16  # Of the sample: they fill caches, and are not counted.
+BOOKKEEPING_NANOSECONDS = 150  # What the caller spends on each record that was shrunk.
+REST_NANOSECONDS = 250_000_000
+
+
+class Gate:
+    """The sender calls `shrink(value, whole)` for each record, unless `shrink` is None.
+
+    Attributes:
+      switches: How often it has stopped shrinking, or taken it up again.
+    """
+
+    def __init__(
+        self,
+        codec: Codec,
+        nanoseconds_per_byte: float | None,
+        clock: Callable[[], int] = time.perf_counter_ns,
+    ) -> None:
+        """`nanoseconds_per_byte` is the cost of shuffling one byte. With None, always shrinks."""
+        self.shrink: Callable[[Any, bytes], bytes] | None = self._begin
+        self.switches = 0
+        self._codec, self._price, self._clock = codec, nanoseconds_per_byte, clock
+        self._samples: list[tuple[int, int]] = []
+        self._decided_at: int | None = None
+        self._pays = True
+
+    def reconsider(self) -> None:
+        """Takes another sample, since the data may have changed. Cheap enough to call often."""
+        if self._decided_at is not None and self._clock() - self._decided_at >= REST_NANOSECONDS:
+            self._decided_at = None
+            self.shrink = self._sample
+
+    def _begin(self, value: Any, whole: bytes) -> bytes:
+        """Waits for a record, so that the plan's assumptions are checked after every `setup`."""
+        self.shrink = self._codec.shrink if self._price is None else self._sample
+        return self.shrink(value, whole)
+
+    def _sample(self, value: Any, whole: bytes) -> bytes:
+        clock, codec = self._clock, self._codec
+        start = clock()
+        sent = codec.shrink(value, whole)
+        cost = clock() - start
+        if len(sent) < len(whole):
+            cost += BOOKKEEPING_NANOSECONDS + self._time(codec.decode, sent)
+            cost -= self._time(codec.decode_whole, whole)
+        self._samples.append((cost, len(whole) - len(sent)))
+        if len(self._samples) == SAMPLE_RECORDS:
+            self._decide(self._samples[WARM_UP_RECORDS:])
+            self._samples = []
+        return sent
+
+    def _time(self, decode: Callable[[bytes], Any], data: bytes) -> int:
+        start = self._clock()
+        try:
+            decode(data)
+        except Exception:
+            return 0  # If it matters, the receiver will say so.
+        return self._clock() - start
+
+    def _decide(self, samples: list[tuple[int, int]]) -> None:
+        assert self._price is not None
+        # The extremes are mostly interruptions, of our work or of Beam's.
+        trim = len(samples) // 16
+        costs = sorted(cost for cost, _ in samples)[trim:-trim]
+        saved = sum(saving for _, saving in samples) / len(samples)
+        pays = sum(costs) / len(costs) < saved * self._price
+        self.switches += pays != self._pays
+        self._pays, self._decided_at = pays, self._clock()
+        self.shrink = self._codec.shrink if pays else None
