@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,7 @@ class Keys:
     producer: int
     encoded: Sequence[bytes]
     decode: Callable[[bytes], Any]
+    batch: int = 0  # How many times the task has sent records before.
 
     def decoded(self) -> list[Any]:
         return list(map(self.decode, self.encoded))
@@ -27,6 +28,8 @@ class Keys:
 
 class Partitioner(ABC):
     """Gives each record a partition. Equal keys must get the same one, in every process."""
+
+    uses_keys: ClassVar[bool] = True  # One that does not can serve only a keyless edge.
 
     @abstractmethod
     def partition(self, keys: Keys, partitions: int) -> ArrayLike:
@@ -47,9 +50,11 @@ class HashPartitioner(Partitioner):
 class SpreadPartitioner(Partitioner):
     """Deals records out evenly in consecutive runs, so that a small input keeps its order."""
 
+    uses_keys = False
+
     def partition(self, keys: Keys, partitions: int) -> ArrayLike:
-        # Golden-ratio steps keep producers of a single record from choosing one partition.
-        first = int(keys.producer * 0.618034 % 1 * partitions)
+        # Irrational steps keep batches of a few large records from choosing the same partitions.
+        first = int((keys.producer * 0.618034 + keys.batch * 0.414214) % 1 * partitions)
         return (np.arange(keys.count) * partitions // keys.count + first) % partitions
 
 

@@ -1,17 +1,20 @@
-"""Frames: the records of one partition as an Arrow batch, compressed and checksummed.
+"""Frames: some records of one partition, compressed if that pays, and checksummed.
 
-A batch has one row of three lists, so that the lists may differ in length: a keyless edge has no
-keys, and records that share a context (timestamp, windows and pane) carry it once, or not at all.
+A frame has three columns, each as its items' lengths and then their bytes. They may differ in
+length: a keyless edge has no keys, and records that share a context (timestamp, windows and pane)
+carry it once, or not at all. Arrow's own format would add 400 bytes to every frame, and its
+offsets compress far worse than lengths.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64_digest
 
 from onyx_ir.properties import Compression
 
@@ -20,12 +23,13 @@ Indices = NDArray[np.int64]
 # What a record is taken to cost in memory beyond its bytes, once it is Python objects.
 RECORD_OVERHEAD = 100
 
-_SCHEMA = pa.schema([(name, pa.list_(pa.binary())) for name in ("keys", "values", "contexts")])
-_CHECKSUM = struct.Struct("<Q")
-_HEADER = struct.Struct("<QQ")  # Codec, and size before compression. Keeps Arrow aligned.
-_CODECS = tuple(Compression)
-_SAMPLE_BYTES = 1 << 15
+_HEADER = struct.Struct("<BB6I")  # Codec, bytes for a length, and each section's size.
+_CHECKSUM_BYTES = 8
+_CODEC_NUMBERS = {Compression.NONE: 0, Compression.LZ4: 1, Compression.ZSTD: 2}
+_CODECS = {1: pa.Codec("lz4_raw"), 2: pa.Codec("zstd")}
+_SAMPLES, _SAMPLE_BYTES = 8, 1 << 12
 _WORTHWHILE_RATIO = 0.85
+_JOINED_BYTES = 1 << 17
 
 NOTHING = pa.array([], pa.binary())
 
@@ -49,8 +53,7 @@ class Records(NamedTuple):
         sizes = np.zeros(len(self.values), np.int64)
         for part in self:
             if len(part) == len(sizes):
-                offsets = np.frombuffer(part.buffers()[1], np.int32, len(part) + 1, 4 * part.offset)
-                sizes += np.diff(offsets)
+                sizes += lengths_of(part)
         return sizes
 
     def with_every_context(self) -> "Records":
@@ -65,47 +68,122 @@ def to_list(array: pa.Array) -> list[bytes]:
     return found
 
 
-def pack(records: Records, cuts: Sequence[int] | Indices, codec: Compression) -> list[bytes]:
+def lengths_of(array: pa.Array) -> NDArray[np.int32]:
+    offsets = _offsets(array)
+    return offsets[1:] - offsets[:-1]
+
+
+def pack(records: Records, cuts: Sequence[int] | Indices, compression: Compression) -> list[bytes]:
     """Makes a frame of the records between each cut and the next."""
-    count, bounds = len(cuts) - 1, pa.array(cuts, pa.int32())
-    columns = []
-    for part in records:
-        if len(part) == len(records.values):
-            columns.append(pa.ListArray.from_arrays(bounds, part))
-        else:
-            columns.append(pa.repeat(pa.scalar(to_list(part), _SCHEMA.types[0]), count))
-    batch = pa.RecordBatch.from_arrays(columns, schema=_SCHEMA)
-    raw = [batch.slice(row, 1).serialize() for row in range(count)]
-    if not _compresses(max(raw, key=len), codec):
-        codec = Compression.NONE
-    return [_seal(buffer, codec) for buffer in raw]
+    lengths = [lengths_of(part) for part in records]
+    kind = np.min_scalar_type(max(int(found.max(initial=0)) for found in lengths))
+    sections: list[list[memoryview]] = []
+    for part, found in zip(records, lengths, strict=True):
+        is_cut = len(part) == len(records.values)
+        rows = np.asarray(cuts if is_cut else [0, len(part)])
+        for data, bounds in (
+            (found.astype(kind.newbyteorder("<")).tobytes(), rows * kind.itemsize),
+            (part.buffers()[2] or b"", _offsets(part)[rows]),
+        ):
+            view = memoryview(data)
+            slices = [view[start:end] for start, end in pairwise(bounds.tolist())]
+            sections.append(slices if is_cut else slices * (len(cuts) - 1))
+    frames = list(zip(*sections, strict=True))
+    codec = _CODEC_NUMBERS[compression]
+    if codec and not _compresses(max(frames, key=lambda frame: len(frame[3])), _CODECS[codec]):
+        codec = 0
+    return [_seal(frame, kind.itemsize, codec) for frame in frames]
 
 
 def unpack(frame: bytes) -> Records:
-    codec, size = _HEADER.unpack_from(frame)
-    buffer = pa.py_buffer(frame)[_HEADER.size : -_CHECKSUM.size]
-    if _CODECS[codec] is not Compression.NONE:
-        buffer = pa.decompress(buffer, size, _CODECS[codec].value)
-    batch = pa.ipc.read_record_batch(buffer, _SCHEMA)
-    return Records(*(column.flatten() for column in batch.columns))
+    return _records([_open(frame)])
+
+
+def unpack_all(frames: Iterable[bytes]) -> Iterator[Records]:
+    """Joins consecutive small frames, since making arrays costs more than copying them."""
+    alike: list[_Opened] = []
+    size = 0
+    for opened in map(_open, frames):
+        if alike and (size + opened.size > _JOINED_BYTES or opened.layout != alike[0].layout):
+            yield _records(alike)
+            alike, size = [], 0
+        alike.append(opened)
+        size += opened.size
+    if alike:
+        yield _records(alike)
 
 
 def is_intact(frame: bytes) -> bool:
-    body = memoryview(frame)[: -_CHECKSUM.size]
-    return frame[-_CHECKSUM.size :] == _CHECKSUM.pack(xxh3_64_intdigest(body))
+    return frame[-_CHECKSUM_BYTES:] == xxh3_64_digest(memoryview(frame)[:-_CHECKSUM_BYTES])
 
 
-def _compresses(buffer: pa.Buffer, codec: Compression) -> bool:
-    if codec is Compression.NONE:
-        return False
-    start = max(0, (len(buffer) - _SAMPLE_BYTES) // 2)
-    sample = buffer[start : start + _SAMPLE_BYTES]
-    return len(pa.compress(sample, codec.value)) < _WORTHWHILE_RATIO * len(sample)
+class _Layout(NamedTuple):
+    width: int
+    has_keys: bool
+    has_contexts: bool
+    shared_context: bytes | None
 
 
-def _seal(buffer: pa.Buffer, codec: Compression) -> bytes:
-    header = _HEADER.pack(_CODECS.index(codec), len(buffer))
-    body = buffer if codec is Compression.NONE else pa.compress(buffer, codec.value)
-    checksum = xxh3_64(header)
-    checksum.update(body)
-    return b"".join((header, body, _CHECKSUM.pack(checksum.intdigest())))
+class _Opened(NamedTuple):
+    layout: _Layout
+    sections: tuple[memoryview, ...]
+    size: int  # As a reader will hold it.
+
+
+def _offsets(array: pa.Array) -> NDArray[np.int32]:
+    if not len(array):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
+
+
+def _compresses(sections: Sequence[memoryview], codec: pa.Codec) -> bool:
+    sample = body = b"".join(sections)
+    if len(body) > _SAMPLES * _SAMPLE_BYTES:
+        step = len(body) // _SAMPLES
+        starts = range(step // 2, len(body), step)
+        sample = b"".join(body[start : start + _SAMPLE_BYTES] for start in starts)
+    return len(codec.compress(sample)) < _WORTHWHILE_RATIO * len(sample)
+
+
+def _seal(sections: Sequence[memoryview], width: int, codec: int) -> bytes:
+    header = _HEADER.pack(codec, width, *map(len, sections))
+    if not codec:
+        unsealed = b"".join((header, *sections))
+        return unsealed + xxh3_64_digest(unsealed)
+    body = b"".join(sections)
+    if len(body) >= 1 << 30 or len(smaller := _CODECS[codec].compress(body, True)) >= len(body):
+        return _seal(sections, width, 0)
+    unsealed = header + smaller
+    return bytes(unsealed + xxh3_64_digest(unsealed))
+
+
+def _open(frame: bytes) -> _Opened:
+    codec, width, *sizes = _HEADER.unpack_from(frame)
+    body = memoryview(frame)[_HEADER.size : -_CHECKSUM_BYTES]
+    if codec:
+        body = memoryview(_CODECS[codec].decompress(body, sum(sizes)))
+    sections, start = [], 0
+    for size in sizes:
+        sections.append(body[start : (start := start + size)])
+    shared = bytes(sections[5]) if sizes[4] == width else None
+    layout = _Layout(width, bool(sizes[0]), bool(sizes[4]), shared)
+    return _Opened(layout, tuple(sections), start + sizes[2] // width * (4 + len(shared or b"")))
+
+
+def _records(alike: list[_Opened]) -> Records:
+    layout, columns = alike[0].layout, []
+    for first in (0, 2, 4):
+        frames = alike[:1] if first == 4 and layout.shared_context is not None else alike
+        lengths, data = (_joined([f.sections[n] for f in frames]) for n in (first, first + 1))
+        if not (count := len(lengths) // layout.width):
+            columns.append(NOTHING)
+            continue
+        offsets = np.zeros(count + 1, np.int32)
+        np.cumsum(np.frombuffer(lengths, f"<u{layout.width}"), dtype=np.int32, out=offsets[1:])
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+        columns.append(pa.Array.from_buffers(pa.binary(), count, buffers))
+    return Records(*columns)
+
+
+def _joined(parts: list[memoryview]) -> memoryview | bytes:
+    return parts[0] if len(parts) == 1 else b"".join(parts)

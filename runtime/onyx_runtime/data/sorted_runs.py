@@ -7,21 +7,27 @@ from functools import cached_property, partial
 from itertools import groupby, pairwise, repeat
 from operator import itemgetter
 
-import numpy as np
-import pyarrow.compute as pc
-
 from onyx_ir.properties import Compression
-from onyx_runtime.data.frames import NOTHING, Records, pack, to_list, unpack
-from onyx_runtime.data.groups import Chunk, LargeGroup, SmallGroups, cut_by_weight
-from onyx_runtime.data.spill import Extent, Scratch, SpillFile
+from onyx_runtime.data.frames import Records, pack, to_list, unpack
+from onyx_runtime.data.groups import (
+    BATCH_BYTES,
+    Arrangement,
+    Chunk,
+    LargeGroup,
+    SmallGroups,
+    cut_by_weight,
+)
+from onyx_runtime.data.spill import Extent, MemoryFile, Scratch, SpillFile
 
-_BATCH_BYTES = 1 << 18
+_SMALLEST_PAGE_BYTES = 1 << 12
+
+_File = SpillFile | MemoryFile
 
 
 class _Page:
     """Consecutive records of a run. They are read only if a small group needs them."""
 
-    def __init__(self, file: SpillFile, extent: Extent) -> None:
+    def __init__(self, file: _File, extent: Extent) -> None:
         self.file, self.extent = file, extent
 
     @cached_property
@@ -35,32 +41,32 @@ _Share = tuple[bytes, int, int, int, int, _Page]
 
 
 class SortedRuns:
-    def __init__(self, scratch: Scratch, chunk_bytes: int) -> None:
-        self._scratch, self._chunk_bytes = scratch, chunk_bytes
+    def __init__(self, memory: int, scratch: Scratch) -> None:
+        self._memory, self._scratch = memory, scratch
         self._runs: list[list[tuple[Extent, Extent]]] = []
 
     def __len__(self) -> int:
         return len(self._runs)
 
     @cached_property
-    def _file(self) -> SpillFile:
-        return SpillFile(self._scratch)
+    def _file(self) -> _File:
+        return MemoryFile(self._memory) if self._scratch.memory_only else SpillFile(self._scratch)
 
-    def add(self, records: Records) -> None:
-        order = pc.sort_indices(records.keys).to_numpy().astype(np.int64)
-        weights = records.weights()[order]
+    def add(self, run: Arrangement) -> None:
+        # The merge holds a page of every run, so each further run gets smaller pages.
+        page_bytes = self._memory // (8 * len(self._runs) + 256)
+        page_bytes = min(max(page_bytes, _SMALLEST_PAGE_BYTES), BATCH_BYTES)
         pages = []
-        for start, end in pairwise(cut_by_weight(weights, self._chunk_bytes)):
-            page = records.take(order[start:end])
-            numbered = page.keys.dictionary_encode()
-            numbers = numbered.indices.to_numpy()
-            index = (
-                to_list(numbered.dictionary),
-                np.cumsum(np.bincount(numbers)).tolist(),
-                np.bincount(numbers, weights[start:end]).astype(np.int64).tolist(),
-            )
-            [frame] = pack(page._replace(keys=NOTHING), [0, end - start], Compression.LZ4)
-            pages.append((self._file.append(pickle.dumps(index)), self._file.append(frame)))
+        for first, end in pairwise(cut_by_weight(run.weights, page_bytes)):
+            keys = run.keys(first, end)
+            if len(keys) > 1:
+                records, cuts = run.records(first, end)
+                pages.append(self._write(records, keys, cuts, run.weights[first:end].tolist()))
+                continue
+            for chunk in run.chunks(first):  # Used up at once, so these need not be small.
+                records = chunk.load()
+                weight = len(keys[0]) + int(records.weights().sum())
+                pages.append(self._write(records, keys, [0, chunk.size], [weight]))
         self._runs.append(pages)
 
     def merged(self, group_limit: int) -> Iterator[SmallGroups | LargeGroup]:
@@ -79,22 +85,28 @@ class SortedRuns:
             batch.keys.append(key)
             batch.cuts.append(len(batch.values))
             batch_weight += weight
-            if batch_weight > _BATCH_BYTES:
+            if batch_weight > BATCH_BYTES:
                 yield batch
                 batch, batch_weight = SmallGroups(), 0
         if batch.keys:
             yield batch
 
+    def _write(
+        self, records: Records, keys: list[bytes], cuts: list[int], weights: list[int]
+    ) -> tuple[Extent, Extent]:
+        [frame] = pack(records, [0, cuts[-1]], Compression.LZ4)
+        return self._file.append(pickle.dumps((keys, cuts, weights))), self._file.append(frame)
+
     def _shares(self, run: int) -> Iterator[_Share]:
         for index, extent in self._runs[run]:
-            keys, ends, weights = pickle.loads(self._file.read(index))
+            keys, cuts, weights = pickle.loads(self._file.read(index))
             page = _Page(self._file, extent)
-            yield from zip(keys, repeat(run), [0, *ends], ends, weights, repeat(page), strict=False)
+            yield from zip(keys, repeat(run), cuts, cuts[1:], weights, repeat(page))
 
 
 def _chunk(page: _Page, start: int, end: int) -> Chunk:
     return Chunk(end - start, partial(_load, page.file, page.extent, start, end))
 
 
-def _load(file: SpillFile, extent: Extent, start: int, end: int) -> Records:
+def _load(file: _File, extent: Extent, start: int, end: int) -> Records:
     return Records(*(part[start:end] for part in unpack(file.read(extent))))

@@ -19,6 +19,10 @@ _LARGEST_BUFFER = (1 << 31) - (1 << 20)  # Arrow's offsets have 32 bits.
 _BUFFER_BYTES = 8 << 20
 _PUSH_BUFFER_BYTES = 4 << 20
 _BYTES_PER_PARTITION = 32 << 10
+# The link idles until the first frames leave, and the task until the last arrive. So a push
+# starts with a small buffer, which grows as a share of all that it has taken in.
+_FIRST_PUSH_BYTES = 256 << 10
+_PUSH_SHARE = 8
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,10 @@ class BlockWriter:
         self.stands_for: dict[int, int] = {}
         self.decode_key: Callable[[bytes], Any] = bytes
         wanted = _PUSH_BUFFER_BYTES if channel.dataflow is Dataflow.PUSH else _BUFFER_BYTES
-        self._capacity = min(max(wanted, channel.partitions * _BYTES_PER_PARTITION), memory)
-        self.room = self._capacity
+        self._largest = min(max(wanted, channel.partitions * _BYTES_PER_PARTITION), memory)
         self._channel, self._producer, self._send = channel, producer, send
+        self._flushes = self._taken_in = 0
+        self.room = self._capacity = self._next_capacity()
         self._inline_limit = inline_limit
         self._held: list[Frame] = []
         self._digest = self._wire_bytes = 0
@@ -73,7 +78,9 @@ class BlockWriter:
         records = Records(*(pa.array(column, pa.binary()) for column in columns))
         for column in (self.keys, self.values, self.contexts, self.stands_for):
             column.clear()
-        self.room = self._capacity
+        self._flushes += 1
+        self._taken_in += self._capacity - self.room
+        self.room = self._capacity = self._next_capacity()
         self._hold_or_send(self._frames(records, partitions))
 
     def close(self) -> Written:
@@ -81,11 +88,16 @@ class BlockWriter:
         inline = tuple(self._held) if self._wire_bytes <= self._inline_limit else None
         return Written(self._digest, self._bytes, self._records, self._wire_bytes, inline)
 
+    def _next_capacity(self) -> int:
+        if self._channel.dataflow is not Dataflow.PUSH:
+            return self._largest
+        return min(_FIRST_PUSH_BYTES + self._taken_in // _PUSH_SHARE, self._largest)
+
     def _partitions(self) -> Indices:
         partitioner, count = self._channel.partitioner, self._channel.partitions
         if partitioner is None:
             return np.zeros(len(self.values), np.int64)
-        keys = Keys(len(self.values), self._producer, self.keys, self.decode_key)
+        keys = Keys(len(self.values), self._producer, self.keys, self.decode_key, self._flushes)
         chosen = np.asarray(partitioner.partition(keys, count)).astype(np.int64)
         if chosen.shape != (keys.count,) or chosen.min() < 0 or chosen.max() >= count:
             raise OnyxError(f"{partitioner} must give each record a partition below {count}.")

@@ -68,6 +68,7 @@ class BlockManager:
             self._stores[name].drop(channel)
 
     def _store(self, piece: PieceId) -> DataStore:
-        """A cached copy must be local and must never fail a job, so it may spill."""
-        is_copy = piece.task == CACHED
-        return self._stores[Store.SPILLING if is_copy else self.channels[piece.channel].store]
+        """A cached copy is local, and may spill unless its channel must stay in memory."""
+        name = self.channels[piece.channel].store
+        may_spill = piece.task == CACHED and name != Store.MEMORY
+        return self._stores[Store.SPILLING if may_spill else name]
