@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Sequence
 
 from onyx_beam_runner.passes.compilation import INTERPRET, compile_plain_steps
-from onyx_beam_runner.passes.hints import group_where_hinted
+from onyx_beam_runner.passes.hints import group_with_readers
 from onyx_beam_runner.passes.sinks import commit_sink_folders_to_master
 from onyx_beam_runner.passes.sources import split_sources
 from onyx_ir import policies
@@ -36,8 +36,9 @@ def load_policy(name: str) -> Policy:
 
 def passes_for(chosen: Sequence[Policy]) -> list[Pass]:
     return [
-        group_where_hinted,
+        group_with_readers,  # For hints, which outrank a policy's defaults.
         *(step for policy in chosen for step in policy.passes),
+        group_with_readers,
         *SIZING_PASSES,
         split_sources,
         commit_sink_folders_to_master,

@@ -80,6 +80,7 @@ def _spread(dag: Dag, read: Vertex) -> Dag:
     spread = Vertex(id=dag.unused_id(), name=f"{read.name}/Spread", operator=Regroup())
     encoding = Encoding(read.operator.output, Form.ELEMENTS)
     edge = Edge(id=spread.id + 1, src=read.id, dst=spread.id, encoding=encoding)
+    edge = replace(edge, settings=readers[0].settings)  # The policy's store and dataflow.
     edge = with_pattern(edge, Pattern.SHUFFLE, "a large file cannot be split")
     dag = dag.reshaped([spread, edge, *(replace(reader, src=spread.id) for reader in readers)])
     dag = dag.defaulted(PLACEMENT, {spread: read[PLACEMENT]})

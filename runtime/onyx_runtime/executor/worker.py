@@ -22,7 +22,7 @@ import pyarrow as pa
 from onyx_ir.plan import Channel
 from onyx_ir.properties import Store
 from onyx_runtime.blocks import Frame
-from onyx_runtime.data.frames import Records, unpack
+from onyx_runtime.data.frames import Records, unpack_all
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.data.writer import BlockWriter
 from onyx_runtime.errors import Failure, OnyxError
@@ -140,7 +140,8 @@ class _Worker:
                 inline_limit=_inline_limit(channel, order.work.parallelism),
                 send=partial(self._write, channel.id),
             )
-        scratch = Scratch(self._setup.folder)
+        stores = {self._program.channels[found.channel].store for found in stage.inputs}
+        scratch = Scratch(self._setup.folder, memory_only=stores - {Store.MASTER} == {Store.MEMORY})
         return Task(
             order.attempt, stage, order.work, memory, scratch, self._read, order.inputs, writers
         )
@@ -164,8 +165,7 @@ class _Worker:
 
     def _read(self, position: int) -> Iterator[Records]:
         while frames := self._ask(Read(position)):
-            while frames:
-                yield unpack(frames.pop(0))
+            yield from unpack_all(frames)
 
     def _write(self, channel: int, frames: list[Frame]) -> None:
         self._ask(Write(channel, frames))
