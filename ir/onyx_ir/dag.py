@@ -105,32 +105,28 @@ class Dag:
     def annotated(self, prop: Property[T], values: Mapping[Any, T], reason: str = "") -> "Dag":
         """Sets and locks values. It is an error if another value is already locked."""
         for node in (*self.vertices, *self.edges):
-            if node in values and node.is_locked(prop) and node[prop] != values[node]:
+            if node in values and node.is_locked(prop) and node[prop] != prop.checked(values[node]):
                 raise PlanError(
                     f"the {prop} of {self.describe(node)} cannot be {values[node]}, because "
-                    f"{node.settings[prop].set_by} set it to {node[prop]}"
+                    f"{node.settings[prop].origin} set it to {node[prop]}"
                 )
         return self.overridden(prop, values, reason)
 
     def defaulted(self, prop: Property[T], values: Mapping[Any, T], reason: str = "") -> "Dag":
         """Sets values where there are none yet, and leaves them open to change."""
         has_value = {node for node in (*self.vertices, *self.edges) if prop in node}
-        return self._with_settings(
-            prop,
-            {n: Setting(value, False, reason) for n, value in values.items() if n not in has_value},
-        )
+        unset = {node: value for node, value in values.items() if node not in has_value}
+        return self._with_values(prop, unset, reason, locked=False)
 
     def overridden(self, prop: Property[T], values: Mapping[Any, T], reason: str = "") -> "Dag":
         """Sets and locks values whatever they were: for what correctness demands."""
-        return self._with_settings(
-            prop, {node: Setting(value, True, reason) for node, value in values.items()}
-        )
+        return self._with_values(prop, values, reason, locked=True)
 
     def reshaped(self, put: Iterable[Node] = (), remove: Iterable[Node] = ()) -> "Dag":
         """Adds nodes, or replaces those with the same id, and removes others."""
         nodes = {node: node for node in (*self.vertices, *self.edges, *put)}
         for node in remove:
-            del nodes[node]
+            nodes.pop(node, None)
         return Dag(
             tuple(node for node in nodes.values() if isinstance(node, Vertex)),
             tuple(node for node in nodes.values() if isinstance(node, Edge)),
@@ -141,14 +137,20 @@ class Dag:
         """This and every higher id are free, for vertices and edges alike."""
         return 1 + max((node.id for node in (*self.vertices, *self.edges)), default=-1)
 
-    def _with_settings(self, prop: Property[Any], settings: Mapping[Node, Setting]) -> "Dag":
-        for node, setting in settings.items():
-            if isinstance(node, Edge) != (prop.on == "edge"):
-                raise PlanError(f"{prop} is a {prop.on} property, not for {self.describe(node)}")
-            if not isinstance(setting.value, prop.kind):
-                raise PlanError(f"{prop} takes a {prop.kind.__name__}, not {setting.value!r}")
-        nodes = (*self.vertices, *self.edges)
-        return self.reshaped(n.with_setting(prop, settings[n]) for n in nodes if n in settings)
+    def _with_values(
+        self, prop: Property[Any], values: Mapping[Any, Any], reason: str, locked: bool
+    ) -> "Dag":
+        if not values:
+            return self
+        nodes = {node: node for node in (self.edges if prop.on == "edge" else self.vertices)}
+        for node in values.keys() - nodes.keys():
+            is_known = node in (*self.vertices, *self.edges)
+            found = self.describe(node) if is_known else f"{node!r}, which is not in the graph"
+            raise PlanError(f"{prop} is set on each {prop.on}, not on {found}")
+        return self.reshaped(
+            nodes[node].with_setting(prop, Setting(prop.checked(value), locked, reason))
+            for node, value in values.items()
+        )
 
     @cached_property
     def _vertex_by_id(self) -> dict[int, Vertex]:

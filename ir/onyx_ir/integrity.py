@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from onyx_ir import properties as p
-from onyx_ir.dag import MAIN, Dag, Edge, Vertex
+from onyx_ir.dag import MAIN, Dag, Edge, Node, Vertex
 from onyx_ir.errors import PlanError
-from onyx_ir.partitioning import SpreadPartitioner
 from onyx_ir.properties import Pattern
 
 _EQUAL_IN_A_STAGE = (p.PLACEMENT, p.PARALLELISM, p.SCHEDULE_GROUP)
+_MOST = 1_000_000
+_LEAST = {p.PARALLELISM: 1, p.MIN_TASKS: 1, p.PARTITIONS: 1, p.SCHEDULE_GROUP: 0}
+_FAULTS_SHOWN = 3
 
 
 def check_integrity(dag: Dag) -> None:
@@ -24,15 +26,21 @@ def check_integrity(dag: Dag) -> None:
         *(f"{dag.describe(edge)} {fault}" for edge in dag.edges for fault in _edge(dag, edge)),
         *_stages(dag),
     ]
+    if len(faults) > _FAULTS_SHOWN:
+        faults[_FAULTS_SHOWN:] = [f"and {len(faults) - _FAULTS_SHOWN} more"]
     if faults:
         raise PlanError("; ".join(faults))
 
 
+def _counts(node: Node) -> Iterator[str]:
+    for prop, least in _LEAST.items():
+        if not least <= node.get(prop, least) <= _MOST:
+            yield f"has {prop} {node[prop]}, which is not from {least} to {_MOST:,}"
+
+
 def _vertex(dag: Dag, vertex: Vertex) -> Iterator[str]:
     inputs = dag.main_inputs(vertex)
-    for count in (p.PARALLELISM, p.MIN_TASKS):
-        if vertex.get(count, 1) < 1:
-            yield f"has {count} below 1"
+    yield from _counts(vertex)
     if p.SPLITS in vertex and len(vertex[p.SPLITS]) != vertex.get(p.PARALLELISM, None):
         yield "needs one split for each task"
     for prop in (p.PATTERN, p.PARTITIONS, p.PARTITIONER, p.KEY_ASSIGNMENT):
@@ -49,12 +57,15 @@ def _edge(dag: Dag, edge: Edge) -> Iterator[str]:
         yield "is a side input, so it must be a broadcast"
     if edge.keyed and pattern in (Pattern.ONE_TO_ONE, Pattern.BROADCAST):
         yield f"must bring each key to one task, which {pattern} does not"
-    if edge.keyed and isinstance(edge.get(p.PARTITIONER, None), SpreadPartitioner):
-        yield "must be partitioned by key"
-    if pattern is Pattern.MANY_TO_ONE and dst.get(p.PARALLELISM, 1) != 1:
-        yield "is many-to-one, so its consumer must have parallelism 1"
-    if edge.get(p.PARTITIONS, 1) < 1:
-        yield "has no partitions"
+    if p.PARTITIONER in edge and edge[p.PARTITIONER].uses_keys != edge.keyed:
+        need = "must be partitioned by key" if edge.keyed else "has no keys"
+        yield f"{need}, so it cannot use {edge[p.PARTITIONER]}"
+    if edge.port == MAIN and dst.get(p.PARALLELISM, 1) != 1:
+        if pattern is Pattern.MANY_TO_ONE:
+            yield "is many-to-one, so its consumer must have parallelism 1"
+        if pattern is Pattern.BROADCAST:
+            yield "is a broadcast main input, so several tasks would each repeat every element"
+    yield from _counts(edge)
     if p.SCHEDULE_GROUP in src and p.SCHEDULE_GROUP in dst:
         if src[p.SCHEDULE_GROUP] > dst[p.SCHEDULE_GROUP]:
             yield "leads to an earlier schedule group"

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from onyx_ir import properties as p
+from onyx_ir.collection import Collector
 from onyx_ir.dag import MAIN, Dag, Edge, Vertex
 from onyx_ir.errors import PlanError
 from onyx_ir.partitioning import EvenRanges, KeyAssignment, Partitioner
@@ -14,6 +15,7 @@ from onyx_ir.properties import Compression, Dataflow, Pattern, Property, UsedDat
 from onyx_ir.resources import Resources
 
 _TRANSFER = (p.PATTERN, p.DATA_STORE, p.DATAFLOW, p.USED_DATA, p.CACHING, p.COMPRESSION)
+_SHUFFLING = (p.PARTITIONER, p.PARTITIONS, p.KEY_ASSIGNMENT)
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ def expand(dag: Dag) -> Plan:
     outputs: dict[int, list[int]] = defaultdict(list)
     for edge in dag.edges:
         producer, consumer = stage_of[edge.src], stage_of[edge.dst]
+        _check_takes_effect(dag, edge, is_fused=producer == consumer)
         if producer == consumer:
             inner[producer].append(edge)
             continue
@@ -106,6 +109,20 @@ def expand(dag: Dag) -> Plan:
     return Plan(tuple(stages), tuple(channels.values()), dag.resources)
 
 
+def _check_takes_effect(dag: Dag, edge: Edge, is_fused: bool) -> None:
+    for prop in _SHUFFLING:
+        if edge.is_locked(prop) and edge[p.PATTERN] is not Pattern.SHUFFLE:
+            raise PlanError(
+                f"Pass {edge.settings[prop].origin} set the {prop} of {dag.describe(edge)}, which "
+                f"is {edge[p.PATTERN]}. Only a shuffle has one."
+            )
+    if isinstance(dag.vertex(edge.dst).operator, Collector) and not is_fused:
+        raise PlanError(
+            f"The collector {dag.vertex(edge.dst).name!r} must share the stage, placement, "
+            f"parallelism and schedule group of {dag.vertex(edge.src).name!r}."
+        )
+
+
 def _stages_in_order(dag: Dag) -> list[list[Vertex]]:
     members: dict[int, list[Vertex]] = defaultdict(list)
     waits_for: dict[int, set[int]] = defaultdict(set)
@@ -116,7 +133,8 @@ def _stages_in_order(dag: Dag) -> list[list[Vertex]]:
     try:
         return [members[stage] for stage in TopologicalSorter(waits_for).static_order()]
     except CycleError as error:
-        raise PlanError(f"Stages {error.args[1]} wait for each other.") from None
+        names = " and ".join(repr(members[stage][0].name) for stage in error.args[1][1:])
+        raise PlanError(f"The stages that begin with {names} wait for each other.") from None
 
 
 def _sharing_key(edge: Edge) -> Hashable:

@@ -43,6 +43,15 @@ class Policy:
     plugins: Sequence[type] = ()
 
     def __post_init__(self) -> None:
+        for steps, kind, decorator in (
+            (self.passes, Pass, "@annotates or @reshapes"),
+            (self.runtime_passes, RuntimePass, "@adapts"),
+        ):
+            if not isinstance(steps, Sequence) or not all(isinstance(s, kind) for s in steps):
+                raise PlanError(
+                    f"Policy {self.name} needs a list of passes declared with {decorator}, "
+                    f"not {steps!r}."
+                )
         check_order(self.passes, _GIVEN)
 
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from numbers import Integral
 from typing import Generic, Literal, TypeVar
 
+from onyx_ir.errors import PlanError
 from onyx_ir.partitioning import KeyAssignment, Partitioner
 
 T_co = TypeVar("T_co", covariant=True)
@@ -18,6 +20,18 @@ class Property(Generic[T_co]):
     def __str__(self) -> str:
         return self.name
 
+    def checked(self, value: object) -> object:
+        """The value as it is stored. A choice may be given as text, and a count by NumPy."""
+        if issubclass(self.kind, StrEnum):
+            if value not in list(self.kind):
+                raise PlanError(f"{self} is one of {', '.join(self.kind)}, not {value!r}")
+            return self.kind(str(value))
+        if self.kind is int and isinstance(value, Integral) and not isinstance(value, bool):
+            return int(value)
+        if self.kind is int or not isinstance(value, self.kind):
+            raise PlanError(f"{self} takes a value of type {self.kind.__name__}, not {value!r}")
+        return str(value).strip().lower() if self == PLACEMENT else value
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -27,6 +41,10 @@ class Setting:
     locked: bool
     reason: str = ""
     set_by: str = ""
+
+    @property
+    def origin(self) -> str:
+        return self.set_by or "the pipeline"
 
 
 class Pattern(StrEnum):

@@ -7,6 +7,7 @@ from typing import Any
 
 from onyx_ir.errors import PlanError
 from onyx_ir.partitioning import HeaviestFirst, WeightedRanges
+from onyx_ir.passes.declaration import check_declared
 from onyx_ir.plan import Stage
 from onyx_ir.properties import KEY_ASSIGNMENT, PARALLELISM, Property
 from onyx_ir.resources import Resources
@@ -39,9 +40,16 @@ class RuntimePass:
         if self.writes & stage.locked:
             return stage
         rewritten = self.rewrite(stage, statistics)
+        if not isinstance(rewritten, Stage):
+            raise PlanError(f"Run-time pass {self.name} returned {rewritten!r}, not a stage.")
         undone = {_FIELDS[prop]: getattr(stage, _FIELDS[prop]) for prop in self.writes}
         if replace(rewritten, **undone) != stage:
             raise PlanError(f"Run-time pass {self.name} changed more than it declared.")
+        try:
+            for prop in self.writes:
+                prop.checked(getattr(rewritten, _FIELDS[prop]))
+        except PlanError as error:
+            raise PlanError(f"Run-time pass {self.name}: {error}.") from None
         if rewritten.parallelism < 1:
             raise PlanError(f"Run-time pass {self.name} left {stage.name!r} without tasks.")
         return rewritten
@@ -49,6 +57,7 @@ class RuntimePass:
 
 def adapts(*writes: Property[Any]) -> Callable[[StageRewrite], RuntimePass]:
     """Declares a run-time pass, which may write parallelism and key assignment."""
+    check_declared("adapts", writes)
     if fixed := [prop.name for prop in writes if prop not in _FIELDS]:
         raise PlanError(f"A run-time pass cannot change {', '.join(fixed)}.")
     return lambda fn: RuntimePass(fn.__name__, fn, frozenset(writes))

@@ -33,6 +33,9 @@ class Pass:
             check_integrity(rewritten)
         except PlanError as error:
             raise PlanError(f"Pass {self.name}: {error}.") from None
+        except Exception as error:
+            error.add_note(f"in pass {self.name}")
+            raise
         return rewritten
 
     def _signed(self, before: Dag, after: Dag) -> Dag:
@@ -58,6 +61,7 @@ def annotates(
     *writes: Property[Any], requires: Iterable[Property[Any]] = ()
 ) -> Callable[[Rewrite], Pass]:
     """Declares a pass that only sets properties."""
+    check_declared("annotates", writes)
     return lambda fn: Pass(fn.__name__, fn, frozenset(writes), frozenset(requires), False)
 
 
@@ -65,7 +69,14 @@ def reshapes(
     *writes: Property[Any], requires: Iterable[Property[Any]] = ()
 ) -> Callable[[Rewrite], Pass]:
     """Declares a pass that may also add, remove or replace vertices and edges."""
+    check_declared("reshapes", writes)
     return lambda fn: Pass(fn.__name__, fn, frozenset(writes), frozenset(requires), True)
+
+
+def check_declared(decorator: str, writes: Iterable[object]) -> None:
+    for found in writes:
+        if not isinstance(found, Property):
+            raise PlanError(f"@{decorator}(...) takes the properties it writes, not {found!r}.")
 
 
 def check_order(passes: Iterable[Pass], given: Iterable[Property[Any]]) -> None:

@@ -1,7 +1,7 @@
 """How many tasks a vertex starts out with. Run-time passes revise it after a shuffle."""
 
-from onyx_ir.dag import Dag, Vertex, with_pattern
-from onyx_ir.passes.declaration import annotates, reshapes
+from onyx_ir.dag import Dag, Vertex
+from onyx_ir.passes.declaration import annotates
 from onyx_ir.properties import MIN_TASKS, PARALLELISM, PATTERN, PLACEMENT, Pattern
 
 # Spare tasks even out the end of a stage. Each repeats the pre-combine's output, so few are
@@ -21,7 +21,7 @@ def fill_the_slots(dag: Dag) -> Dag:
     return dag.defaulted(MIN_TASKS, wanted)
 
 
-@reshapes(PARALLELISM, PATTERN, requires=[MIN_TASKS])
+@annotates(PARALLELISM, PATTERN, requires=[MIN_TASKS])
 def propagate_parallelism(dag: Dag) -> Dag:
     """Carries task counts along one-to-one edges; where a count changes, the edge shuffles."""
     counts: dict[Vertex, int] = {}
@@ -37,15 +37,16 @@ def propagate_parallelism(dag: Dag) -> Dag:
         counts[vertex] = vertex.get(PARALLELISM, default)
         is_fixed_alone = vertex.is_locked(PARALLELISM) and not _is_fixed(dag, parent)
         if parent is not None and (counts[vertex] != default or is_fixed_alone):
-            shuffled.append(with_pattern(inputs[0], Pattern.SHUFFLE, "the task count changes"))
-    return dag.reshaped(shuffled).defaulted(PARALLELISM, counts)
+            shuffled.append(inputs[0])
+    dag = dag.annotated(PATTERN, dict.fromkeys(shuffled, Pattern.SHUFFLE), "the task count changes")
+    return dag.defaulted(PARALLELISM, counts)
 
 
 def _is_fixed(dag: Dag, vertex: Vertex | None) -> bool:
     """Whether no run-time pass can change the vertex's task count."""
     while vertex is not None and not vertex.is_locked(PARALLELISM):
-        if not dag.main_inputs(vertex):
-            return True
+        if dag.parent(vertex) is None:
+            return all(edge[PATTERN] is not Pattern.SHUFFLE for edge in dag.main_inputs(vertex))
         vertex = dag.parent(vertex)
     return vertex is not None
 

@@ -3,6 +3,7 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 
 from onyx_ir import properties as p
+from onyx_ir.collection import Collector
 from onyx_ir.dag import MAIN, Dag, Vertex
 from onyx_ir.passes.declaration import annotates
 
@@ -25,7 +26,7 @@ def fuse_stages(dag: Dag) -> Dag:
             stage = vertex[p.STAGE]
         elif (
             parent is not None
-            and depths[parent] < _LONGEST_CHAIN
+            and (depths[parent] < _LONGEST_CHAIN or isinstance(vertex.operator, Collector))
             and _run_alike(parent, vertex)
             and stages[parent] not in _with_ancestors(sides, waits_for)
         ):

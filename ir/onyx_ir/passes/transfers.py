@@ -1,27 +1,39 @@
 """Defaults for how data crosses an edge."""
 
+from typing import Any
+
 from onyx_ir import properties as p
-from onyx_ir.dag import Dag
+from onyx_ir.dag import Dag, Edge
 from onyx_ir.partitioning import EvenRanges, HashPartitioner, SpreadPartitioner
 from onyx_ir.passes.declaration import annotates
-from onyx_ir.properties import Compression, Dataflow, Pattern, Store, UsedData
+from onyx_ir.properties import Compression, Dataflow, Pattern, Property, Store, UsedData
 
-# Many partitions a task let run-time passes balance; too many make frames tiny.
+# Many partitions a task let run-time passes balance; too many make frames tiny. Keys need more,
+# since no pass can part two hot keys that share a partition.
 _PARTITIONS_PER_TASK = 16
+_KEYED_PARTITIONS_PER_TASK = 64
 _MANY_PARTITIONS = 1024
 
 
 @annotates(p.PARTITIONER, p.PARTITIONS, p.KEY_ASSIGNMENT, requires=[p.PARALLELISM])
 def partition_shuffles(dag: Dag) -> Dag:
-    partitioners, counts, assignments = {}, {}, {}
-    for edge in dag.shuffles():
-        consumer = dag.vertex(edge.dst)
-        tasks = consumer[p.PARALLELISM]
-        partitioners[edge] = HashPartitioner() if edge.keyed else SpreadPartitioner()
-        counts[edge] = max(min(max(tasks, 4) * _PARTITIONS_PER_TASK, _MANY_PARTITIONS), tasks)
-        assignments[edge] = EvenRanges()
-    dag = dag.defaulted(p.PARTITIONER, partitioners).defaulted(p.PARTITIONS, counts)
-    return dag.defaulted(p.KEY_ASSIGNMENT, assignments)
+    """The inputs of one vertex must agree, so what a policy chose for one goes for all."""
+    defaults = {edge: _shuffle_defaults(dag, edge) for edge in dag.shuffles()}
+    for prop in (p.PARTITIONER, p.PARTITIONS, p.KEY_ASSIGNMENT):
+        chosen = {edge.dst: edge[prop] for edge in defaults if prop in edge}
+        values = {edge: chosen.get(edge.dst, found[prop]) for edge, found in defaults.items()}
+        dag = dag.defaulted(prop, values)
+    return dag
+
+
+def _shuffle_defaults(dag: Dag, edge: Edge) -> dict[Property[Any], Any]:
+    tasks = dag.vertex(edge.dst)[p.PARALLELISM]
+    per_task = _KEYED_PARTITIONS_PER_TASK if edge.keyed else _PARTITIONS_PER_TASK
+    return {
+        p.PARTITIONER: HashPartitioner() if edge.keyed else SpreadPartitioner(),
+        p.PARTITIONS: max(min(max(tasks, 4) * per_task, _MANY_PARTITIONS), tasks),
+        p.KEY_ASSIGNMENT: EvenRanges(),
+    }
 
 
 @annotates(p.DATA_STORE, p.DATAFLOW, p.USED_DATA, p.CACHING, p.COMPRESSION, requires=[p.PATTERN])
