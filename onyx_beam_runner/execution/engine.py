@@ -68,12 +68,10 @@ class BeamEngine(Engine):
                 gc.collect()  # Steps and their code refer to each other, and hold side inputs.
 
     def _stage_for(self, task: Task) -> LiveStage:
-        """Steps keep their decoded side inputs, so they serve only while those stay the same."""
+        """Steps keep their cached side inputs, so they serve only while those stay the same."""
         inputs = zip(task.stage.inputs, task.input_ids, strict=True)
         version = tuple(
-            name if found.edge[CACHING] else task.attempt
-            for found, name in inputs
-            if found.edge.port != MAIN
+            name for found, name in inputs if found.edge.port != MAIN and found.edge[CACHING]
         )
         number = task.stage.id
         if number in self._stages and self._stages[number][0] != version:

@@ -20,16 +20,23 @@ class SideInput:
 
     _task: Task
 
-    def __init__(self, data: SideInputData, wire: Wire, positions: Sequence[int]) -> None:
+    def __init__(
+        self, data: SideInputData, wire: Wire, positions: Sequence[int], is_cached: bool
+    ) -> None:
+        self.is_global = is_global_mapping(data.window_mapping_fn)
+        self._is_cached = is_cached
         self._data, self._wire, self._positions = data, wire, positions
         self._table: _Table | None = None
         self._views: dict[Any, Any] = {}
 
     def start(self, task: Task) -> None:
         self._task = task
+        if not self._is_cached:
+            self._table, self._views = None, {}
 
     def is_globally_windowed(self) -> bool:
-        return is_global_mapping(self._data.window_mapping_fn)
+        """Told so, Beam keeps the view for good, which only a cached one may be."""
+        return self.is_global and self._is_cached
 
     def __getitem__(self, main_window: object) -> Any:
         window = self._data.window_mapping_fn(main_window)

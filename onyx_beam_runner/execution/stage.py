@@ -26,6 +26,7 @@ from onyx_beam_runner.passes.cybertron import CYBERTRON
 from onyx_beam_runner.translation.operators import Encoding, Impulse
 from onyx_ir.dag import MAIN, Edge, Vertex
 from onyx_ir.plan import Channel, Stage
+from onyx_ir.properties import CACHING
 from onyx_runtime.executor.engine import Task
 
 _LOGGER = logging.getLogger(__name__)
@@ -131,7 +132,9 @@ class LiveStage:
 
     def _open_side_input(self, vertex: Vertex, tag: str, data: SideInputData) -> SideInput:
         positions = self._positions(vertex, tag)
-        return SideInput(data, self._wire(self._stage.inputs[positions[0]].edge), positions)
+        edges = [self._stage.inputs[position].edge for position in positions]
+        is_cached = all(edge[CACHING] for edge in edges)
+        return SideInput(data, self._wire(edges[0]), positions, is_cached)
 
     def _positions(self, vertex: Vertex, port: str) -> list[int]:
         edges = enumerate(found.edge for found in self._stage.inputs)

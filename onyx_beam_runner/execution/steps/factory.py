@@ -68,7 +68,7 @@ def _make_do_step(site: Site, operator: op.ParDo, open_side_input: OpenSideInput
         return StatefulDoStep(site, dofn, side_inputs)
     if dofn.takes_batches:
         return BatchingDoStep(site, dofn, side_inputs)
-    if site.vertex[COMPILATION] and all(side.is_globally_windowed() for side in side_inputs):
+    if site.vertex[COMPILATION] and all(side.is_global for side in side_inputs):
         if sink := plain_text_sink(dofn):
             return TextSinkStep(site, *sink, side_inputs)
         if call := dofn.plain_call():
