@@ -3,14 +3,15 @@
 from onyx_ir import properties
 from onyx_ir.collection import Collector, with_collector
 from onyx_ir.dag import Dag, Edge, Vertex, with_pattern
-from onyx_ir.partitioning import KeyAssignment, Keys, Partitioner
+from onyx_ir.errors import PlanError
+from onyx_ir.partitioning import HeaviestFirst, KeyAssignment, Keys, Partitioner, WeightedRanges
 from onyx_ir.passes.declaration import annotates, reshapes
 from onyx_ir.plan import Plan, Stage
 from onyx_ir.policy import Policy
 from onyx_ir.runtime_passes import Statistics, adapts
-from onyx_runtime.blocks import Frame
-from onyx_runtime.errors import StorageFullError, UnreachableError
-from onyx_runtime.ids import PieceId
+from onyx_runtime.blocks import Frame, Manifest, ManifestId
+from onyx_runtime.errors import Failure, StorageFullError, UnreachableError
+from onyx_runtime.ids import Attempt, PieceId
 from onyx_runtime.scheduler import commands, events
 from onyx_runtime.scheduler.base import Executor, Rules, Scheduler, SchedulingPolicy, WaitingTask
 from onyx_runtime.scheduler.standard import StandardScheduler
@@ -18,9 +19,11 @@ from onyx_runtime.stores.base import DataStore, StoreContext
 from onyx_runtime.transport.base import Address, Credentials, Handler, MessageEnvironment
 
 __all__ = [
-    "Address", "Collector", "Credentials", "Dag", "DataStore", "Edge", "Executor", "Frame",
-    "Handler", "KeyAssignment", "Keys", "MessageEnvironment", "Partitioner", "PieceId", "Plan",
-    "Policy", "Rules", "Scheduler", "SchedulingPolicy", "Stage", "StandardScheduler", "Statistics",
-    "StorageFullError", "StoreContext", "UnreachableError", "Vertex", "WaitingTask", "adapts",
-    "annotates", "commands", "events", "properties", "reshapes", "with_collector", "with_pattern",
+    "Address", "Attempt", "Collector", "Credentials", "Dag", "DataStore", "Edge", "Executor",
+    "Failure", "Frame", "Handler", "HeaviestFirst", "KeyAssignment", "Keys", "Manifest",
+    "ManifestId", "MessageEnvironment", "Partitioner", "PieceId", "Plan", "PlanError", "Policy",
+    "Rules", "Scheduler", "SchedulingPolicy", "Stage", "StandardScheduler", "Statistics",
+    "StorageFullError", "StoreContext", "UnreachableError", "Vertex", "WaitingTask",
+    "WeightedRanges", "adapts", "annotates", "commands", "events", "properties", "reshapes",
+    "with_collector", "with_pattern",
 ]  # fmt: skip

@@ -54,13 +54,16 @@ def _stage_lines(plan: Plan, stage: Stage, runtime_passes: Iterable[RuntimePass]
 
 
 def _input_lines(plan: Plan, stage: Stage, vertex: int) -> Iterator[str]:
+    earlier: list[str] = []
     for found in stage.inputs:
         if (edge := found.edge).dst == vertex:
             producer = plan.stages[plan.channels[found.channel].producer]
             name = next(source.name for source in producer.vertices if source.id == edge.src)
             kind = "input" if edge.port == MAIN else "side input"
+            lines = list(_setting_lines(edge.settings, "      "))
             yield f"    {kind} from stage {producer.id}, {name}"
-            yield from _setting_lines(edge.settings, "      ")
+            yield from ["      as above"] if lines == earlier else lines
+            earlier = lines
 
 
 def _setting_lines(settings: _Settings, margin: str) -> Iterator[str]:

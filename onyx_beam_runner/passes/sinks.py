@@ -1,7 +1,8 @@
 from onyx_beam_runner.translation.operators import ParDo
 from onyx_ir.dag import Dag
 from onyx_ir.passes.declaration import annotates
-from onyx_ir.properties import DATA_STORE, DATAFLOW, Dataflow, Store
+from onyx_ir.passes.finalisation import kept_by_master
+from onyx_ir.properties import DATA_STORE, DATAFLOW
 
 
 @annotates(DATA_STORE, DATAFLOW)
@@ -13,5 +14,4 @@ def commit_sink_folders_to_master(dag: Dag) -> Dag:
         if isinstance(vertex.operator, ParDo) and vertex.operator.prepares_sink
         for edge in dag.edges_from(vertex)
     ]
-    dag = dag.overridden(DATA_STORE, dict.fromkeys(edges, Store.MASTER), "made only once")
-    return dag.overridden(DATAFLOW, dict.fromkeys(edges, Dataflow.PULL))
+    return kept_by_master(dag, edges, "made only once")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from onyx_ir.properties import Store
 from onyx_runtime.scheduler.base import NearestThenIdlest, Scheduler, SchedulingPolicy
 from onyx_runtime.scheduler.standard import StandardScheduler
 from onyx_runtime.stores.base import DataStore
@@ -26,19 +27,27 @@ class Plugins:
     def of(cls, classes: Iterable[type] = ()) -> "Plugins":
         classes = list(dict.fromkeys(classes))
         for found in classes:
-            if not (isinstance(found, type) and issubclass(found, _INTERFACES)):
-                names = ", ".join(interface.__name__ for interface in _INTERFACES)
-                raise ValueError(f"The plug-in {found!r} is not a subclass of any of {names}.")
-        stores: list[type[DataStore]] = [
-            *_BUILT_IN_STORES,
-            *(found for found in classes if issubclass(found, DataStore)),
-        ]
+            _check(found)
+        stores: dict[str, type[DataStore]] = {store.name: store for store in _BUILT_IN_STORES}
+        own = [found for found in classes if issubclass(found, DataStore)]
+        for name in {store.name for store in own}:
+            stores[name] = _only([store for store in own if store.name == name], DataStore)
         return cls(
-            {store.name: store for store in stores},
+            stores,
             _only(classes, Scheduler) or StandardScheduler,
             _only(classes, SchedulingPolicy) or NearestThenIdlest,
             _only(classes, MessageEnvironment) or GrpcEnvironment,
         )
+
+
+def _check(found: object) -> None:
+    if not (isinstance(found, type) and issubclass(found, _INTERFACES)):
+        names = ", ".join(interface.__name__ for interface in _INTERFACES)
+        raise ValueError(f"The plug-in {found!r} is not a subclass of any of {names}.")
+    if missing := found.__abstractmethods__:
+        raise ValueError(f"The plug-in {found.__name__} lacks {', '.join(sorted(missing))}.")
+    if issubclass(found, DataStore) and getattr(found, "name", Store.MASTER) == Store.MASTER:
+        raise ValueError(f"The data store {found.__name__} needs a `name` other than 'master'.")
 
 
 def _only(classes: list[type], interface: type) -> Any:

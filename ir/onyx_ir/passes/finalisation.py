@@ -1,7 +1,9 @@
 """Keeping what publishes results safe from recovery, whatever the policy chose."""
 
+from collections.abc import Sequence
+
 from onyx_ir import properties as p
-from onyx_ir.dag import Dag, Vertex
+from onyx_ir.dag import Dag, Edge, Vertex
 from onyx_ir.passes.declaration import annotates
 from onyx_ir.properties import Dataflow, Store
 
@@ -14,8 +16,12 @@ def commit_finalisation_to_master(dag: Dag) -> Dag:
         for edge in dag.edges
         if any(dag.vertex(end).get(p.FINAL, False) for end in (edge.src, edge.dst))
     ]
-    dag = dag.overridden(p.DATA_STORE, dict.fromkeys(edges, Store.MASTER), "never rolled back")
-    return dag.overridden(p.DATAFLOW, dict.fromkeys(edges, Dataflow.PULL))
+    return kept_by_master(dag, edges, "never rolled back")
+
+
+def kept_by_master(dag: Dag, edges: Sequence[Edge], reason: str) -> Dag:
+    dag = dag.overridden(p.DATA_STORE, dict.fromkeys(edges, Store.MASTER), reason)
+    return dag.overridden(p.DATAFLOW, dict.fromkeys(edges, Dataflow.PULL), reason)
 
 
 @annotates(p.SCHEDULE_GROUP)

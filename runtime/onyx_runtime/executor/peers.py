@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from onyx_runtime.blocks import Frame
-from onyx_runtime.errors import DamagedBlockError, OnyxError, UnreachableError
+from onyx_runtime.errors import DamagedBlockError, Failure, OnyxError, UnreachableError
 from onyx_runtime.executor.block_manager import BlockManager
 from onyx_runtime.ids import ExecutorId, PieceId
 from onyx_runtime.transport.base import Address, MessageEnvironment
@@ -97,3 +97,5 @@ def _replies(results: Iterable[object]) -> Iterator[bytes]:
         yield from map(pickle.dumps, results)
     except OnyxError as error:
         yield pickle.dumps(error)
+    except Exception as error:  # A fault in a store, which the caller must not take for a loss.
+        yield pickle.dumps(OnyxError(f"A data store failed. {Failure.of(error).traceback}"))
