@@ -20,8 +20,8 @@ import pyarrow
 from apache_beam.metrics import Metrics
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from benchmarks.cybertron.tables import print_table
 from benchmarks.cybertron.workloads import WORKLOADS, Workload
+from benchmarks.harness import print_table
 from cybertron_transforms import Codec, GroupAndConsume, Techniques
 from cybertron_transforms.techniques import ALL_TECHNIQUES, STATIC_PRUNING
 from cybertron_transforms.wire.packing import Packer
@@ -163,11 +163,13 @@ def main() -> None:
         ("CPU, % of the consumer's", cpu, cpu_row, False),
     ]
     for title, columns, measure, has_mean in tables:
-        rows: dict[str, Sequence[float | str]] = {name: measure(job) for name, job in jobs.items()}
+        figures = [measure(job) for job in jobs.values()]
+        rows = [[name, *(f"{x:.1f}" for x in row)] for name, row in zip(jobs, figures, strict=True)]
         if has_mean:
-            means = map(statistics.geometric_mean, zip(*rows.values(), strict=True))
-            rows["geometric mean"] = [f"{100 / mean:.1f}x smaller" for mean in means]
-        print_table(title, columns, rows)
+            means = map(statistics.geometric_mean, zip(*figures, strict=True))
+            rows.append(["geometric mean", *(f"{100 / mean:.1f}x smaller" for mean in means)])
+        print(f"\n{title}\n")
+        print_table(["Workload", *columns], rows)
 
 
 if __name__ == "__main__":

@@ -113,6 +113,13 @@ def _isinstance(run: Interpreter, arguments: Arguments, site: Hashable) -> Value
     return run.tracker.each_option(value, check)
 
 
+def _type(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+    value = _only(arguments)
+    if value is None:
+        return None
+    return _isinstance(run, Arguments([value, live(type)]), site)  # The same use, and no verdict.
+
+
 def _getattr(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
     match arguments.positional:
         case [owner, Const(str(name))] if not arguments.keywords and name.isidentifier():
@@ -293,6 +300,7 @@ _MODELLED: list[tuple[tuple[object, ...], Model]] = [
     *(((pure,), partial(_pure, pure.__name__)) for pure in (int, float, abs)),
     ((bool,), _bool),
     ((isinstance,), _isinstance),
+    ((type,), _type),
     ((getattr,), _getattr),
     ((list,), _list),
     ((dict,), _dict),

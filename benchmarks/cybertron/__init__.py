@@ -1,0 +1,1 @@
+"""Benchmarks of Cybertron on the workloads of its paper."""

@@ -1,0 +1,65 @@
+"""`auto`, against a clock that only the codec moves."""
+
+from cybertron_transforms.gate import REST_NANOSECONDS, SAMPLE_RECORDS, Gate
+
+
+class Edge:
+    """A codec that spends `cost` to keep the first ten bytes, and the clock."""
+
+    def __init__(self, price):
+        self.now, self.cost = 0, 1000
+        self.gate = Gate(self, price, clock=lambda: self.now)
+
+    def shrink(self, value, whole):
+        self.now += self.cost
+        return whole[:10]
+
+    def decode(self, data):
+        return data
+
+    decode_whole = decode
+
+    def send(self, size, count=2 * SAMPLE_RECORDS):
+        """Returns how many of the records were shrunk."""
+        whole = b"x" * size
+        return sum(bool(self.gate.shrink and self.gate.shrink(None, whole)) for _ in range(count))
+
+
+def test_it_stays_open_where_the_bytes_are_worth_the_time():
+    edge = Edge(price=4)
+    assert edge.send(size=400) == 2 * SAMPLE_RECORDS
+    assert edge.gate.switches == 0
+
+
+def test_it_closes_after_one_sample_where_they_are_not():
+    edge = Edge(price=4)
+    assert edge.send(size=200) == SAMPLE_RECORDS
+    assert edge.gate.switches == 1
+
+
+def test_with_no_price_it_never_closes():
+    edge = Edge(price=None)
+    edge.now += REST_NANOSECONDS
+    edge.gate.reconsider()
+    assert edge.send(size=11) == 2 * SAMPLE_RECORDS
+
+
+def test_it_follows_the_data_but_rests_between_samples():
+    edge = Edge(price=4)
+    edge.send(size=20)
+    edge.gate.reconsider()
+    assert edge.send(size=4000) == 0
+    for size, shrunk in [(4000, 2 * SAMPLE_RECORDS), (20, SAMPLE_RECORDS)]:
+        edge.now += REST_NANOSECONDS
+        edge.gate.reconsider()
+        assert edge.send(size) == shrunk
+    assert edge.gate.switches == 3
+
+
+def test_one_interruption_does_not_close_it():
+    edge = Edge(price=4)
+    edge.send(size=400, count=SAMPLE_RECORDS // 2)
+    edge.cost = 10**9
+    edge.send(size=400, count=1)
+    edge.cost = 1000
+    assert edge.send(size=400) == 2 * SAMPLE_RECORDS
