@@ -4,7 +4,7 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-import onyx_beam_runner.execution.engine
+import onyx_beam_runner.execution.engine  # noqa: F401
 import onyx_runtime.executor.supervisor
 import onyx_runtime.executor.worker  # noqa: F401
 from onyx_beam_runner.adapters.dofns import LoadedDoFn
