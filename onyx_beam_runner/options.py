@@ -17,7 +17,7 @@ from onyx_ir.policy import Policy
 from onyx_runtime.containers.executor_file import MOST_EXECUTORS
 
 _SMALLEST_MEMORY = 1 << 20
-_REPORT_FORMATS = (".json",)
+_REPORT_FORMATS = (".html", ".json")
 _HELP = {
     "onyx_policy": "Comma-separated policies: push, pull, memory, disk, remote, pado, module:name.",
     "onyx_executors": "A number of executors, or a JSON file that describes them.",
@@ -25,9 +25,12 @@ _HELP = {
     "onyx_cybertron": "Shuffle only what consumers read: auto (where it pays), on or off.",
     "onyx_temp_dir": "Where spills go.",
     "onyx_max_attempts": "Tries for a task whose user code raises.",
-    "onyx_report": "Write the job's report to this file.",
+    "onyx_report": "Write the job's report to this .html or .json file.",
 }
-_SWITCHES = {"onyx_explain": "Print the optimised plan before running."}
+_SWITCHES = {
+    "onyx_explain": "Print the optimised plan before running.",
+    "onyx_progress": "Show progress on stderr: auto (unless the job is short), on or off.",
+}
 
 
 class OnyxOptions(PipelineOptions):
@@ -50,6 +53,7 @@ class Settings:
     temp_dir: Path | None
     max_attempts: int
     explain: bool
+    progress: bool | None  # None shows it unless the job is short.
     report: Path | None
 
     @classmethod
@@ -64,6 +68,7 @@ class Settings:
             temp_dir=_path(given.onyx_temp_dir),
             max_attempts=_count("onyx_max_attempts", given.onyx_max_attempts, 1000) or 1,
             explain=_switch("onyx_explain", given.onyx_explain, default=False),
+            progress=_progress(given.onyx_progress),
             report=_report(given.onyx_report),
         )
 
@@ -127,6 +132,15 @@ def _switch(option: str, value: Any, default: bool) -> bool:
     if text not in ("true", "on", "yes", "1", "false", "off", "no", "0"):
         raise ValueError(f"--{option} must be on or off, not {value!r}.")
     return text in ("true", "on", "yes", "1")
+
+
+def _progress(value: Any) -> bool | None:
+    if value is None or str(value).strip().lower() == "auto":
+        return None
+    try:
+        return _switch("onyx_progress", value, default=True)
+    except ValueError:
+        raise ValueError(f"--onyx_progress must be auto, on or off, not {value!r}.") from None
 
 
 def _path(value: Any) -> Path | None:

@@ -20,7 +20,7 @@ from onyx_beam_runner.options import Settings
 from onyx_beam_runner.passes.cybertron import cybertron_pass
 from onyx_beam_runner.passes.hints import check_placements
 from onyx_beam_runner.policies import passes_for
-from onyx_beam_runner.reports.json_report import write_report
+from onyx_beam_runner.reports.reporter import Reporter
 from onyx_beam_runner.result import OnyxResult
 from onyx_beam_runner.translation.refusals import refuse, refused_leaves, refused_transforms
 from onyx_beam_runner.translation.translate import translate
@@ -59,7 +59,9 @@ class OnyxRunner(PipelineRunner):
         RuntimeValueProvider.set_runtime_options({})
         plugins = Plugins.of(kind for policy in settings.policies for kind in policy.plugins)
         containers = containers_for(settings)
-        plan, components = plan_pipeline(pipeline, settings, resources_of(containers))
+        reporter = Reporter(pipeline, options, settings)
+        with reporter.planning():
+            plan, components = plan_pipeline(pipeline, settings, resources_of(containers))
         own_passes = (step for policy in settings.policies for step in policy.runtime_passes)
         runtime_passes = (*DEFAULT_RUNTIME_PASSES, *own_passes)
         if settings.explain:
@@ -68,8 +70,8 @@ class OnyxRunner(PipelineRunner):
         spec = JobSpec(
             plan, make_engine, containers, plugins, runtime_passes, settings.max_attempts
         )
-        on_end = partial(write_report, settings.report) if settings.report else lambda _: None
-        result = OnyxResult(Job(spec, on_end))
+        result = OnyxResult(Job(spec, on_end=reporter.finish))
+        reporter.watch(result.record)
         if not options.view_as(StandardOptions).no_wait_until_finish:
             result.wait_until_finish()
         return result

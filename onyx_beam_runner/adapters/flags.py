@@ -8,6 +8,17 @@ def option_names(options: PipelineOptions) -> set[str]:
     return {*_flag_names(options), *options._all_options}
 
 
+def option_values(options: PipelineOptions) -> list[tuple[str, object]]:
+    """By name, whether Beam knows them or not. A name may come more than once."""
+    values: list[tuple[str, object]] = list(options._all_options.items())
+    name = ""
+    for word in options._flags or ():
+        if word.startswith("--"):
+            name, _, word = word[2:].partition("=")
+        values.append((name, word))
+    return values
+
+
 def given_direct_num_workers(options: PipelineOptions) -> int | None:
     workers = int(options.view_as(DirectOptions).direct_num_workers or 0)
     # Keyword arguments come first in this table; a default follows its class's earlier options.

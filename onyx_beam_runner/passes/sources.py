@@ -44,7 +44,7 @@ def _split(dag: Dag, vertex: Vertex, source: BoundedSource) -> Dag:
     if PARALLELISM not in vertex:
         tasks = max(1, min(tasks, len(parts)))
     packs = WeightedRanges(weights).assign(range(len(parts)), tasks)
-    operator = replace(vertex.operator, source=None, split_metrics=tuple(metrics))
+    operator = replace(vertex.operator, source=None, split_metrics=tuple(metrics), size=size)
     dag = dag.reshaped([replace(vertex, operator=operator)])
     dag = dag.defaulted(PARALLELISM, {vertex: tasks}, f"{len(parts)} parts, {size} bytes")
     splits = tuple(pickling.dumps([parts[index] for index in pack]) for pack in packs)

@@ -23,6 +23,7 @@ class Read:
     output: str
     source: BoundedSource | None  # Dropped once it is split: each task gets its own part.
     split_metrics: tuple[bytes, ...] = ()
+    size: int = 0  # In bytes, as the source estimates it.
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,7 @@ class TaskReport:
     fraction: float | None = None  # Of its input, where the engine can tell.
     traffic: Mapping[int, Traffic] = field(default_factory=dict)  # By channel written.
     spilled_bytes: int = 0
+    cpu_seconds: float = 0.0  # Of the worker and its children, once it has finished.
     awaits_commit: bool = False
     engine: Any = None  # The engine's own results, such as user metrics.
 

@@ -110,6 +110,7 @@ class _Worker:
             return Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))
         engine.retire(order.work.live_stages)
         task = self._task = self._new_task(order)
+        cpu_before = _cpu_seconds()
         try:
             engine.run(task)
             written = {channel: writer.close() for channel, writer in task.writers.items()}
@@ -124,6 +125,7 @@ class _Worker:
         report = replace(
             self._report(task),
             traffic=traffic,
+            cpu_seconds=_cpu_seconds() - cpu_before,
             awaits_commit=task.awaits_commit,
             engine=task.results,
         )
@@ -179,6 +181,11 @@ class _Worker:
     def _send(self, message: object) -> None:
         with self._sending:
             self._connection.send(message)
+
+
+def _cpu_seconds() -> float:
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def _inline_limit(channel: Channel, producers: int) -> float:

@@ -41,6 +41,11 @@ class AttemptRecord:
     end: float | None = None
     outcome: Outcome = Outcome.RUNNING
     report: TaskReport = field(default_factory=TaskReport)
+    cause: str = ""  # Of a failure, crash or interruption.
+
+    @property
+    def seconds(self) -> float:
+        return 0.0 if self.end is None else self.end - self.start
 
 
 @dataclass
@@ -84,6 +89,11 @@ class JobRecord:
         self.executors[executor].spilled_bytes = ended.stores_spilled_bytes
         found = self.attempts[ended.event.attempt]
         found.report = ended.report
+        match ended.event:
+            case TaskFailed(failure=failure):
+                found.cause = failure.summary
+            case TaskCrashed(cause=cause) | TaskInterrupted(cause=cause):
+                found.cause = cause
         self._end(found, _OUTCOMES[type(ended.event)])
 
     def note_lost(self, executor: ExecutorId, cause: str) -> None:
@@ -96,6 +106,13 @@ class JobRecord:
         self.duration = self.now()
         for found in self.attempts.values():
             self._end(found, Outcome.ABORTED)
+
+    def attempts_by_stage(self) -> list[list[AttemptRecord]]:
+        """Each stage's in the order of their launch. Safe to call while the job runs."""
+        stages: list[list[AttemptRecord]] = [[] for _ in self.plan.stages]
+        for found in list(self.attempts.values()):
+            stages[found.attempt.stage].append(found)
+        return stages
 
     def traffic(self, channel: int) -> Traffic:
         producer = self.plan.channels[channel].producer

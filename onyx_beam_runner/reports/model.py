@@ -1,0 +1,160 @@
+"""What a report holds. The JSON report is exactly this; the HTML report draws it.
+
+Times are seconds since the job was submitted. Sizes are bytes.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onyx_beam_runner.reports.cybertron import EdgeSaving
+
+
+@dataclass(frozen=True)
+class Property:
+    name: str
+    value: str
+    set_by: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Step:
+    """One of the user's steps, with all of Beam's inner steps and all its copies."""
+
+    name: str
+    seconds: float
+    records_in: int | None  # None for a source.
+    records_out: int | None  # None if nothing reads them.
+    stages: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Vertex:
+    name: str
+    step: str
+    seconds: float
+    records: int
+    properties: Sequence[Property]  # Those that it does not share with its whole stage.
+
+
+@dataclass(frozen=True)
+class Stage:
+    id: int
+    name: str
+    chore: str | None  # "prepare" or "publish", for a file sink's housekeeping.
+    slots: int  # That may run it.
+    tasks: int
+    tasks_finished: int
+    task_seconds: Sequence[float]  # Of the attempt that counts, or 0 if none started.
+    cpu_seconds: float
+    spilled_bytes: int
+    vertices: Sequence[Vertex]
+    properties: Sequence[Property]
+
+
+@dataclass(frozen=True)
+class Skew:
+    """How a stage's shuffled input, from all its edges together, fell among its tasks."""
+
+    task_bytes: Sequence[int]
+    largest_share: float
+    ratio: float | None  # Of the largest task to the mean of the others, if they got anything.
+    is_skewed: bool
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: str
+    target: str
+    from_stage: int
+    to_stage: int
+    pattern: str
+    is_keyed: bool
+    is_side_input: bool
+    records: int
+    bytes: int
+    wire_bytes: int
+    skew: Skew | None
+    cybertron: EdgeSaving | None
+    properties: Sequence[Property]
+
+    @property
+    def name(self) -> str:
+        return self.target if self.source == self.target else f"{self.source} → {self.target}"
+
+
+@dataclass(frozen=True)
+class Executor:
+    id: int
+    type: str
+    slots: int
+    memory: int
+    joined: float | None
+    lost: float | None
+
+
+@dataclass(frozen=True)
+class Loss:
+    """An executor's eviction or crash, and the work that had to be done again."""
+
+    executor: int
+    time: float
+    cause: str
+    tasks_cut_short: int
+    seconds_cut_short: float
+    tasks_recomputed: int
+    seconds_recomputing: float
+
+    @property
+    def seconds(self) -> float:
+        return self.seconds_cut_short + self.seconds_recomputing
+
+
+@dataclass(frozen=True)
+class Attempt:
+    stage: int
+    task: int
+    number: int
+    executor: int
+    start: float
+    end: float
+    outcome: str
+    is_recomputation: bool
+    cause: str
+
+
+@dataclass(frozen=True)
+class Metric:
+    kind: str
+    step: str
+    namespace: str
+    name: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    text: str
+    advice: str = ""
+    option: str = ""  # What to type to follow the advice.
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    started: str
+    state: str
+    error: str | None
+    traceback: str | None
+    totals: Mapping[str, float]
+    policies: Sequence[str]
+    findings: Sequence[Finding]
+    steps: Sequence[Step]
+    stages: Sequence[Stage]
+    edges: Sequence[Edge]
+    executors: Sequence[Executor]
+    losses: Sequence[Loss]
+    metrics: Sequence[Metric]
+    attempts: Sequence[Attempt]

@@ -1,0 +1,112 @@
+"""Lines that stay beneath whatever else is written to the terminal.
+
+They are drawn below the cursor, which then goes back to where the user's output left it. So a
+half-written line or a prompt survives, and no mode needs restoring if the process is killed.
+Terminal libraries instead replace `sys.stdout` and `sys.stderr`, which moves the user's output to
+their own stream and misses every logging handler that was made earlier.
+"""
+
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TextIO
+
+_DOWN, _UP = "\x1bD", "\x1b[A"  # Both keep the column, and the first scrolls if it must.
+_SAVE, _RESTORE = "\x1b7", "\x1b8"
+_CLEAR_BELOW = f"{_DOWN}\r\x1b[J"
+_WRAP_OFF, _WRAP_ON = "\x1b[?7l", "\x1b[?7h"
+
+
+class Footer:
+    """Shared by all the jobs of a process."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # A signal handler may print.
+        self._lines: dict[object, Sequence[str]] = {}
+        self._fd, self._encoding = 2, "utf-8"
+        self._is_drawn = False
+        self._hooks: dict[int, tuple[Any, object]] = {}
+
+    def put(self, owner: object, terminal: TextIO, lines: Sequence[str]) -> None:
+        with self._lock:
+            self._fd, self._encoding = terminal.fileno(), terminal.encoding
+            self._lines[owner] = lines
+            for stream in (terminal, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                # A stream that is not a file, or takes no attributes, is left as it is.
+                with suppress(AttributeError, OSError, ValueError):
+                    self._hook(stream)
+            self._draw()
+
+    def remove(self, owner: object) -> None:
+        with self._lock:
+            self._lines.pop(owner, None)
+            if not self._lines:
+                self._unhook()
+            self._draw()
+
+    def forget(self) -> None:
+        """In a forked child, which has no thread to finish what the parent was drawing."""
+        self._lock, self._lines, self._is_drawn = threading.RLock(), {}, False
+        self._unhook()
+
+    def _hook(self, stream: Any) -> None:
+        """The stream stays the same object, so everyone who holds it clears the way first."""
+        if id(stream) in self._hooks or "write" in vars(stream):
+            return
+        if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+            stream.write = partial(self._write, stream.write, stream.isatty())
+            self._hooks[id(stream)] = stream, stream.write
+
+    def _unhook(self) -> None:
+        while self._hooks:
+            stream, hook = self._hooks.popitem()[1]
+            if vars(stream).get("write") is hook:
+                del stream.write
+
+    def _write(self, write: Callable[[str], int], is_terminal: bool, text: str) -> int:
+        if not is_terminal:
+            # It may reach the terminal through `tee`, and it may block, so it holds no lock.
+            if self._is_drawn:
+                with self._lock:
+                    self._paint([])
+            return write(text)
+        with self._lock:
+            self._paint([])
+            count = write(text)
+            if text.endswith("\n"):
+                self._draw()
+            return count
+
+    def _draw(self) -> None:
+        self._paint([line for lines in self._lines.values() for line in lines])
+
+    def _paint(self, lines: Sequence[str]) -> None:
+        if not lines and not self._is_drawn:
+            return
+        self._is_drawn = False
+        with suppress(OSError):  # The user's own write must not fail for our sake.
+            if not _is_in_foreground(self._fd):
+                return
+            lines = lines[: max((os.get_terminal_size(self._fd).lines or 24) - 2, 0)]
+            room, text = max(len(lines), 1), "\r\n".join(lines)
+            drawing = f"{_SAVE}{_CLEAR_BELOW}{_WRAP_OFF}{text}{_WRAP_ON}{_RESTORE}"
+            data = f"{_DOWN * room}{_UP * room}{drawing}".encode(self._encoding, "replace")
+            self._is_drawn = bool(lines)
+            while data:
+                data = data[os.write(self._fd, data) :]
+
+
+def _is_in_foreground(fd: int) -> bool:
+    """A job that the shell has put in the background must not draw over it."""
+    try:
+        return os.tcgetpgrp(fd) in (0, os.getpgrp())
+    except OSError:  # Not our controlling terminal, so no job control applies.
+        return True
+
+
+FOOTER = Footer()
+os.register_at_fork(after_in_child=FOOTER.forget)

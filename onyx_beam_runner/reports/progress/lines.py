@@ -1,0 +1,34 @@
+"""Progress for a pipe or a log file: a plain line now and then."""
+
+from typing import TextIO
+
+from onyx_beam_runner.reports.progress.status import Status
+from onyx_beam_runner.reports.progress.watcher import Display
+from onyx_beam_runner.reports.wording import shortened
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
+_MOST_STAGES = 3
+_LONGEST_LABEL = 100
+
+
+class LineDisplay(Display):
+    quiet_seconds = 10.0
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def show(self, status: Status) -> float:
+        running = [
+            f"{shortened(stage.label, _LONGEST_LABEL)}: {', '.join(stage.cells().values())}"
+            for stage in status.stages
+            if stage.running
+        ]
+        self._say(" | ".join([status.headline(), *running[:_MOST_STAGES]]))
+        return min(max(status.seconds, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+
+    def close(self, status: Status, state: str) -> None:
+        self._say(status.last_words(state))
+
+    def _say(self, text: str) -> None:
+        self._stream.write(f"Onyx: {text}\n".replace("→", "->").replace("…", "..."))
+        self._stream.flush()

@@ -1,0 +1,177 @@
+"""How far each stage has come."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from onyx_beam_runner.reports.step_names import StepNames, chore_of
+from onyx_beam_runner.reports.wording import counted, rounded, size, whole_duration
+from onyx_beam_runner.translation.operators import Read
+from onyx_ir.explain import printable
+from onyx_ir.plan import Stage
+from onyx_runtime.master.record import AttemptRecord, JobRecord, Outcome
+
+COLUMNS = ("percent", "tasks", "records", "bytes", "rate", "time", "spills", "retries")
+_SETBACKS = (Outcome.FAILED, Outcome.CRASHED, Outcome.INTERRUPTED, Outcome.LOST)
+_SECONDS_BEFORE_ESTIMATING = 0.5
+_MOST_GUESSED = 0.9  # Of a task that cannot say how far it is.
+
+
+@dataclass(frozen=True)
+class StageStatus:
+    label: str
+    is_chore: bool
+    tasks: int = 0
+    done: int = 0
+    running: int = 0
+    fraction: float = 0.0
+    records: int = 0
+    bytes: int = 0  # Of its input.
+    seconds: float = 0.0  # In which at least one of its tasks ran.
+    seconds_left: float | None = None
+    spilled_bytes: int = 0
+    retries: int = 0
+
+    @property
+    def is_done(self) -> bool:
+        return 0 < self.tasks == self.done
+
+    @property
+    def has_begun(self) -> bool:
+        return self.seconds > 0
+
+    def cells(self) -> dict[str, str]:
+        """Its figures as text, the most telling first."""
+        if not self.has_begun:
+            return {}
+        left = "" if self.seconds_left is None else f"{whole_duration(self.seconds_left)} left"
+        cells = {
+            "percent": f"{int(self.fraction * 100)}%",
+            "time": f"in {whole_duration(self.seconds)}" if self.is_done else left,
+            "records": f"{rounded(self.records)} record{'s' * (self.records != 1)}",
+            "retries": counted(self.retries, "retry", "retries") if self.retries else "",
+            "spills": f"{size(self.spilled_bytes)} spilled" if self.spilled_bytes else "",
+            "rate": f"{_rate(self.records / self.seconds)}/s" if self.records else "",
+            "bytes": size(self.bytes) if self.bytes else "",
+            "tasks": f"{self.done}/{self.tasks} tasks",
+        }
+        return {name: text for name, text in cells.items() if text}
+
+
+@dataclass(frozen=True)
+class Status:
+    stages: Sequence[StageStatus]
+    seconds: float
+    executors: int
+    executors_lost: int
+    spilled_bytes: int
+
+    def headline(self) -> str:
+        done = sum(stage.is_done for stage in self.stages)
+        parts = [
+            whole_duration(self.seconds),
+            f"{done} of {counted(len(self.stages), 'stage')} done",
+        ]
+        parts.append(
+            counted(self.executors, "executor") if self.executors else "awaiting executors"
+        )
+        return ", ".join([*parts, *self._troubles()])
+
+    def last_words(self, state: str) -> str:
+        verb = {"DONE": "finished in", "FAILED": "failed after"}.get(state, "cancelled after")
+        tasks = counted(sum(stage.done for stage in self.stages), "task")
+        return ", ".join(
+            [f"{verb} {whole_duration(self.seconds)}", f"{tasks} done", *self._troubles()]
+        )
+
+    def most_telling(self, room: int) -> list[StageStatus]:
+        """In order. A sink's housekeeping shows only while it runs."""
+        rows = [(n, s) for n, s in enumerate(self.stages) if s.running or not s.is_chore]
+        # Running stages, then those just before and after them.
+        front = next((n for n, stage in rows if not stage.is_done), len(self.stages))
+        rows.sort(key=lambda row: (not row[1].running, abs(row[0] - front)))
+        return [stage for _, stage in sorted(rows[:room], key=lambda row: row[0])]
+
+    def _troubles(self) -> Iterator[str]:
+        if self.executors_lost:
+            yield f"{counted(self.executors_lost, 'executor')} lost"
+        if retries := sum(stage.retries for stage in self.stages):
+            yield counted(retries, "retry", "retries")
+        if self.spilled_bytes:
+            yield f"{size(self.spilled_bytes)} spilled"
+
+
+class Meter:
+    """Reads a record that the master's thread is still writing."""
+
+    def __init__(self, record: JobRecord, names: StepNames) -> None:
+        self._record = record
+        self._labels = [printable(names.label(stage)) for stage in record.plan.stages]
+
+    def status(self) -> Status:
+        record = self._record
+        by_stage, now = record.attempts_by_stage(), record.now()
+        stages = [self._stage(stage, by_stage[stage.id], now) for stage in record.plan.stages]
+        joined = [found for found in list(record.executors.values()) if found.joined is not None]
+        lost = sum(found.lost is not None for found in joined)
+        spilled = sum(found.spilled_bytes for found in joined)
+        spilled += sum(stage.spilled_bytes for stage in stages)
+        return Status(stages, now, len(joined) - lost, lost, spilled)
+
+    def _stage(self, stage: Stage, attempts: list[AttemptRecord], now: float) -> StageStatus:
+        label, is_chore = self._labels[stage.id], chore_of(stage) is not None
+        sizes = self._record.task_bytes.get(stage.id, ())
+        if not attempts:
+            return StageStatus(label, is_chore, len(sizes))
+        weights = [size + 1 for size in sizes]
+        live = {
+            a.attempt.task: a for a in attempts if a.outcome in (Outcome.FINISHED, Outcome.RUNNING)
+        }
+        done = [a for a in live.values() if a.outcome is Outcome.FINISHED]
+        running = [a for a in live.values() if a.outcome is Outcome.RUNNING]
+        progress: float = sum(weights[a.attempt.task] for a in done)
+        pace = progress / (sum(a.seconds for a in done) or 1)  # Weight a second, in one task.
+        for attempt in running:
+            weight = weights[attempt.attempt.task]
+            guess = min(pace * (now - attempt.start) / weight, _MOST_GUESSED)
+            progress += weight * min(attempt.report.fraction or guess, 0.99)
+        fraction, seconds = progress / sum(weights), _busy_seconds(attempts, now)
+        can_tell = 0 < fraction < 1 and seconds > _SECONDS_BEFORE_ESTIMATING
+        source = stage.vertices[0].operator
+        return StageStatus(
+            label,
+            is_chore,
+            tasks=len(sizes),
+            done=len(done),
+            running=len(running),
+            fraction=fraction,
+            records=_records(stage, [*done, *running]),
+            bytes=int(fraction * (source.size if isinstance(source, Read) else sum(sizes))),
+            seconds=seconds,
+            seconds_left=max(seconds * (1 - fraction) / fraction, 1) if can_tell else None,
+            spilled_bytes=sum(a.report.spilled_bytes for a in attempts),
+            retries=sum(a.outcome in _SETBACKS or a.is_recomputation for a in attempts),
+        )
+
+
+def _records(stage: Stage, attempts: list[AttemptRecord]) -> int:
+    """Its input, or what that fans out into where it is only an impulse or a name for each task."""
+    most = 0
+    for vertex in stage.vertices:
+        work = (attempt.report.steps.get(vertex.id) for attempt in attempts)
+        most = max(most, sum(found.records for found in work if found))
+        if most > len(attempts):
+            break
+    return most
+
+
+def _busy_seconds(attempts: list[AttemptRecord], now: float) -> float:
+    total = covered = 0.0
+    for attempt in attempts:
+        end = now if attempt.end is None else attempt.end
+        if end > covered:
+            total, covered = total + end - max(attempt.start, covered), end
+    return total
+
+
+def _rate(per_second: float) -> str:
+    return f"{per_second:.2g}" if per_second < 10 else rounded(per_second)

@@ -1,0 +1,56 @@
+"""Keeping secrets out of reports, which get shared.
+
+A report never lists the user's options, but an error or a metric may quote one.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote
+
+_SECRET_NAME = re.compile(
+    r"pass(?:word|wd|phrase|$)|pwd|secret|token(?!iz|is|s)|credential|auth(?!or(?!i[sz]))|cookie"
+    r"|signature|dsn|connection.?string|webhook|(?:api|access|account|private|license)[-_]?key"
+    r"|(?:^|[-_])(?:key|pin|salt)$",
+    re.IGNORECASE,
+)
+_URL_PASSWORD = re.compile(r"://[^\s/:@]{0,200}:([^\s/]{1,500})@")
+_PARAMETER = re.compile(r"""([\w.-]{1,100})["']?\s?[=:]\s?["']?(?=([^\s&;,"']{1,2000}))""")
+_SHORTEST_SECRET = 4  # Hiding every "1" or "no" would only garble the text.
+_MASK = "[hidden]"
+
+
+class Redactor:
+    def __init__(self, options: Iterable[tuple[str, object]]) -> None:
+        secrets = {secret for name, value in options for secret in _secrets(name, value)}
+        forms = {
+            form
+            for secret in secrets
+            if len(secret) >= _SHORTEST_SECRET
+            for form in (secret, repr(secret)[1:-1], quote(secret, "", errors="replace"))
+        }
+        self._secrets = sorted(forms, key=len, reverse=True)
+
+    def __call__(self, text: object) -> str:
+        """Also escapes lone surrogates, which no file can hold."""
+        clean = str(text)
+        for secret in self._secrets:
+            clean = clean.replace(secret, _MASK)
+        clean = _URL_PASSWORD.sub(lambda url: f"{url[0].removesuffix(url[1] + '@')}{_MASK}@", clean)
+        return clean.encode(errors="backslashreplace").decode()
+
+
+def _secrets(name: str, value: object) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _secrets(name if _SECRET_NAME.search(name) else str(key), item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _secrets(name, item)
+    elif value is not None and not isinstance(value, bool):
+        text = str(value)
+        if _SECRET_NAME.search(name) and text.lower() not in ("true", "false"):
+            yield text
+        yield from _URL_PASSWORD.findall(text)
+        for key, item in _PARAMETER.findall(text):
+            if key == "sig" or _SECRET_NAME.search(key):
+                yield item

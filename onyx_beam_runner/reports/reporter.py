@@ -1,0 +1,77 @@
+"""A job's progress while it runs, and its report when it ends."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability.api import beam_runner_api_pb2 as proto
+from apache_beam.runners.runner import PipelineState
+
+from onyx_beam_runner.adapters.flags import option_values
+from onyx_beam_runner.options import Settings
+from onyx_beam_runner.reports.progress.watcher import Watcher
+from onyx_beam_runner.reports.step_names import StepNames
+from onyx_beam_runner.result import state_of
+from onyx_ir.plan import Plan
+from onyx_ir.resources import Resources
+from onyx_runtime.errors import Failure
+from onyx_runtime.master.job import Job
+from onyx_runtime.master.record import JobRecord
+
+_LOGGER = logging.getLogger(__name__)
+
+
+class Reporter:
+    """Nothing that goes wrong here changes how a job ends."""
+
+    def __init__(self, pipeline: proto.Pipeline, options: PipelineOptions, settings: Settings):
+        self._names, self._options, self._settings = StepNames(pipeline), options, settings
+        self._watcher = Watcher(settings.progress, self._names)
+
+    @contextmanager
+    def planning(self) -> Iterator[None]:
+        """A job that never starts gets a report too, or an earlier run's would stand for it."""
+        try:
+            yield
+        except Exception as error:
+            record = JobRecord(Plan((), (), Resources({})))
+            record.close()
+            self._write(record, str(PipelineState.FAILED), error)
+            raise
+
+    def watch(self, record: JobRecord) -> None:
+        self._watcher.start(record)
+
+    def finish(self, job: Job) -> None:
+        state = state_of(job)
+        self._watcher.stop(state)
+        self._write(job.record, state, job.failure)
+
+    def _write(self, record: JobRecord, state: str, error: Failure | BaseException | None) -> None:
+        if (path := self._settings.report) is None:
+            return
+        try:
+            failure = Failure.of(error) if isinstance(error, BaseException) else error
+            text = self._render(record, state, failure, as_json=path.suffix.lower() == ".json")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        except Exception as problem:
+            is_ours = not isinstance(problem, OSError)
+            _LOGGER.error("Cannot write the report %s: %s", path, problem, exc_info=is_ours)
+
+    def _render(self, record: JobRecord, state: str, failure: Failure | None, as_json: bool) -> str:
+        # Imported here, so that a job without a report pays for none of it.
+        from onyx_beam_runner.reports.assembly import assemble
+        from onyx_beam_runner.reports.redaction import Redactor
+
+        policies = [policy.name for policy in self._settings.policies]
+        redact = Redactor(option_values(self._options))
+        report = assemble(record, state, failure, policies, self._names, redact)
+        if as_json:
+            return json.dumps(asdict(report), indent=1) + "\n"
+        from onyx_beam_runner.reports.page.render import render
+
+        return render(report)

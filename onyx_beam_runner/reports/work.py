@@ -1,0 +1,163 @@
+"""Where a job's time and data went: by stage, by the user's step and by edge."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from onyx_beam_runner.reports import model
+from onyx_beam_runner.reports.cybertron import edge_savings
+from onyx_beam_runner.reports.redaction import Redactor
+from onyx_beam_runner.reports.step_names import StepNames, chore_of
+from onyx_ir.dag import MAIN, Edge, Vertex
+from onyx_ir.plan import Input, Stage
+from onyx_ir.properties import STAGE, Pattern, Property, Setting
+from onyx_runtime.master.record import AttemptRecord, JobRecord
+
+_SKEWED_RATIO = 3
+# Uneven tasks are worth a mention only if they are large, or slow.
+_NOTABLE_BYTES = 64 << 10
+_NOTABLE_SECONDS = 0.5
+
+
+class Work:
+    """Each task counts once: by its committed attempt, or else by its last."""
+
+    def __init__(self, record: JobRecord, names: StepNames, redact: Redactor) -> None:
+        self._record, self._plan, self._names, self._redact = record, record.plan, names, redact
+        self._attempts = record.attempts_by_stage()
+        self._counted: list[dict[int, AttemptRecord]] = [
+            {a.attempt.task: record.committed.get(a.attempt[:2], a) for a in attempts}
+            for attempts in self._attempts
+        ]
+        self._vertices = {v.id: v for stage in self._plan.stages for v in stage.vertices}
+        self._step_of = {v.id: redact(names.of(v.name)) for v in self._vertices.values()}
+        self._traffic = [record.traffic(channel.id) for channel in self._plan.channels]
+        self._savings = edge_savings(record)
+        self._records: Counter[int] = Counter()
+        self._seconds: dict[int, float] = defaultdict(float)
+        for attempt in (found for stage in self._counted for found in stage.values()):
+            for vertex, work in attempt.report.steps.items():
+                self._records[vertex] += work.records
+                self._seconds[vertex] += work.seconds
+
+    def stages(self) -> list[model.Stage]:
+        return [self._stage(stage) for stage in self._plan.stages]
+
+    def steps(self) -> list[model.Step]:
+        seconds: dict[str, float] = defaultdict(float)
+        stages: dict[str, set[int]] = defaultdict(set)
+        for stage in self._plan.stages:
+            for vertex in stage.vertices:
+                seconds[self._step_of[vertex.id]] += self._seconds[vertex.id]
+                stages[self._step_of[vertex.id]].add(stage.id)
+        taken: Counter[str] = Counter()
+        outputs: dict[str, dict[tuple[int, str], int]] = defaultdict(dict)
+        for edge, records in self._flows():
+            source, target = self._step_of[edge.src], self._step_of[edge.dst]
+            if source != target:
+                outputs[source][edge.src, edge.output] = records  # Once, however many read it.
+                if edge.port == MAIN:
+                    taken[target] += records
+        given = {name: sum(counts.values()) for name, counts in outputs.items()}
+        return [
+            model.Step(
+                name, round(total, 4), taken.get(name), given.get(name), sorted(stages[name])
+            )
+            for name, total in seconds.items()
+        ]
+
+    def edges(self) -> list[model.Edge]:
+        return [self._edge(stage, found) for stage in self._plan.stages for found in stage.inputs]
+
+    def _flows(self) -> Iterator[tuple[Edge, int]]:
+        for stage in self._plan.stages:
+            yield from ((edge, self._records[edge.dst]) for edge in stage.edges)
+            yield from ((one.edge, self._traffic[one.channel].records) for one in stage.inputs)
+
+    def _stage(self, stage: Stage) -> model.Stage:
+        shared = {
+            prop: setting
+            for prop, setting in stage.vertices[0].settings.items()
+            if all(v.get(prop, setting.value) == setting.value for v in stage.vertices)
+        }
+        seconds = self._task_seconds(stage)
+        return model.Stage(
+            id=stage.id,
+            name=self._redact(self._names.label(stage)),
+            chore=chore_of(stage),
+            slots=self._plan.resources.slots_for(stage.placement),
+            tasks=len(seconds),
+            tasks_finished=sum(
+                (stage.id, i) in self._record.committed for i in range(len(seconds))
+            ),
+            task_seconds=seconds,
+            cpu_seconds=round(
+                sum(a.report.cpu_seconds for a in self._counted[stage.id].values()), 4
+            ),
+            spilled_bytes=sum(a.report.spilled_bytes for a in self._attempts[stage.id]),
+            vertices=[self._vertex(vertex, shared) for vertex in stage.vertices],
+            properties=self._properties(shared),
+        )
+
+    def _task_seconds(self, stage: Stage) -> list[float]:
+        seconds = [0.0] * len(self._record.task_bytes.get(stage.id, ()))
+        for task, attempt in self._counted[stage.id].items():
+            seconds[task] = round(attempt.seconds, 4)
+        return seconds
+
+    def _vertex(self, vertex: Vertex, shared: Mapping[Property[Any], Setting]) -> model.Vertex:
+        own = {prop: setting for prop, setting in vertex.settings.items() if prop not in shared}
+        return model.Vertex(
+            self._redact(vertex.name),
+            self._step_of[vertex.id],
+            round(self._seconds[vertex.id], 4),
+            self._records[vertex.id],
+            self._properties(own),
+        )
+
+    def _edge(self, stage: Stage, found: Input) -> model.Edge:
+        channel, edge = self._plan.channels[found.channel], found.edge
+        records, size, wire_bytes = self._traffic[channel.id]
+        if saving := self._savings.get(channel.id):
+            saving = replace(saving, explanation=self._redact(saving.explanation))
+        return model.Edge(
+            source=self._step_of[edge.src],
+            target=self._step_of[edge.dst],
+            from_stage=channel.producer,
+            to_stage=stage.id,
+            pattern=str(channel.pattern),
+            is_keyed=edge.keyed,
+            is_side_input=edge.port != MAIN,
+            records=records,
+            bytes=size,
+            wire_bytes=wire_bytes,
+            skew=self._skew(stage, edge) if channel.pattern is Pattern.SHUFFLE else None,
+            cybertron=saving,
+            properties=self._properties(edge.settings),
+        )
+
+    def _skew(self, stage: Stage, edge: Edge) -> model.Skew | None:
+        sizes: Sequence[int] = self._record.task_bytes.get(stage.id, ())
+        if not any(sizes):
+            return None
+        largest, total = max(sizes), sum(sizes)
+        ratio = largest * (len(sizes) - 1) / (total - largest) if total > largest else None
+        if ratio is None:  # It hurts only if keys kept it from slots that were there to be used.
+            records = sum(self._traffic[found.channel].records for found in stage.main_inputs)
+            slots = self._plan.resources.slots_for(stage.placement)
+            is_uneven = edge.keyed and 1 < slots < records / _SKEWED_RATIO
+        else:
+            is_uneven = ratio >= _SKEWED_RATIO
+        heaviest = self._counted[stage.id].get(sizes.index(largest))
+        is_slow = heaviest is not None and heaviest.seconds >= _NOTABLE_SECONDS
+        is_skewed = is_uneven and (is_slow or largest >= _NOTABLE_BYTES)
+        return model.Skew(sizes, round(largest / total, 4), ratio and round(ratio, 2), is_skewed)
+
+    def _properties(self, settings: Mapping[Property[Any], Setting]) -> list[model.Property]:
+        redact = self._redact
+        return [
+            model.Property(p.name, redact(s.value), s.set_by or "the pipeline", redact(s.reason))
+            for p, s in settings.items()
+            if p != STAGE
+        ]
