@@ -23,6 +23,7 @@ from cybertron_transforms.wire.packing import Packer
 
 MAGIC = b"\xf7"  # Starts no UTF-8 text, and none of the generic coder's encodings.
 _ESCAPE = MAGIC + b"\xc1"  # Precedes a Beam encoding that starts with MAGIC. No message starts so.
+_AFTER_MAGIC = b"\xf8"
 
 WHOLE = object()
 _first_byte = operator.itemgetter(slice(1))
@@ -65,10 +66,29 @@ class Codec:
         # Beam's coder runs first so that a value which it rejects fails as it always would.
         return self.shrink(value, self.encode_whole(value))
 
-    def decoder_for(self, records: Sequence[bytes]) -> Callable[[bytes], Any]:
-        """Beam's own, which is faster than `decode`, if none of these records starts with MAGIC."""
-        is_whole = not records or max(records) < MAGIC or MAGIC not in map(_first_byte, records)
-        return self.decode_whole if is_whole else self.decode
+    def decode_all(self, records: Sequence[bytes]) -> list[Any]:
+        """Faster than `decode` if all the records are shrunk, or none is."""
+        decode = self.decode
+        if not records or (last := max(records)) < MAGIC:
+            decode = self.decode_whole
+        elif last < _AFTER_MAGIC and (messages := _unpacked_together(records)) is not None:
+            return list(map(self._program["restore"], messages))
+        elif MAGIC not in map(_first_byte, records):
+            decode = self.decode_whole
+        # Not `map`, which would take a coder's StopIteration for the end of the data.
+        return [decode(record) for record in records]
+
+
+def _unpacked_together(records: Sequence[bytes]) -> list[Any] | None:
+    """To msgpack, MAGIC is a number, so shrunk records in a row are the items of one array."""
+    if min(records) <= MAGIC:
+        return None
+    header = msgpack.Packer().pack_array_header(2 * len(records))
+    try:
+        items: list[Any] = msgpack.unpackb(b"".join([header, *records]))
+    except msgpack.FormatError:
+        return None  # One of them is escaped.
+    return items[1::2]
 
 
 def _shrinker(

@@ -12,6 +12,7 @@ SAMPLE_RECORDS = 80
 WARM_UP_RECORDS = 16  # Of the sample: they fill caches, and are not counted.
 BOOKKEEPING_NANOSECONDS = 150  # What the caller spends on each record that was shrunk.
 REST_NANOSECONDS = 250_000_000
+_LARGEST_HELD = 4096
 
 
 class Gate:
@@ -32,6 +33,7 @@ class Gate:
         self.switches = 0
         self._codec, self._price, self._clock = codec, nanoseconds_per_byte, clock
         self._samples: list[tuple[int, int]] = []
+        self._shrunk: list[bytes] = []  # Decoded together, as a receiver would.
         self._decided_at: int | None = None
         self._pays = True
 
@@ -47,20 +49,22 @@ class Gate:
         return self.shrink(value, whole)
 
     def _sample(self, value: Any, whole: bytes) -> bytes:
-        clock, codec = self._clock, self._codec
-        start = clock()
+        codec, start = self._codec, self._clock()
         sent = codec.shrink(value, whole)
-        cost = clock() - start
+        cost = self._clock() - start
         if len(sent) < len(whole):
-            cost += BOOKKEEPING_NANOSECONDS + self._time(codec.decode, sent)
-            cost -= self._time(codec.decode_whole, whole)
+            cost += BOOKKEEPING_NANOSECONDS - self._time(codec.decode_whole, whole)
+            if len(sent) > _LARGEST_HELD:
+                cost += self._time(codec.decode, sent)
+            else:
+                self._shrunk.append(sent)
         self._samples.append((cost, len(whole) - len(sent)))
         if len(self._samples) == SAMPLE_RECORDS:
             self._decide(self._samples[WARM_UP_RECORDS:])
-            self._samples = []
+            self._samples, self._shrunk = [], []
         return sent
 
-    def _time(self, decode: Callable[[bytes], Any], data: bytes) -> int:
+    def _time(self, decode: Callable[[Any], Any], data: object) -> int:
         start = self._clock()
         try:
             decode(data)
@@ -73,8 +77,9 @@ class Gate:
         # The extremes are mostly interruptions, of our work or of Beam's.
         trim = len(samples) // 16
         costs = sorted(cost for cost, _ in samples)[trim:-trim]
+        decoding = min(self._time(self._codec.decode_all, self._shrunk) for _ in range(2))
         saved = sum(saving for _, saving in samples) / len(samples)
-        pays = sum(costs) / len(costs) < saved * self._price
+        pays = sum(costs) / len(costs) + decoding / SAMPLE_RECORDS < saved * self._price
         self.switches += pays != self._pays
         self._pays, self._decided_at = pays, self._clock()
         self.shrink = self._codec.shrink if pays else None

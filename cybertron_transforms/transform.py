@@ -120,8 +120,7 @@ class _Decode(_CodecDoFn):
     def process(self, group: Any) -> Iterator[Any]:
         key, records = group
         if isinstance(records, list):
-            decode = self._codec.decoder_for(records)
-            yield key, [decode(record) for record in records]
+            yield key, self._codec.decode_all(records)
         else:
             yield key, _LazyGroup(records, self._codec)
 

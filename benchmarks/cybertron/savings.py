@@ -119,7 +119,7 @@ def cpu_row(job: Job) -> list[float]:
         seconds(codec.encode_whole, job.values),
         seconds(codec.encode, job.values),
         seconds(codec.decode_whole, job.whole),
-        seconds(codec.decode, shrunk),
+        seconds(codec.decode_all, [shrunk]),
     ]
     return [1e6 * consumer / len(job.values), *(100 * cost / consumer for cost in costs)]
 

@@ -97,6 +97,7 @@ class _Program:
             if record.needed != ALWAYS:
                 with out.block(f"if not ({out.condition(record.needed)})"):
                     out.line("return DROPPED")
+            self._shortcut(record)
             if record.fields:
                 out.line("mutables = []")
             self._encode(record, "message")
@@ -141,6 +142,23 @@ class _Program:
                 out.line(f"{' = '.join(variables)} = UNREAD")
         for field in usage.fields:
             self._load(field)
+
+    def _shortcut(self, record: Usage) -> None:
+        """The commonest case, a fixed choice of scalars, needs none of the bookkeeping."""
+        sent = _sent(record)
+        if not sent or _bits(record) or record.whole != NEVER or record.has("truth"):
+            return
+        if any(field.layout or text_alphabets(field, self._techniques) for field in sent):
+            return
+        values = [self._names[field.term].variable for field in sent]
+        with self._out.block(f"if {' and '.join(f'type({v}) in SCALARS' for v in values)}"):
+            self._out.line(f"return [{', '.join([*values, *self._trailer(record)])}]")
+
+    def _trailer(self, usage: Usage) -> list[str]:
+        """What the decoder needs to rebuild the container."""
+        names = self._names[usage.term]
+        length = [f"len({names.variable})"] * (usage.layout is Layout.TUPLE)
+        return [] if usage.layout is Layout.DICT else [*length, f"{names.shape}.code"]
 
     def _encode(self, usage: Usage, target: str) -> None:
         out, names = self._out, self._names[usage.term]
@@ -214,12 +232,8 @@ class _Program:
             else:
                 self._encode(field, part)
                 out.line(f"{target}.append({part})")
-        if bits:
-            out.line(f"{target}.append({bitmap})")
-        if usage.layout is Layout.TUPLE:
-            out.line(f"{target} += len({names.variable}), {names.shape}.code")
-        elif usage.layout is Layout.OBJECT:
-            out.line(f"{target}.append({names.shape}.code)")
+        for last in [*[bitmap] * bool(bits), *self._trailer(usage)]:
+            out.line(f"{target}.append({last})")
 
     def _restore(self, record: Usage, name: str) -> None:
         out = self._out
@@ -251,14 +265,14 @@ class _Program:
         out, names = self._out, self._names[usage.term]
         value, shape, bits, sent = names.variable, names.shape, _bits(usage), _sent(usage)
         variables = {field.term.args[0]: self._names[field.term].variable for field in usage.fields}
+        trailer = [f"{shape}_length", shape][2 - len(self._trailer(usage)) :]
         if usage.layout is Layout.DICT:
             out.line(f"{shape}_has_gaps = False")
-        else:
-            out.line(f"{shape} = {value}.pop()")
-        if usage.layout is Layout.TUPLE:
-            out.line(f"{shape}_length = {value}.pop()")
         if bits:
-            out.line(f"{shape}_used = {value}.pop()")
+            for last in reversed([f"{shape}_used", *trailer]):
+                out.line(f"{last} = {value}.pop()")
+        elif targets := [*(self._names[field.term].variable for field in sent), *trailer]:
+            out.line(f"[{', '.join(targets)}] = {value}")
         for field in reversed(usage.fields):
             variable = self._names[field.term].variable
             if field not in sent:
@@ -270,7 +284,8 @@ class _Program:
                 with out.block("else"):
                     out.line(f"{variable} = DROPPED")
             else:
-                out.line(f"{variable} = {value}.pop()")
+                if bits:
+                    out.line(f"{variable} = {value}.pop()")
                 self._decode(field)
         pairs = "{" + ", ".join(f"{key!r}: {name}" for key, name in variables.items()) + "}"
         if usage.layout is Layout.DICT:

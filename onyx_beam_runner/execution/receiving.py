@@ -57,7 +57,9 @@ def each_group(
 
 
 def _decoded(values: list[bytes], wire: Wire) -> list[Any]:
-    decode = wire.cybertron.decoder_for(values) if wire.cybertron else wire.values.decode
+    if wire.cybertron:
+        return wire.cybertron.decode_all(values)
+    decode = wire.values.decode
     # Not `map`, which would take a coder's StopIteration for the end of the data.
     return [decode(value) for value in values]
 

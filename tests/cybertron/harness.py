@@ -62,6 +62,13 @@ def outcome(readers, elements):
     return seen
 
 
+def in_batches(codec, sent):
+    """Small batches, so that some are all shrunk, some all whole and some mixed."""
+    return [
+        v for start in range(0, len(sent), 3) for v in codec.decode_all(sent[start : start + 3])
+    ]
+
+
 def compare(
     consumers, records, *, grouped=True, coder=GENERIC_CODER, techniques=None, value_type=None
 ):
@@ -84,8 +91,8 @@ def compare(
         return [("key", values)] if grouped else values
 
     expected = outcome(readers, elements([coder.decode(data) for data in whole]))
-    actual = outcome(readers, elements([receiver.decode(data) for data in sent]))
+    actual = outcome(readers, elements(in_batches(receiver, sent)))
     raise_if_touched()
     assert actual == expected, f"{plan}\n\n{plan.shadow}"
-    decoded = list(map(receiver.decoder_for(sent), sent))
+    decoded = receiver.decode_all(sent)
     return Comparison(plan, decoded, [*map(len, whole)], [*map(len, sent)])

@@ -90,6 +90,12 @@ def test_a_whole_record_is_its_beam_encoding_unless_that_looks_shrunk():
     assert result.sizes_after == [0, 2, 3, 4, 6]
 
 
+def test_an_escaped_record_among_shrunk_ones_is_told_apart():
+    records = [b"a" + BLOB.encode(), MAGIC, b"b" + BLOB.encode()]
+    result = compare(lambda group: [v[:1] for v in group[1]], records, coder=coders.BytesCoder())
+    assert result.decoded == [b"a", MAGIC, b"b"]
+
+
 @pytest.mark.parametrize(
     "touch",
     [str, repr, bool, len, hash, iter, lambda v: v == 1, lambda v: 1 + v, lambda v: v.split],

@@ -17,7 +17,7 @@ class Edge:
     def decode(self, data):
         return data
 
-    decode_whole = decode
+    decode_whole = decode_all = decode
 
     def send(self, size, count=2 * SAMPLE_RECORDS):
         """Returns how many of the records were shrunk."""
