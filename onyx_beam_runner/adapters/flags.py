@@ -21,9 +21,9 @@ def option_values(options: PipelineOptions) -> list[tuple[str, object]]:
 
 def given_direct_num_workers(options: PipelineOptions) -> int | None:
     workers = int(options.view_as(DirectOptions).direct_num_workers or 0)
-    # Keyword arguments come first in this table; a default follows its class's earlier options.
+    # Keyword arguments come first in this table; defaults follow, each class's alphabetically.
     names = list(options._all_options)
-    is_keyword = names.index("direct_num_workers") < names.index("direct_runner_bundle_repeat")
+    is_keyword = names.index("direct_num_workers") < names.index("direct_embed_docker_python")
     is_given = workers != 1 or is_keyword or "direct_num_workers" in _flag_names(options)
     return workers if workers and is_given else None
 
