@@ -44,9 +44,6 @@ class ReadStep(Step):
         return self.out.count
 
     def _send_lines(self, block: bytes, text: TextRange) -> None:
-        if b"\r" in block:
-            block = block.replace(b"\r\n", b"\n")
-        block = block.removesuffix(b"\n")
         lines = _plain_lines(block, text)
         if lines is None:
             self.inlet.send(_decoded(block.split(b"\n"), text), INITIAL)
@@ -55,21 +52,23 @@ class ReadStep(Step):
             self.out.send_all(lines, INITIAL)
 
 
-def text_blocks(text: TextRange) -> Iterator[bytes]:
-    """Runs of whole lines. A line belongs to the range in which it starts."""
+def text_blocks(text: TextRange, block_bytes: int = _BLOCK_BYTES) -> Iterator[bytes]:
+    """Runs of whole lines, joined by plain newlines. A line belongs to the range in which it starts."""
     with text.source.open_file(text.path) as file:
         position = sum(len(file.readline()) for _ in range(text.header_lines))
         if text.start > position:
             file.seek(text.start - 1)
             position = text.start - 1 + len(file.readline())
         while position < text.stop:
-            block = file.read(int(min(_BLOCK_BYTES, text.stop - position)))
+            block = file.read(int(min(block_bytes, text.stop - position)))
             if not block:
                 return
             if not block.endswith(b"\n"):
                 block += file.readline()
             position += len(block)
-            yield block
+            if b"\r" in block:
+                block = block.replace(b"\r\n", b"\n")
+            yield block.removesuffix(b"\n")
 
 
 def _plain_lines(block: bytes, text: TextRange) -> list[Any] | None:
