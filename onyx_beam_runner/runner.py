@@ -10,6 +10,7 @@ from apache_beam.options.value_provider import RuntimeValueProvider
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.runners.runner import PipelineRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment, Environment
+from apache_beam.transforms.resources import resource_hints_from_options
 
 from onyx_beam_runner import PRELOAD, hook
 from onyx_beam_runner.adapters.phases import leaf_transforms
@@ -42,7 +43,8 @@ class OnyxRunner(PipelineRunner):
         fork_server(PRELOAD)  # It imports Beam while the user builds the pipeline.
 
     def default_environment(self, options: PipelineOptions) -> Environment:
-        return EmbeddedPythonEnvironment.default()
+        capabilities = EmbeddedPythonEnvironment.default().capabilities()
+        return EmbeddedPythonEnvironment(capabilities, (), resource_hints_from_options(options))
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: PipelineOptions) -> OnyxResult:
         refuse(refused_transforms(pipeline))
