@@ -108,6 +108,15 @@ class Bindings:
             return live(function)
         return Partial(live(function), (live(owner),))
 
+    def process_method(self, dofn: object) -> Value:
+        """Beam looks it up before `setup`, so what the DoFn assigns later does not matter."""
+        found = inspect.getattr_static(dofn, "process")
+        is_plain = isinstance(found, FunctionType) and "process" not in vars(dofn)
+        if not is_plain or "process" in self._assigned_from_outside(type(dofn).__module__):
+            return self.method(dofn, "process")
+        self.is_fixed_member(type(dofn), "process")  # Its other methods may rebind other names.
+        return Partial(live(found), (live(dofn),))
+
     def is_fixed_member(self, cls: type, name: str) -> bool:
         for base in cls.__mro__:
             if is_standard(base.__module__) or base.__module__.startswith("apache_beam"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from inspect import CO_VARARGS
 from types import FunctionType
 
@@ -118,7 +119,7 @@ class _Feeder:
             )
         else:
             function = (
-                live(callee.function) if callee else self.run.attribute(live(step.dofn), "process")
+                live(callee.function) if callee else self.run.bindings.process_method(step.dofn)
             )
             arguments = Arguments([element, *extra.positional], extra.keywords, extra.is_open)
             result = self.run.call(function, arguments, site)
@@ -166,16 +167,11 @@ class _Feeder:
         return Table(tuple((tag, (site, index)) for index, tag in enumerate(tags)), site)
 
     def _emit(self, step: Step, output: Value, path: tuple[int, ...]) -> None:
-        def route(value: Value, tag: str | None = None, may_wrap: bool = True) -> Value:
+        def route(value: Value, tag: str | None = None) -> Value:
             if not is_tracked(value):
                 return UNKNOWN
-            if isinstance(value, Output) and may_wrap:
-                # Beam unwraps a tag, and then a timestamp.
-                is_tag = value.tag is not None
-                if is_tag and tag is not None:
-                    return self.tracker.escape(value)
-                inner_tag = value.tag if is_tag else tag
-                return self.tracker.each_option(value.value, lambda v: route(v, inner_tag, is_tag))
+            if isinstance(value, Output) and tag is None:
+                return self.tracker.each_option(value.value, partial(route, tag=value.tag))
             if isinstance(value, Ref) and value.term.is_field:
                 self.tracker.derive(value, "type", "")  # Beam checks for its wrappers.
             readers = step.outputs.get(tag, [OpaqueReader(f"the output of {step.label}")])

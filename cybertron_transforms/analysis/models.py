@@ -14,7 +14,6 @@ from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 from apache_beam.pvalue import TaggedOutput
-from apache_beam.transforms.window import TimestampedValue
 
 from cybertron_transforms.analysis.frames import Arguments
 from cybertron_transforms.analysis.operations import (
@@ -264,13 +263,6 @@ def _tagged(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | N
     return None
 
 
-def _timestamped(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
-    if len(arguments.positional) != 2 or arguments.keywords:
-        return None
-    run.tracker.escape(arguments.positional[1])
-    return Output(arguments.positional[0], None)
-
-
 def _dict(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
     table, source = Table((), site), _only(arguments)
     if not arguments.values():
@@ -321,6 +313,5 @@ _MODELLED: list[tuple[tuple[object, ...], Model]] = [
     ((filter,), _filter),
     *(((make,), partial(_getter, make)) for make in (operator.itemgetter, operator.attrgetter)),
     ((TaggedOutput,), _tagged),
-    ((TimestampedValue,), _timestamped),
 ]
 _MODELS = {id(function): model for functions, model in _MODELLED for function in functions}

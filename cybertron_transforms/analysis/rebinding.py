@@ -58,10 +58,11 @@ def rebindings(text: str) -> Rebindings:
 def assigned_from_outside(module: str) -> frozenset[str]:
     """The attributes that the user's loaded modules may set on this module or on its classes."""
     mention = module.rpartition(".")[2]
+    name = re.escape(mention)
+    imports = re.compile(rf"(?:import|from) (?:[^\n]*|\([^)]*)\b{name}\b|['\"][\w.]*{name}\.")
     texts = (_read(file) for file in _user_files(len(sys.modules)))
-    return frozenset(
-        name for text in texts if mention in text for name in rebindings(text).on_others
-    )
+    users = (text for text in texts if mention in text and imports.search(text))
+    return frozenset(attribute for text in users for attribute in rebindings(text).on_others)
 
 
 @lru_cache(maxsize=1)

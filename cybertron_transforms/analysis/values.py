@@ -65,10 +65,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Output:
-    """A value wrapped for Beam, with a tag or with a timestamp."""
+    """A `TaggedOutput`. A `TimestampedValue` is not followed: the WindowFn gets to see it."""
 
     value: Value
-    tag: str | None
+    tag: str
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def path(term: Term, relative: bool = False) -> str:
     if relative and term.is_field:
         return ""
     if term.parent is None:
-        return f"record of {term.args[0]!r}" if term.args else "record"
+        return f"record<{term.args[0]}>" if term.args else "record"
     base = path(term.parent, relative)
     match term.op, term.args:
         case "attr", [name]:

@@ -1,17 +1,28 @@
 """Cybertron inside OnyxRunner."""
 
+import math
 import os
 
 import apache_beam as beam
-import numpy as np
 import pytest
 from apache_beam.transforms import trigger, window
+from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from cybertron_transforms.gate import SAMPLE_RECORDS
 from cybertron_transforms.wire.marker import DROPPED
+from onyx_beam_runner.cluster import containers_for, resources_of
+from onyx_beam_runner.execution.code import Code
+from onyx_beam_runner.execution.components import Components
+from onyx_beam_runner.execution.metrics import Cursor
+from onyx_beam_runner.execution.sending import Sender
+from onyx_beam_runner.execution.shrinking import Shrinker
+from onyx_beam_runner.execution.wire import Wire
+from onyx_beam_runner.options import Settings
+from onyx_beam_runner.passes.cybertron import CYBERTRON
 from onyx_beam_runner.reports.cybertron import edge_savings
-from onyx_runtime.data.digest import add_to_digest, value_hash
-from tests.support import run, run_script
+from onyx_beam_runner.runner import plan_pipeline
+from onyx_runtime.data.writer import BlockWriter
+from tests.support import ONYX, run, run_script
 
 ON = "--onyx_cybertron=on"
 
@@ -176,16 +187,36 @@ def test_auto_goes_on_where_it_pays():
     assert [(edge.records_shrunk, edge.switches) for edge in shrunk_edges(outcome)] == [(200, 0)]
 
 
-def test_a_digest_does_not_depend_on_which_records_were_shrunk():
-    partitions, keys = np.array([0, 1]), [b"j", b"k"]
-    whole = add_to_digest(0, partitions, keys, [b"first", b"second"], [])
-    assert (
-        add_to_digest(0, partitions, keys, [b"first", b"s"], [], {1: value_hash(b"second")})
-        == whole
+def test_a_blocks_digest_does_not_depend_on_which_records_were_shrunk():
+    pipeline = beam.Pipeline(argv=[ONYX, ON])
+    _ = (
+        pipeline
+        | beam.Create([("k", {"n": 0, "blob": ""})])
+        | beam.GroupByKey()
+        | beam.MapTuple(total)
     )
-    assert (
-        add_to_digest(0, partitions, keys, [b"first", b"s"], [], {1: value_hash(b"sixth")}) != whole
-    )
+    settings = Settings.from_options(pipeline.options)
+    proto = pipeline.to_runner_api(default_environment=EmbeddedPythonEnvironment.default())
+    plan, _ = plan_pipeline(proto, settings, resources_of(containers_for(settings)))
+    [channel] = [channel for channel in plan.channels if CYBERTRON in channel.edge]
+    wire = Wire(channel.edge.encoding, Components(proto.components), channel.edge[CYBERTRON].plan)
+
+    def written(blobs, shrunk):
+        sender, code = Sender(wire, None, Shrinker(wire.cybertron, None)), Code(Cursor())
+        sender.start(BlockWriter(channel, 0, 1 << 20, math.inf, None))
+        sender.write(code, "pair", "None")
+        send = code.function("pair")
+        for index, blob in enumerate(blobs):
+            if index == shrunk:
+                sender.shrinker.gate.shrink = None
+            send(("k", {"n": 1, "blob": blob * 50}))
+        block = sender.writer.close()
+        return block.digest, block.bytes.sum()
+
+    digests, sizes = zip(written("abc", 0), written("cab", 1), written("abc", 3), strict=True)
+    assert len(set(digests)) == 1
+    assert sizes[0] > sizes[1] > sizes[2]
+    assert written("abd", 3)[0] != digests[0]
 
 
 def test_touching_a_dropped_field_fails_the_job_even_if_the_error_is_caught():

@@ -408,6 +408,11 @@ def test_parameters_that_hold_the_element_keep_it_whole(parameter):
     assert not plan_edge(chain(Consumer()), grouped=False).shrinks
 
 
+def test_a_timestamped_value_stays_whole_for_the_window_function():
+    steps = chain(beam.Map(lambda v: beam.window.TimestampedValue(v, 0)), lambda v: [v["n"]])
+    assert not plan_edge(steps, grouped=False).shrinks
+
+
 def test_uses_are_united_over_all_readers_and_tags():
     def route(group):
         for v in group[1]:
