@@ -1,0 +1,1 @@
+"""The HTML report: one file, which asks the network for nothing."""

@@ -1,0 +1,68 @@
+"""Laying the stages out in layers. The browser spaces each layer and draws the links."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from onyx_beam_runner.reports.model import Edge, Report, Stage
+
+
+@dataclass(eq=False)
+class Node:
+    """A card, or with no stages, a point that links pass through on their way down."""
+
+    id: str
+    stages: list[Stage] = field(default_factory=list)
+    inputs: dict["Node", list[Edge]] = field(default_factory=dict)  # By the card that sends them.
+    above: dict["Node", "Node"] = field(default_factory=dict)  # Where each one's link comes from.
+    layer: int = 0
+
+
+def layers(report: Report) -> list[list[Node]]:
+    cards = _cards(report)
+    _assign_layers(cards)
+    rows: dict[int, list[Node]] = defaultdict(list)
+    trails = {card: [card] for card in cards}
+    for card in cards:
+        rows[card.layer].append(card)
+        for source in card.inputs:
+            trail = trails[source]
+            while (layer := trail[-1].layer + 1) < card.layer:
+                trail.append(Node(f"{source.id}-{layer}", above={source: trail[-1]}, layer=layer))
+                rows[layer].append(trail[-1])
+            card.above[source] = trail[card.layer - source.layer - 1]
+    places: dict[Node, float] = {}
+    for layer in sorted(rows):
+        row = rows[layer]
+        row.sort(key=lambda node: fmean([places[up] for up in node.above.values()] or [1]))
+        places |= {node: (place + 0.5) / len(row) for place, node in enumerate(row)}
+    return [rows[layer] for layer in sorted(rows)]
+
+
+def _cards(report: Report) -> list[Node]:
+    """Each after all that it reads. The stages that publish one sink's files share a card."""
+    into: dict[int, list[Edge]] = defaultdict(list)
+    for edge in report.edges:
+        into[edge.to_stage].append(edge)
+    card_of: dict[int, Node] = {}
+    publishers: dict[str, Node] = {}
+    for stage in report.stages:
+        card = Node(f"stage-{stage.id}")
+        if stage.chore == "publish":
+            card = publishers.setdefault(stage.name, card)
+        card_of[stage.id] = card
+        card.stages.append(stage)
+        for edge in into[stage.id]:
+            if (source := card_of[edge.from_stage]) is not card:
+                card.inputs.setdefault(source, []).append(edge)
+    return sorted(set(card_of.values()), key=lambda card: card.stages[-1].id)
+
+
+def _assign_layers(cards: list[Node]) -> None:
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    for card in cards:
+        card.layer = max((source.layer + 1 for source in card.inputs), default=0)
+        for source in card.inputs:
+            readers[source].append(card)
+    for card in reversed(cards):  # Down to just above its first reader, for shorter links.
+        card.layer = min((reader.layer - 1 for reader in readers[card]), default=card.layer)
