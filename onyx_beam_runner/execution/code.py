@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
+from operator import length_hint
 from typing import Any, Protocol
 
 from apache_beam.utils.windowed_value import WindowedValue
@@ -17,6 +18,7 @@ from onyx_beam_runner.execution.metrics import Cursor
 # Python refuses more than twenty nested loops. Past these limits, code calls on instead.
 _DEEPEST_INDENT = 14
 _MOST_LINES = 400
+_NO_BATCH: tuple[int, Iterator[Any]] = (0, iter(()))
 
 
 class Consumer(Protocol):
@@ -33,9 +35,27 @@ class Port:
         self.mirrors: Port | None = None  # It passes on every record of that port, uncounted.
         self.owner = owner
         self._cursor = cursor
+        self._batch: tuple[int, Iterator[Any]] = _NO_BATCH
 
     def total(self) -> int:
-        return self.count + (self.mirrors.total() if self.mirrors else 0)
+        sent = max(self.count - length_hint(self._batch[1]), 0)
+        return sent + (self.mirrors.total() if self.mirrors else 0)
+
+    def counting(self, batch: list[Any]) -> Iterator[Any]:
+        """Counts a batch at once. The iterator's place tells another thread how far it has got."""
+        self.count += len(batch)
+        self._batch = len(batch), iter(batch)
+        return self._batch[1]
+
+    def gauge(self, start: float, end: float) -> Callable[[], float]:
+        """A reading that moves from `start` to `end` as the next batch is sent."""
+        self._batch = _NO_BATCH
+
+        def reading() -> float:
+            size, unsent = self._batch
+            return end - (end - start) * min((length_hint(unsent) + 1) / max(size, 1), 1)
+
+        return reading
 
     @cached_property
     def send(self) -> Callable[[Any, WindowedValue], None]:

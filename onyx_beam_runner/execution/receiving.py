@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from onyx_beam_runner.execution.code import Port
 from onyx_beam_runner.execution.contexts import AFTER_GLOBAL_GROUPING
@@ -14,16 +14,18 @@ from onyx_runtime.data.grouping import Grouper
 from onyx_runtime.data.groups import LargeGroup, LazySequence, SmallGroups
 from onyx_runtime.executor.engine import Task
 
+Batch = TypeVar("Batch", bound=Records | SmallGroups | LargeGroup)
+
 
 def receive(
     task: Task, positions: Sequence[int], wire: Wire, inlet: Port, end_key: Callable[[], None]
 ) -> None:
     frames = (records for position in positions for records in task.read(position))
     if wire.form is Form.ELEMENTS:
-        for records in frames:
+        for records in _gauged(frames, task, inlet):
             _send_elements(records, wire, inlet)
         return
-    groups = grouped(frames, Grouper(task.memory, task.scratch)).groups()
+    groups = _gauged(grouped(frames, Grouper(task.memory, task.scratch)).groups(), task, inlet)
     if wire.form is Form.BY_KEY:
         _send_by_key(groups, wire, inlet, end_key)
     elif wire.windows is Windows.IGNORED:
@@ -56,6 +58,20 @@ def each_group(
                 yield key, values[start:end], found.contexts[start:end]
 
 
+def _gauged(batches: Iterable[Batch], task: Task, inlet: Port) -> Iterator[Batch]:
+    taken = 0
+    for batch in batches:
+        if total := task.work.records:
+            size = _size(batch)
+            task.fraction = inlet.gauge(taken / total, (taken + size) / total)
+            taken += size
+        yield batch
+
+
+def _size(batch: Records | SmallGroups | LargeGroup) -> int:
+    return sum(c.size for c in batch.chunks) if isinstance(batch, LargeGroup) else len(batch.values)
+
+
 def _decoded(values: list[bytes], wire: Wire) -> list[Any]:
     if wire.cybertron:
         return wire.cybertron.decode_all(values)
@@ -69,8 +85,8 @@ def _lazy_values(group: LargeGroup, wire: Wire) -> LazySequence:
 
 
 def _send_elements(records: Records, wire: Wire, inlet: Port) -> None:
-    values, contexts = _decoded(to_list(records.values), wire), to_list(records.contexts)
-    inlet.count += len(values)
+    values = inlet.counting(_decoded(to_list(records.values), wire))
+    contexts = to_list(records.contexts)
     if len(contexts) == 1:
         inlet.send_all(values, wire.contexts.decode(contexts[0]))
         return
@@ -89,8 +105,7 @@ def _send_global_groups(
             inlet.count += 1
             pairs = [(decode_key(found.key), _lazy_values(found, wire))]
         else:
-            inlet.count += len(found.keys)
-            keys = [decode_key(key) for key in found.keys]
+            keys = inlet.counting([decode_key(key) for key in found.keys])
             pairs = zip(keys, found.split(_decoded(found.values, wire)), strict=True)
         inlet.send_all(pairs, AFTER_GLOBAL_GROUPING)
 

@@ -1,10 +1,12 @@
 """Bounded sources. The step's input is the parts that its task was given."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from apache_beam.coders import BytesCoder, StrUtf8Coder
 from apache_beam.io.iobase import SourceBundle
+from apache_beam.io.range_trackers import OffsetRangeTracker
 
 from onyx_beam_runner.adapters import pickling
 from onyx_beam_runner.adapters.files import TextRange, plain_text_range
@@ -25,15 +27,18 @@ class ReadStep(Step):
     def read(self, task: Task) -> None:
         parts: list[SourceBundle] = pickling.loads(task.work.split or b"")
         for done, part in enumerate(parts):
-            task.fraction = done / len(parts)
             self.cursor.step = self
             text = plain_text_range(part) if self.may_compile else None
             if text is None:
                 tracker = part.source.get_range_tracker(part.start_position, part.stop_position)
+                task.fraction = partial(_fraction_read, tracker, done, len(parts))
                 self.inlet.send(part.source.read(tracker), INITIAL)
                 continue
             self.is_compiled = True
+            reached, extent = done / len(parts), len(parts) * max(text.stop - text.start, 1)
             for block in text_blocks(text):
+                start, reached = reached, min(reached + len(block) / extent, 1)
+                task.fraction = self.out.gauge(start, reached)
                 self._send_lines(block, text)
                 self.cursor.step = self
 
@@ -41,15 +46,14 @@ class ReadStep(Step):
         self.write_results(code, value, context)
 
     def records(self) -> int:
-        return self.out.count
+        return self.out.total()
 
     def _send_lines(self, block: bytes, text: TextRange) -> None:
         lines = _plain_lines(block, text)
         if lines is None:
             self.inlet.send(_decoded(block.split(b"\n"), text), INITIAL)
         else:
-            self.out.count += len(lines)
-            self.out.send_all(lines, INITIAL)
+            self.out.send_all(self.out.counting(lines), INITIAL)
 
 
 def text_blocks(text: TextRange, block_bytes: int = _BLOCK_BYTES) -> Iterator[bytes]:
@@ -69,6 +73,12 @@ def text_blocks(text: TextRange, block_bytes: int = _BLOCK_BYTES) -> Iterator[by
             if b"\r" in block:
                 block = block.replace(b"\r\n", b"\n")
             yield block.removesuffix(b"\n")
+
+
+def _fraction_read(tracker: object, parts_done: int, parts: int) -> float:
+    """Called from another thread, which a user's own tracker may not expect."""
+    within = tracker.fraction_consumed() if type(tracker) is OffsetRangeTracker else 0.0
+    return (parts_done + float(within)) / parts
 
 
 def _plain_lines(block: bytes, text: TextRange) -> list[Any] | None:

@@ -28,7 +28,7 @@ class Task:
     writers: Mapping[int, BlockWriter]  # By channel.
 
     # For the engine to fill in.
-    fraction: float | None = None
+    fraction: Callable[[], float] | None = None  # Of its input; called from another thread.
     collected: dict[str, Any] = field(default_factory=dict)
     memo: Any = None
     awaits_commit: bool = False

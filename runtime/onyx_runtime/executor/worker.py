@@ -150,7 +150,8 @@ class _Worker:
 
     def _report(self, task: Task) -> TaskReport:
         steps = self._engine.step_work()
-        return TaskReport(steps, task.fraction, spilled_bytes=task.scratch.spilled_bytes)
+        fraction = task.fraction() if task.fraction else None
+        return TaskReport(steps, fraction, spilled_bytes=task.scratch.spilled_bytes)
 
     def _sample(self, engine: Engine) -> None:
         sampled = reported = time.monotonic()

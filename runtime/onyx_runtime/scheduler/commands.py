@@ -18,6 +18,7 @@ class Work:
     parallelism: int = 1
     memo: Any = None
     live_stages: frozenset[int] = frozenset()  # A worker may tear the others down.
+    records: int = 0  # In those partitions, if they are a shuffle's.
 
 
 @dataclass(frozen=True)

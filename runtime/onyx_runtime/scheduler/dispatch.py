@@ -97,4 +97,6 @@ class Dispatcher:
 
     def _work(self, state: StageState, task: TaskState) -> Work:
         split = state.stage.splits[task.index] if state.stage.splits else None
-        return Work(task.partitions, split, len(state.tasks), task.memo, self._live_stages)
+        return Work(
+            task.partitions, split, len(state.tasks), task.memo, self._live_stages, task.records
+        )

@@ -61,7 +61,8 @@ def _shuffle_tasks(stage: Stage, statistics: Statistics, lanes: int) -> list[Tas
         for share in shares:
             heaviest = max(share, key=weights.__getitem__, default=partitions.start)
             lane = lane_of(heaviest, count, lanes) if lanes else None
-            tasks.append(TaskState(len(tasks), tuple(share), lane))
+            records = sum(weights[partition] for partition in share)
+            tasks.append(TaskState(len(tasks), tuple(share), lane, records=records))
     return tasks
 
 

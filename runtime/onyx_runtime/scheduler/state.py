@@ -38,6 +38,7 @@ class TaskState:
     attempts: int = 0
     setbacks: tuple[Setback, ...] = ()
     memo: Any = None
+    records: int = 0  # Of a shuffle.
 
 
 @dataclass(eq=False)
