@@ -1,38 +1,16 @@
-"""Loading a DoFn, and telling which of Beam's wrappers it is."""
+"""Loading a DoFn, and running it on Beam's own DoFn runner."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
-from functools import cache
-from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.internal import pickler
-from apache_beam.internal.util import insert_values_in_args
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.runners import common
 from apache_beam.runners.worker import opcounters
 from apache_beam.transforms import core, sideinputs
 from apache_beam.utils.counters import CounterFactory
-
-
-class Shape(Enum):
-    """What a function's result means."""
-
-    MAP = auto()
-    FLAT_MAP = auto()
-    FILTER = auto()
-
-
-class PlainCall(NamedTuple):
-    """A step that needs nothing of an element but its value."""
-
-    function: Callable[..., Any]
-    shape: Shape
-    unpacks: bool  # The element is the function's first arguments.
-    rejects_strings: bool  # Beam refuses a str, bytes or dict as this DoFn's first result.
 
 
 @dataclass
@@ -59,27 +37,6 @@ class LoadedDoFn:
     @property
     def takes_elements(self) -> bool:
         return bool(self.fn._process_defined) or not self.takes_batches
-
-    def plain_call(self) -> PlainCall | None:
-        method = common.DoFnSignature(self.fn).process_method
-        if (
-            any(map(_is_special_parameter, method.defaults))
-            or self.takes_batches
-            or getattr(method.method_value, "_beam_yields_batches", False)
-            or getattr(self.fn, "_runtime_output_constraints", None)
-        ):
-            return None
-        if self.wrapped is None:
-            is_generator = inspect.isgeneratorfunction(method.method_value)
-            return PlainCall(method.method_value, Shape.FLAT_MAP, False, not is_generator)
-        if wrapper := _wrappers().get(getattr(self.wrapped, "__code__", None)):
-            cell = self.wrapped.__closure__[self.wrapped.__code__.co_freevars.index("fn")]
-            return PlainCall(cell.cell_contents, *wrapper, False)
-        return PlainCall(method.method_value, Shape.FLAT_MAP, False, False)
-
-    def arguments(self, side_inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        args, kwargs = insert_values_in_args(self.args, self.kwargs, side_inputs)
-        return args, kwargs
 
     def runner(
         self,
@@ -143,23 +100,3 @@ def is_blamed(error: BaseException) -> bool:
 def mark_blamed(error: BaseException) -> None:
     """So that Beam, further up the stage, does not add its own step's name."""
     vars(error)["_tagged_with_step"] = True
-
-
-def _is_special_parameter(default: object) -> bool:
-    return isinstance(default, core._DoFnParam) or default is beam.DoFn.BundleFinalizerParam
-
-
-@cache
-def _wrappers() -> dict[CodeType | None, tuple[Shape, bool]]:
-    """Beam's lambdas by their code, which stays equal through pickling."""
-    makers = {
-        beam.Map: (Shape.MAP, False),
-        beam.MapTuple: (Shape.MAP, True),
-        beam.FlatMapTuple: (Shape.FLAT_MAP, True),
-        beam.Filter: (Shape.FILTER, False),
-    }
-    return {
-        make(function).fn._fn.__code__: form
-        for make, form in makers.items()
-        for function in (lambda element: element, lambda element, extra=None: element)
-    }

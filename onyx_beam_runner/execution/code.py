@@ -23,7 +23,7 @@ _NO_BATCH: tuple[int, Iterator[Any]] = (0, iter(()))
 
 class Consumer(Protocol):
     def write(self, code: "Code", value: str, context: str) -> None:
-        """Writes the code that takes in one record, held in the two named variables."""
+        """Writes the code that takes in one record, given as two expressions without effects."""
 
 
 class Port:
@@ -80,11 +80,28 @@ class Code:
         self._indent = 2
         self._globals: dict[str, Any] = {"cursor": cursor}
         self._numbers = count()
+        self._types: dict[str, type] = {}
+        self._pairs: dict[str, tuple[str, str]] = {}
 
     def bind(self, value: object) -> str:
         name = self.variable("bound")
         self._globals[name] = value
         return name
+
+    def constant(self, value: object) -> str:
+        name = self.bind(value)
+        self._types[name] = type(value)
+        return name
+
+    def pair(self, first: str, second: str) -> str:
+        """An expression, so that the tuple is never built if it is only unpacked again."""
+        expression = f"({first}, {second})"
+        self._types[expression], self._pairs[expression] = tuple, (first, second)
+        return expression
+
+    def type_of(self, value: str) -> type | None:
+        """Its exact type, where that is known before the code runs."""
+        return self._types.get(value)
 
     def variable(self, meaning: str) -> str:
         return f"{meaning}_{next(self._numbers)}"
@@ -98,6 +115,9 @@ class Code:
         return name
 
     def unpack_pair(self, pair: str) -> tuple[str, str]:
+        """The first name is a new variable, free to be assigned to."""
+        if pair in self._pairs:
+            return self.assign("key", self._pairs[pair][0]), self._pairs[pair][1]
         key, value = self.variable("key"), self.variable("value")
         self.line(f"{key}, {value} = {pair}")
         return key, value

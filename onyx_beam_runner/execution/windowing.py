@@ -1,16 +1,17 @@
 """Cutting one key's records into the panes that a GroupByKey emits outside the global window."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from apache_beam.runners.direct.clock import RealClock
 from apache_beam.transforms import trigger
-from apache_beam.transforms.window import TimestampCombiner, WindowFn
+from apache_beam.transforms.window import Sessions, TimestampCombiner, WindowFn
 from apache_beam.utils import windowed_value
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import PaneInfo, PaneInfoTiming, WindowedValue
 
+from onyx_beam_runner.adapters.intervals import last_microsecond, merged_sessions
 from onyx_beam_runner.execution.contexts import to_milliseconds
 from onyx_beam_runner.execution.wire import Windows, Wire, has_default_trigger
 from onyx_runtime.data.groups import LazySequence
@@ -43,12 +44,12 @@ class WindowedGrouping:
 
     def _on_time(self, window: Any, contexts: Iterable[bytes]) -> WindowedValue:
         if self._stamps_at_end:
-            timestamp = window.max_timestamp()
+            micros = last_microsecond(window)
         else:
             times = (self._timestamp(self._wire.contexts.decode(found)) for found in contexts)
             held = (self._combiner.assign_output_time(window, time) for time in times)
-            timestamp = self._combiner.merge(window, held)
-        return windowed_value.create(None, to_milliseconds(timestamp.micros), (window,), _ON_TIME)
+            micros = self._combiner.merge(window, held).micros
+        return windowed_value.create(None, to_milliseconds(micros), (window,), _ON_TIME)
 
     def _triggered(
         self, key: Any, values: Iterable[Any], contexts: Iterable[bytes]
@@ -71,16 +72,23 @@ class WindowedGrouping:
         for row, context in enumerate(contexts):
             for window in decode(context).windows:
                 rows[window].append(row)
-        merges = _Merges(set(rows))
-        self._wire.windowing.windowfn.merge(merges)
+        merged_into = self._merge(rows)
         merged: dict[Any, list[int]] = defaultdict(list)
         for window, some in rows.items():
-            merged[merges.final(window)] += some
+            merged[merged_into.get(window, window)] += some
         for window, some in merged.items():
             if isinstance(values, LazySequence):
                 some.sort()  # So that reading them loads each chunk once.
             context = self._on_time(window, map(contexts.__getitem__, some))
             yield (key, _picked(values, some)), context
+
+    def _merge(self, windows: Collection[Any]) -> Mapping[Any, Any]:
+        windowfn = self._wire.windowing.windowfn
+        if type(windowfn) is Sessions:
+            return merged_sessions(windows)
+        merges = _Merges(set(windows))
+        windowfn.merge(merges)
+        return {window: merges.final(window) for window in windows}
 
     @staticmethod
     def _timestamp(context: WindowedValue) -> Timestamp:

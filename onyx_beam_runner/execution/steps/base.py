@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,6 +89,23 @@ class Step(MetricsScope):
             code.line(f"{code.bind(self.out)}.count += 1")
             self.write_result(code, result, context)
             code.enter(self)  # A generator is about to resume.
+
+    def write_likely_list(self, code: Code, results: str, context: str) -> None:
+        """A list is counted at once, and runs no user code between its items."""
+        with code.block(f"if type({results}) is list:"):
+            code.line(f"{code.bind(self.out)}.count += len({results})")
+        with code.block("else:"):
+            code.line(f"{results} = {code.bind(self._counted)}(iter({results}))")
+        result = code.variable("result")
+        with code.block(f"for {result} in {results}:"):
+            self.write_result(code, result, context)
+
+    def _counted(self, results: Iterator[Any]) -> Iterator[Any]:
+        out, cursor = self.out, self.cursor
+        for result in results:
+            out.count += 1
+            yield result
+            cursor.step = self
 
     def divert(self, result: Any, context: WindowedValue) -> None:
         port: Port | None = self.out

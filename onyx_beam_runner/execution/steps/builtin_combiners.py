@@ -10,16 +10,14 @@ from apache_beam.transforms.combiners import CountCombineFn, MeanCombineFn
 
 from onyx_beam_runner.adapters.dofns import combine_callable
 
-_IS_NUMBER = "type({value}) is int or type({value}) is float"
-
 
 @dataclass(frozen=True)
 class InlineCombiner:
     """Keeps a partial result of fixed size, which is never None."""
 
-    accepts: str
     first: str
     add: str
+    needs_numbers: bool = True  # Exactly `int` or `float`; other values go to Beam's own code.
     to_accumulator: Callable[[Any], Any] = lambda partial: partial
     merge: Callable[[Iterable[Any]], Any] | None = None
 
@@ -27,7 +25,6 @@ class InlineCombiner:
 def _over_lists(function: Callable[[Iterable[Any]], Any], add: str) -> InlineCombiner:
     """Beam's accumulator for a plain function is a list of partial results."""
     return InlineCombiner(
-        _IS_NUMBER,
         "{value}",
         add,
         to_accumulator=lambda partial: [partial],
@@ -41,10 +38,8 @@ _FOR_FUNCTIONS = (
     (max, _over_lists(max, "{value} if {value} > {partial} else {partial}")),
 )
 _FOR_CLASSES = {
-    CountCombineFn: InlineCombiner("True", "1", "{partial} + 1"),
-    MeanCombineFn: InlineCombiner(
-        _IS_NUMBER, "0 + {value}, 1", "{partial}[0] + {value}, {partial}[1] + 1"
-    ),
+    CountCombineFn: InlineCombiner("1", "{partial} + 1", needs_numbers=False),
+    MeanCombineFn: InlineCombiner("0 + {value}, 1", "{partial}[0] + {value}, {partial}[1] + 1"),
 }
 
 

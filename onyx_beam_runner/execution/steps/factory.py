@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from apache_beam.pvalue import SideInputData
 from apache_beam.transforms.sideinputs import get_sideinput_index
 
+from onyx_beam_runner.adapters.arrow import with_columnar_parquet
+from onyx_beam_runner.adapters.calls import direct_call
 from onyx_beam_runner.adapters.dofns import LoadedDoFn
 from onyx_beam_runner.adapters.files import plain_text_sink, with_safe_finalisation
 from onyx_beam_runner.execution.side_inputs import SideInput
@@ -12,10 +14,10 @@ from onyx_beam_runner.execution.steps import splittable
 from onyx_beam_runner.execution.steps.base import Site, Step
 from onyx_beam_runner.execution.steps.collect import CollectStep
 from onyx_beam_runner.execution.steps.combine import ExtractStep, MergeStep
-from onyx_beam_runner.execution.steps.par_do import BatchingDoStep, CompiledDoStep, DoStep
+from onyx_beam_runner.execution.steps.compiled import CompiledDoStep
+from onyx_beam_runner.execution.steps.par_do import BatchingDoStep, DoStep
 from onyx_beam_runner.execution.steps.precombine import PrecombineStep
 from onyx_beam_runner.execution.steps.read import ReadStep
-from onyx_beam_runner.execution.steps.stateful import StatefulDoStep
 from onyx_beam_runner.execution.steps.text_sink import TextSinkStep
 from onyx_beam_runner.execution.steps.windows import AssignWindowsStep
 from onyx_beam_runner.passes.compilation import COMPILATION
@@ -64,13 +66,13 @@ def _make_do_step(site: Site, operator: op.ParDo, open_side_input: OpenSideInput
     ]
     if operator.phase is DoPhase.PROCESS_RESTRICTION:
         return splittable.SplittableDoStep(site, dofn, side_inputs)
-    if payload.state_specs or payload.timer_family_specs:
-        return StatefulDoStep(site, dofn, side_inputs)
-    if dofn.takes_batches:
+    is_stateful = bool(payload.state_specs or payload.timer_family_specs)
+    if dofn.takes_batches and not is_stateful:
         return BatchingDoStep(site, dofn, side_inputs)
     if site.vertex[COMPILATION] and all(side.is_global for side in side_inputs):
         if sink := plain_text_sink(dofn):
             return TextSinkStep(site, *sink, side_inputs)
-        if call := dofn.plain_call():
+        dofn = with_columnar_parquet(dofn)
+        if call := direct_call(dofn, is_stateful=is_stateful):
             return CompiledDoStep(site, dofn, side_inputs, call)
     return DoStep(site, dofn, side_inputs)

@@ -1,16 +1,16 @@
-"""DoFns. Beam's runner drives each one's life cycle; a plain `process` is called directly."""
+"""DoFns on Beam's own runner, which drives the life cycle of compiled ones too."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from apache_beam.transforms.window import GlobalWindow
+from apache_beam.transforms.userstate import is_stateful_dofn
 from apache_beam.utils.windowed_value import WindowedBatch, WindowedValue
 
-from onyx_beam_runner.adapters.dofns import LoadedDoFn, PlainCall, Shape, take_finalizer
+from onyx_beam_runner.adapters.dofns import LoadedDoFn, take_finalizer
 from onyx_beam_runner.execution.code import Code, Port
 from onyx_beam_runner.execution.side_inputs import SideInput
 from onyx_beam_runner.execution.steps.base import Site, Step
 from onyx_beam_runner.execution.steps.receivers import Receivers
+from onyx_beam_runner.execution.user_state import KeyState
 from onyx_beam_runner.translation.operators import ParDo
 from onyx_runtime.executor.engine import Task
 
@@ -19,7 +19,6 @@ _LARGEST_BATCH = 4096
 
 class DoStep(Step):
     is_dofn = True
-    user_state: object = None
 
     def __init__(self, site: Site, dofn: LoadedDoFn, side_inputs: Sequence[SideInput]) -> None:
         super().__init__(site)
@@ -30,6 +29,7 @@ class DoStep(Step):
             self.ports |= dict.fromkeys(operator.outputs, self.out)
         self._windowing = site.components.windowing(operator.input)
         self.windowfn = self._windowing.windowfn
+        self.user_state = KeyState() if is_stateful_dofn(dofn.fn) else None
 
     def setup(self) -> None:
         receivers = Receivers(self, self.dofn)
@@ -47,6 +47,14 @@ class DoStep(Step):
         code.enter(self)
         code.line(f"{code.bind(self.runner.process)}({context}.with_value({value}))")
 
+    def end_key(self) -> None:
+        """With all of a key's input seen, its watermark is at infinity, so every timer is due."""
+        self.cursor.step = self
+        for due in self.user_state.end_key() if self.user_state else ():
+            self.runner.process_user_timer(
+                due.spec, due.key, due.window, due.timestamp, due.pane, due.tag
+            )
+
     def finish(self, task: Task) -> None:
         self.runner.finish()
 
@@ -55,62 +63,8 @@ class DoStep(Step):
 
     def teardown(self) -> None:
         self.runner.teardown()
-
-
-class CompiledDoStep(DoStep):
-    def __init__(
-        self, site: Site, dofn: LoadedDoFn, side_inputs: Sequence[SideInput], call: PlainCall
-    ) -> None:
-        super().__init__(site, dofn, side_inputs)
-        self.is_compiled = True
-        self.arguments: tuple[list[Any], dict[str, Any]] | None = None
-        self.is_first_result = True
-        self._call = call
-
-    def start(self, task: Task) -> None:
-        self.arguments = None
-        super().start(task)
-
-    def bind_arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        """On the first element, as in Beam: a side input's faults show only if it is used."""
-        self.arguments = self.dofn.arguments([side[GlobalWindow()] for side in self.side_inputs])
-        return self.arguments
-
-    def check_first_result(self, results: object) -> None:
-        self.is_first_result = False
-        if isinstance(results, str | bytes | dict):
-            raise TypeError(
-                f"Returning a {type(results).__name__} from a ParDo or FlatMap is not allowed. "
-                f"Please use list({results!r}) if you really want this behavior."
-            )
-
-    def write(self, code: Code, value: str, context: str) -> None:
-        code.enter(self)
-        call = self._write_call(code, value)
-        if self._call.shape is Shape.MAP:
-            self.out.mirrors = self.inlet
-            self.write_result(code, code.assign("result", call), context)
-        elif self._call.shape is Shape.FILTER:
-            with code.block(f"if {call}:"):
-                code.line(f"{code.bind(self.out)}.count += 1")
-                self.write_result(code, value, context)
-        else:
-            results = code.assign("results", call)
-            if self._call.rejects_strings:
-                with code.block(f"if {code.bind(self)}.is_first_result:"):
-                    code.line(f"{code.bind(self.check_first_result)}({results})")
-            with code.block(f"if {results} is not None:"):
-                self.write_results(code, results, context)
-
-    def _write_call(self, code: Code, value: str) -> str:
-        passed = [f"*{value}" if self._call.unpacks else value]
-        if self.dofn.args or self.dofn.kwargs:
-            step = code.bind(self)
-            args, kwargs = code.variable("args"), code.variable("kwargs")
-            code.line(f"{args}, {kwargs} = {step}.arguments or {step}.bind_arguments()")
-            passed += [f"{args}[{index}]" for index in range(len(self.dofn.args))]
-            passed += [f"**{kwargs}"] if self.dofn.kwargs else []
-        return f"{code.bind(self._call.function)}({', '.join(passed)})"
+        if self.user_state:
+            self.user_state.teardown()
 
 
 class BatchingDoStep(DoStep):

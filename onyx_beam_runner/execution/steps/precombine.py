@@ -6,12 +6,14 @@ from typing import Any
 
 from apache_beam import coders
 from apache_beam.transforms.window import TimestampCombiner
-from apache_beam.utils.windowed_value import WindowedValue
+from apache_beam.utils import windowed_value
 
+from onyx_beam_runner.adapters.intervals import last_microsecond
 from onyx_beam_runner.execution.code import Code
 from onyx_beam_runner.execution.components import Codec
 from onyx_beam_runner.execution.contexts import INITIAL
 from onyx_beam_runner.execution.steps.base import Site
+from onyx_beam_runner.execution.steps.builtin_combiners import InlineCombiner
 from onyx_beam_runner.execution.steps.combine import CombineStep
 from onyx_runtime.executor.engine import Task
 
@@ -102,20 +104,27 @@ class PrecombineStep(CombineStep):
         return int(_DECODED_FACTOR * self._accumulator_coder.estimate_size(compact))
 
     def _write_add(self, code: Code, slot: str, key: str, value: str) -> None:
-        if self.inline is None:
+        inline = self.inline
+        if inline is None:
             self._write_add_input(code, slot, key, value)
-            return
-        partials = code.bind(self._partials)
-        with code.block(f"if {self.inline.accepts.format(value=value)}:"):
-            partial = code.assign("partial", f"{partials}.get({slot})")
-            with code.block(f"if {partial} is not None:"):
-                added = self.inline.add.format(value=value, partial=partial)
-                code.line(f"{partials}[{slot}] = {added}")
+        elif not inline.needs_numbers or code.type_of(value) in (int, float):
+            self._write_add_inline(code, inline, slot, key, value)
+        else:
+            with code.block(f"if type({value}) is int or type({value}) is float:"):
+                self._write_add_inline(code, inline, slot, key, value)
             with code.block("else:"):
-                code.line(f"{partials}[{slot}] = {self.inline.first.format(value=value)}")
-                self._write_take_room(code, key)
+                self._write_add_input(code, slot, key, value)
+
+    def _write_add_inline(
+        self, code: Code, inline: InlineCombiner, slot: str, key: str, value: str
+    ) -> None:
+        partials = code.bind(self._partials)
+        partial = code.assign("partial", f"{partials}.get({slot})")
+        with code.block(f"if {partial} is not None:"):
+            code.line(f"{partials}[{slot}] = {inline.add.format(value=value, partial=partial)}")
         with code.block("else:"):
-            self._write_add_input(code, slot, key, value)
+            code.line(f"{partials}[{slot}] = {inline.first.format(value=value)}")
+            self._write_take_room(code, key)
 
     def _write_add_input(self, code: Code, slot: str, key: str, value: str) -> None:
         step, table, absent = code.bind(self), code.bind(self._accumulators), code.bind(_ABSENT)
@@ -148,9 +157,11 @@ class PrecombineStep(CombineStep):
             self.out.send_all(pairs, INITIAL)
             return
         for (key, window), found in entries:
-            timestamp = self._timestamps[key, window] if self._stamper else window.max_timestamp()
+            micros = (
+                self._timestamps[key, window].micros if self._stamper else last_microsecond(window)
+            )
             pair = decode(key) if type(key) is bytes else key, found
-            self.out.send(pair, WindowedValue(None, timestamp, (window,)))
+            self.out.send(pair, windowed_value.create(None, micros, (window,)))
             self.cursor.step = self
 
 

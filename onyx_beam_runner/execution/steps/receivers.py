@@ -7,6 +7,7 @@ from apache_beam.runners.common import Receiver
 from apache_beam.runners.worker.operations import InefficientExecutionWarning
 from apache_beam.utils.windowed_value import WindowedBatch, WindowedValue
 
+from onyx_beam_runner.adapters.arrow import exploded
 from onyx_beam_runner.adapters.dofns import LoadedDoFn
 from onyx_beam_runner.execution.code import Port
 from onyx_beam_runner.execution.steps.base import Step
@@ -49,8 +50,8 @@ class _PortReceiver(Receiver):
             self._for_elements = Port(self._cursor, self._step)
             self._for_elements.consumers = [c for c in self._port.consumers if c not in takers]
         if self._for_elements.consumers:
-            for element in batch.as_windowed_values(converter.explode_batch):
-                self._for_elements.send(element.value, element)
+            elements = exploded(converter, batch.values)
+            self._for_elements.send_all(elements, batch.as_empty_windowed_value())
         for taker in takers:
             self._send_batch(taker, batch)
         self._cursor.step = self._step
