@@ -33,7 +33,7 @@ def test_the_runner_goes_by_its_bare_name(name):
         ("--onyx_policy=psuh", "Did you mean push?"),
         ("--onyx_policy=nowhere:POLICY", "cannot load 'nowhere:POLICY'"),
         ("--onyx_policy=os:sep", "is a str, not a Policy"),
-        ("--onyx_report=job.txt", "--onyx_report must name a .json"),
+        ("--onyx_report=job.txt", "--onyx_report must name a .html or .json file"),
         ("--onyx_explain=maybe", "--onyx_explain must be on or off"),
     ],
 )
