@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
 from onyx_beam_runner.adapters.flags import given_direct_num_workers, option_names
 from onyx_beam_runner.passes.cybertron import Mode
 from onyx_beam_runner.policies import load_policy
 from onyx_ir.policy import Policy
 from onyx_runtime.containers.executor_file import MOST_EXECUTORS
+from onyx_runtime.stores.remote_folder import is_url
 
 _SMALLEST_MEMORY = 1 << 20
+_RAY_WAIT_SECONDS = 600
 _REPORT_FORMATS = (".html", ".json")
 _HELP = {
     "onyx_policy": "Comma-separated policies: push, pull, memory, disk, remote, pado, module:name.",
@@ -24,6 +26,11 @@ _HELP = {
     "onyx_memory": "Each executor's budget for intermediate data, such as 512M.",
     "onyx_cybertron": "Shuffle only what consumers read: auto (where it pays), on or off.",
     "onyx_temp_dir": "Where spills go.",
+    "onyx_remote_dir": "A shared folder or an s3:// URL, where the remote policy keeps blocks.",
+    "onyx_cluster": "Where executors run: local or ray.",
+    "onyx_ray_address": "The Ray cluster's HOST:PORT, or auto.",
+    "onyx_ray_wait": "Seconds to wait for room on the Ray cluster.",
+    "onyx_node_paths": "Comma-separated folders of which each Ray node is meant to have its own.",
     "onyx_max_attempts": "Tries for a task whose user code raises.",
     "onyx_report": "Write the job's report to this .html or .json file.",
 }
@@ -45,12 +52,22 @@ class OnyxOptions(PipelineOptions):
 
 
 @dataclass(frozen=True)
+class RaySettings:
+    address: str
+    wait_seconds: int
+    node_paths: tuple[Path, ...]
+    setup: SetupOptions
+
+
+@dataclass(frozen=True)
 class Settings:
     policies: tuple[Policy, ...]
     executors: int | Path | None
     memory: int | None
     cybertron: Mode
     temp_dir: Path | None
+    remote_dir: str | None
+    ray: RaySettings | None  # None runs on this machine.
     max_attempts: int
     explain: bool
     progress: bool | None  # None shows it unless the job is short.
@@ -66,6 +83,8 @@ class Settings:
             memory=_memory(given.onyx_memory),
             cybertron=_cybertron(given.onyx_cybertron),
             temp_dir=_path(given.onyx_temp_dir),
+            remote_dir=_remote_dir(given.onyx_remote_dir),
+            ray=_ray(given),
             max_attempts=_count("onyx_max_attempts", given.onyx_max_attempts, 1000) or 1,
             explain=_switch("onyx_explain", given.onyx_explain, default=False),
             progress=_progress(given.onyx_progress),
@@ -82,9 +101,34 @@ def _reject_misspelt(options: PipelineOptions) -> None:
 
 
 def _policies(value: Any) -> tuple[Policy, ...]:
+    return tuple(map(load_policy, _listed(value)))
+
+
+def _listed(value: Any) -> list[str]:
     parts = value if isinstance(value, list | tuple) else [value or ""]
     names = [name.strip() for part in parts for name in str(part).split(",")]
-    return tuple(load_policy(name) for name in dict.fromkeys(names) if name)
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def _ray(given: OnyxOptions) -> RaySettings | None:
+    cluster = str(given.onyx_cluster or "local").strip().lower()
+    if cluster not in ("local", "ray"):
+        raise ValueError(f"--onyx_cluster must be local or ray, not {given.onyx_cluster!r}.")
+    if given.onyx_ray_address and given.onyx_cluster is None:
+        raise ValueError("--onyx_ray_address has no effect without --onyx_cluster=ray.")
+    ray = RaySettings(
+        address=str(given.onyx_ray_address or "auto").strip(),
+        wait_seconds=_count("onyx_ray_wait", given.onyx_ray_wait, 10**8) or _RAY_WAIT_SECONDS,
+        node_paths=tuple(filter(None, map(_path, _listed(given.onyx_node_paths)))),
+        setup=given.view_as(SetupOptions),
+    )
+    return ray if cluster == "ray" else None
+
+
+def _remote_dir(value: Any) -> str | None:
+    if not value:
+        return None
+    return str(value) if is_url(str(value)) else str(_path(value))
 
 
 def _executors(value: Any, direct_num_workers: int | None) -> int | Path | None:

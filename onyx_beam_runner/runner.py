@@ -15,7 +15,7 @@ from apache_beam.transforms.resources import resource_hints_from_options
 from onyx_beam_runner import PRELOAD, hook
 from onyx_beam_runner.adapters.phases import leaf_transforms
 from onyx_beam_runner.adapters.pickling import Session
-from onyx_beam_runner.cluster import containers_for, resources_of
+from onyx_beam_runner.cluster import containers_for, engine_for, resources_of
 from onyx_beam_runner.execution.engine import BeamEngine
 from onyx_beam_runner.options import Settings
 from onyx_beam_runner.passes.cybertron import cybertron_pass
@@ -70,7 +70,13 @@ class OnyxRunner(PipelineRunner):
             print(explain(plan, runtime_passes), flush=True)
         make_engine = partial(BeamEngine, components, Session.of_driver(options))
         spec = JobSpec(
-            plan, make_engine, containers, plugins, runtime_passes, settings.max_attempts
+            plan,
+            engine_for(settings, make_engine),
+            containers,
+            plugins,
+            runtime_passes,
+            settings.max_attempts,
+            settings.remote_dir,
         )
         result = OnyxResult(Job(spec, on_end=reporter.finish))
         reporter.watch(result.record)

@@ -9,10 +9,11 @@ from onyx_runtime.scheduler.base import NearestThenIdlest, Scheduler, Scheduling
 from onyx_runtime.scheduler.standard import StandardScheduler
 from onyx_runtime.stores.base import DataStore
 from onyx_runtime.stores.local import LocalFileStore, MemoryStore, SpillingStore
+from onyx_runtime.stores.remote import RemoteFileStore
 from onyx_runtime.transport.base import MessageEnvironment
 from onyx_runtime.transport.grpc_environment import GrpcEnvironment
 
-_BUILT_IN_STORES = (SpillingStore, MemoryStore, LocalFileStore)
+_BUILT_IN_STORES = (SpillingStore, MemoryStore, LocalFileStore, RemoteFileStore)
 _INTERFACES = (DataStore, Scheduler, SchedulingPolicy, MessageEnvironment)
 
 

@@ -24,6 +24,8 @@ from onyx_runtime.plugins import Plugins
 from onyx_runtime.scheduler import commands as c
 from onyx_runtime.scheduler.base import Rules
 from onyx_runtime.scheduler.events import Event, PiecesMoved, Tick
+from onyx_runtime.stores.remote import RemoteFileStore
+from onyx_runtime.stores.remote_folder import RemoteFolder
 
 _TICK_SECONDS = 0.1
 _TEARDOWN_SECONDS_AFTER_FAILURE = 2.0
@@ -38,7 +40,7 @@ class JobSpec:
     plugins: Plugins
     runtime_passes: Sequence[RuntimePass]
     max_attempts: int = 1
-    remote_dir: str | None = None
+    remote_dir: str | None = None  # The job makes a folder of its own there.
 
 
 class _Cancel:
@@ -58,9 +60,10 @@ class Job:
         self._inbox: SimpleQueue[object] = SimpleQueue()
         rules = Rules(spec.plugins.scheduling_policy(), spec.runtime_passes, spec.max_attempts)
         self._scheduler = spec.plugins.scheduler(spec.plan, rules)
-        self._fleet = Fleet(
-            spec.containers, spec.plugins, _setup(spec), self.record, self._inbox.put
-        )
+        setup = _setup(spec)
+        self._remote = _remote_folder(spec)
+        setup = replace(setup, remote_dir=self._remote.location if self._remote else None)
+        self._fleet = Fleet(spec.containers, spec.plugins, setup, self.record, self._inbox.put)
         self._is_decided = False
         self._ended = threading.Event()
         threading.Thread(target=self._run, args=[on_end], name="onyx-master", daemon=True).start()
@@ -148,8 +151,21 @@ class Job:
                         return
 
     def _close(self) -> None:
-        self._fleet.close()
+        try:
+            self._fleet.close()
+        finally:
+            if self._remote:
+                self._remote.remove()
         self.record.close()
+
+
+def _remote_folder(spec: JobSpec) -> RemoteFolder | None:
+    used = {spec.plugins.stores.get(channel.store) for channel in spec.plan.channels}
+    if spec.remote_dir and any(store and store.shared for store in used):
+        return RemoteFolder(spec.remote_dir)
+    if RemoteFileStore in used:
+        raise ValueError("The remote store needs --onyx_remote_dir: a shared folder or s3:// URL.")
+    return None
 
 
 def _setup(spec: JobSpec) -> m.JobSetup:

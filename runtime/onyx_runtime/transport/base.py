@@ -9,10 +9,21 @@ from onyx_runtime.ids import ExecutorId
 
 Handler = Callable[[Iterator[bytes]], Iterable[bytes]]
 
+MEMBER_NAME = "onyx-member"  # In every certificate of a job, whatever its holder's address.
+
 
 class Address(NamedTuple):
     executor: ExecutorId
     location: str
+
+
+@dataclass(frozen=True, repr=False)
+class TlsIdentity:
+    """One member's side of mutual TLS, as PEM."""
+
+    authority: bytes
+    certificate: bytes
+    key: bytes
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,7 @@ class Credentials:
     """Made for one job. They never appear in a log, a report or a command line."""
 
     secret: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
+    tls: TlsIdentity | None = None  # Set when calls cross a network.
 
     def proof(self, role: str, executor: ExecutorId) -> str:
         """Good for one side of calls to one executor, so useless to whoever inherits its port."""

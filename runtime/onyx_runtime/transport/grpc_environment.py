@@ -10,9 +10,15 @@ from typing import Any
 
 import grpc
 
-from onyx_runtime.errors import UnreachableError
+from onyx_runtime.errors import OnyxError, UnreachableError
 from onyx_runtime.ids import ExecutorId
-from onyx_runtime.transport.base import Address, Credentials, Handler, MessageEnvironment
+from onyx_runtime.transport.base import (
+    MEMBER_NAME,
+    Address,
+    Credentials,
+    Handler,
+    MessageEnvironment,
+)
 
 _SERVICE = "onyx.Executor"
 _PROOF = "onyx-proof"
@@ -27,11 +33,26 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),  # A later job may meet the same port.
     ("grpc.max_reconnect_backoff_ms", 1000),
 )
+# Pings keep a quiet stream known to the routers on its way, and break one that they dropped.
+_NETWORK_OPTIONS = (
+    *_OPTIONS,
+    ("grpc.ssl_target_name_override", MEMBER_NAME),
+    ("grpc.keepalive_time_ms", 120_000),
+    ("grpc.keepalive_timeout_ms", 300_000),
+    ("grpc.http2.ping_timeout_ms", 300_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 30_000),
+)
 
 
 class GrpcEnvironment(MessageEnvironment):
+    # Over a network, a call waits for a peer that is briefly away. A cluster manager reports a
+    # dead one sooner than this, so what is left is a route that will never work.
+    patience_seconds = 120.0
+
     def __init__(self, credentials: Credentials) -> None:
         super().__init__(credentials)
+        self._options = _NETWORK_OPTIONS if credentials.tls else _OPTIONS
         self._channels: dict[Address, grpc.Channel] = {}
         self._server: grpc.Server | None = None
         self._lock = threading.Lock()
@@ -42,27 +63,45 @@ class GrpcEnvironment(MessageEnvironment):
             for name, handler in handlers.items()
         }
         service = grpc.method_handlers_generic_handler(_SERVICE, methods)
-        self._server = grpc.server(ThreadPoolExecutor(_MOST_CALLS), [service], options=_OPTIONS)
-        port = self._server.add_insecure_port(f"{host}:0")
+        threads = ThreadPoolExecutor(_MOST_CALLS)
+        self._server = grpc.server(threads, [service], options=self._options)
+        host = f"[{host}]" if ":" in host else host
+        if tls := self.credentials.tls:
+            ours = [(tls.key, tls.certificate)]
+            mutual = grpc.ssl_server_credentials(ours, tls.authority, require_client_auth=True)
+            port = self._server.add_secure_port(f"{host}:0", mutual)
+        else:
+            port = self._server.add_insecure_port(f"{host}:0")
         self._server.start()
         return Address(executor, f"{host}:{port}")
 
     def call(self, address: Address, handler: str, requests: Iterable[bytes]) -> Iterator[bytes]:
-        answered, trusted = threading.Event(), threading.Event()
+        answered, trusted, given_up = threading.Event(), threading.Event(), threading.Event()
+        is_networked = self.credentials.tls is not None
 
         def once_trusted() -> Iterator[bytes]:
-            answered.wait()
-            if trusted.is_set():
+            if not answered.wait(self.patience_seconds if is_networked else None):
+                given_up.set()
+                replies.cancel()
+            elif trusted.is_set():
                 yield from _chunked(requests)
 
         proof = self.credentials.proof("caller", address.executor)
         try:
             method = self._channel(address).stream_stream(f"/{_SERVICE}/{handler}")
-            replies = method(once_trusted(), metadata=[(_PROOF, proof)])
+            replies = method(
+                once_trusted(), metadata=[(_PROOF, proof)], wait_for_ready=is_networked
+            )
         except ValueError:  # How gRPC refuses a closed channel.
             raise UnreachableError(f"Executor {address.executor} is gone.") from None
         try:
             if not self._is_proved(replies.initial_metadata(), "callee", address.executor):
+                if given_up.is_set():
+                    raise OnyxError(
+                        f"Executor {address.executor} at {address.location} has not answered for "
+                        f"{self.patience_seconds:g} s. The driver and every node must be able to "
+                        "reach any TCP port of every node."
+                    )
                 raise UnreachableError(f"Executor {address.executor} refused the call, or is gone.")
             trusted.set()
             answered.set()
@@ -85,8 +124,14 @@ class GrpcEnvironment(MessageEnvironment):
     def _channel(self, address: Address) -> grpc.Channel:
         with self._lock:
             if address not in self._channels:
-                self._channels[address] = grpc.insecure_channel(address.location, _OPTIONS)
+                self._channels[address] = self._dial(address.location)
             return self._channels[address]
+
+    def _dial(self, location: str) -> grpc.Channel:
+        if tls := self.credentials.tls:
+            mutual = grpc.ssl_channel_credentials(tls.authority, tls.key, tls.certificate)
+            return grpc.secure_channel(location, mutual, self._options)
+        return grpc.insecure_channel(location, self._options)
 
     def _answer(
         self, executor: ExecutorId, handler: Handler, requests: Iterator[bytes], context: Any

@@ -1,0 +1,1 @@
+"""What a Beam job needs when its executors are on other machines."""

@@ -1,0 +1,102 @@
+"""The Ray actor: it holds one executor's CPUs and memory, and runs it as a local container."""
+
+import os
+import platform
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from importlib import metadata
+from itertools import count
+from pathlib import Path
+
+import ray
+
+from onyx_runtime.containers.base import Boot, ContainerEvent, ContainerFailed
+from onyx_runtime.containers.local import LocalContainers
+from onyx_runtime.containers.ray_cluster.driver_line import open_line
+from onyx_runtime.containers.ray_cluster.environment import DriverSettings
+from onyx_runtime.processes import machine
+from onyx_runtime.processes.launcher import fork_server
+from onyx_runtime.transport.certificates import new_key_pair
+
+
+@dataclass(frozen=True)
+class Question:
+    number: int
+    pickled: bytes
+
+
+def versions(distributions: Sequence[str]) -> dict[str, str]:
+    """Bytecode travels, and it is the same within a minor version of Python."""
+    found = {"Python": ".".join(platform.python_version_tuple()[:2])}
+    for name in distributions:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            found[name] = "not installed"
+    return found
+
+
+class OnyxExecutor:
+    """Ray may repeat a call whose reply was lost, so each method can be called twice."""
+
+    def __init__(self, preload: str, hash_seed: str) -> None:
+        os.environ["PYTHONHASHSEED"] = hash_seed
+        fork_server(preload)
+        self._preload = preload
+        self._private_key, self._public_key = new_key_pair()
+        self._containers: LocalContainers | None = None
+        self._news: dict[int, ContainerEvent | Question] = {}
+        self._news_numbers, self._question_numbers = count(), count()
+        self._answers: dict[int, Future[bytes]] = {}
+        self._changed = threading.Condition()
+
+    def introduce(self, distributions: Sequence[str]) -> tuple[str, str, dict[str, str], bytes]:
+        """Plain values, which a driver of any other version can read too."""
+        node = ray.get_runtime_context().get_node_id()
+        return node, ray.util.get_node_ip_address(), versions(distributions), self._public_key
+
+    def launch(self, boot: Boot, driver: DriverSettings, temp_dir: Path | None) -> None:
+        if self._containers:
+            return
+        host, temp_dir = ray.util.get_node_ip_address(), temp_dir or machine.disk_temp_dir()
+        try:
+            temp_dir.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            cause = f"cannot make the folder {temp_dir} on node {host}: {error.strerror}"
+            self._post(ContainerFailed(f"--onyx_temp_dir: {cause}."))
+            return
+        assert boot.credentials.tls
+        tls = replace(boot.credentials.tls, key=self._private_key)
+        boot = replace(boot, credentials=replace(boot.credentials, tls=tls))
+        open_line(self._ask)
+        driver.on_this_node().apply()  # A local container takes on the settings of its owner.
+        self._containers = LocalContainers([boot.spec], self._preload, temp_dir, host)
+        self._containers.start(boot, self._post)
+
+    def news(self, number: int) -> ContainerEvent | Question:
+        """Waits for it. To ask for one item is to have received the one before."""
+        with self._changed:
+            self._news.pop(number - 1, None)
+            self._changed.wait_for(lambda: number in self._news)
+            return self._news[number]
+
+    def answer(self, number: int, pickled: bytes) -> None:
+        if waiting := self._answers.pop(number, None):
+            waiting.set_result(pickled)
+
+    def stop(self) -> None:
+        if self._containers:
+            self._containers.close()
+
+    def _post(self, item: ContainerEvent | Question) -> None:
+        with self._changed:
+            self._news[next(self._news_numbers)] = item
+            self._changed.notify_all()
+
+    def _ask(self, pickled: bytes) -> bytes:
+        question = Question(next(self._question_numbers), pickled)
+        answer = self._answers[question.number] = Future()
+        self._post(question)
+        return answer.result()

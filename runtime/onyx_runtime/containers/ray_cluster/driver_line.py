@@ -1,0 +1,41 @@
+"""Letting a worker ask the driver a question, by way of its actor."""
+
+import os
+import secrets
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client, Listener
+from typing import Any
+
+_VARIABLE = "ONYX_DRIVER_LINE"
+
+
+def open_line(answer: Callable[[bytes], bytes]) -> None:
+    """Serves the processes that take on this one's environment."""
+    key = secrets.token_hex(32)
+    # An abstract socket leaves no file behind when the actor is killed.
+    abstract = f"\0onyx-{secrets.token_hex(16)}" if sys.platform == "linux" else None
+    listener = Listener(abstract, "AF_UNIX", backlog=128, authkey=key.encode())
+    os.environ[_VARIABLE] = f"{key} {os.fsencode(listener.address).hex()}"
+
+    def reply(connection: Any) -> None:
+        with connection, suppress(EOFError, OSError):
+            connection.send_bytes(answer(connection.recv_bytes()))
+
+    def serve() -> None:
+        while True:
+            with suppress(AuthenticationError, EOFError, OSError):
+                threading.Thread(target=reply, args=[listener.accept()], daemon=True).start()
+
+    threading.Thread(target=serve, daemon=True).start()
+
+
+def ask_driver(question: Callable[[], Any]) -> Any:
+    """Calls `question` in the driver. If it raises there, the job fails."""
+    key, address = os.environ[_VARIABLE].split()
+    with Client(os.fsdecode(bytes.fromhex(address)), "AF_UNIX", key.encode()) as connection:
+        connection.send(question)
+        return connection.recv()

@@ -1,0 +1,206 @@
+"""Keeping a job supplied with actors while the cluster grows, shrinks and fills up.
+
+The scheduler waits for an executor that it expects. So a request that Ray cannot place is taken
+back from the job, stays in Ray's queue as a spare, and is offered again once it has been placed.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import ray
+
+from onyx_ir.properties import TRANSIENT
+from onyx_runtime.containers import base as c
+from onyx_runtime.containers.ray_cluster import cluster_api, sizing
+from onyx_runtime.containers.ray_cluster.environment import DriverSettings, UserCode, runtime_env
+from onyx_runtime.containers.ray_cluster.lease import Died, Lease, LeaseEvent, Placed, Terms
+from onyx_runtime.errors import Failure, OnyxError
+from onyx_runtime.ids import ExecutorId
+from onyx_runtime.transport.base import Credentials
+from onyx_runtime.transport.certificates import Authority
+
+_POLL_SECONDS = 0.5
+_SPOT_PATIENCE_SECONDS = 15.0  # Other executors can stand in for a transient one.
+_SECONDS_BEFORE_WARNING = 15.0
+_CLOSE_SECONDS = 5.0
+
+_LOGGER = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RayRequest:
+    specs: Sequence[c.ExecutorSpec]
+    grows: bool  # Whether to take any room that appears, beyond `specs`.
+    memory: int | None  # The budget of executors that it adds, unless that is left to the node.
+    patience: float  # Seconds to wait for room.
+    code: UserCode
+    preload: str
+    distributions: Sequence[str]
+    temp_dir: Path | None
+
+
+@dataclass
+class _State:
+    spec: c.ExecutorSpec
+    boot: c.Boot | None = None  # None for a spare.
+    expected_since: float = 0.0
+    node: str | None = None  # None until it is placed.
+    is_ready: bool = False
+    is_draining: bool = False
+
+    @property
+    def is_working(self) -> bool:
+        return self.is_ready and not self.is_draining
+
+
+class RayContainers(c.ContainerManager):
+    networked = True
+    _notify: c.Notify
+
+    def __init__(self, request: RayRequest) -> None:
+        self.specs, self._request = request.specs, request
+        uri = cluster_api.publish(request.code.archive)
+        self._terms = Terms(
+            request.preload,
+            request.distributions,
+            runtime_env(ray.get_runtime_context().runtime_env, uri, request.code),
+            DriverSettings.of_this_process(uri),
+            request.temp_dir,
+            Authority(),
+        )
+        self._leases: dict[Lease, _State] = {}
+        self._unclaimed: Counter[c.ExecutorSpec] = Counter()
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        self._monitor = threading.Thread(target=self._watch, name="onyx-ray", daemon=True)
+        self._last_supplied = 0.0
+        self._has_warned = False
+
+    def credentials(self) -> Credentials:
+        return Credentials(tls=self._terms.authority.new_identity())
+
+    def start(self, boot: c.Boot, notify: c.Notify) -> None:
+        with self._lock:
+            if self._monitor.ident is None:
+                self._notify, self._last_supplied = notify, time.monotonic()
+                self._monitor.start()
+            spares = (
+                lease
+                for lease, state in self._leases.items()
+                if not state.boot and state.node and state.spec == boot.spec
+            )
+            lease = next(spares, None) or self._lease(boot.spec)
+            state = self._leases[lease]
+            state.boot, state.expected_since = boot, time.monotonic()
+            if state.node:
+                lease.launch(boot)
+
+    def kill(self, executor: ExecutorId) -> None:
+        """Its node may be gone, which Ray takes a while to notice. The job need not wait."""
+        with self._lock:
+            for lease, state in list(self._leases.items()):
+                if state.boot and state.boot.executor == executor:
+                    self._on(lease, Died("stopped answering"))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            leases, self._leases = list(self._leases), {}
+        if ray.is_initialized():
+            Lease.end_cleanly(leases, _CLOSE_SECONDS)
+
+    def _lease(self, spec: c.ExecutorSpec) -> Lease:
+        lease = Lease(spec, self._terms, self._on)
+        self._leases[lease] = _State(spec)
+        return lease
+
+    def _on(self, lease: Lease, event: LeaseEvent) -> None:
+        with self._lock:
+            if (state := self._leases.get(lease)) is None:
+                return
+            match event:
+                case Placed(node):
+                    state.node = node
+                    if state.boot:
+                        lease.launch(state.boot)
+                    else:
+                        self._notify(c.ContainerOffered(state.spec))
+                case Died(cause, evicted) | c.ContainerExited(_, cause, evicted):
+                    del self._leases[lease]
+                    lease.end()
+                    if state.boot:
+                        self._notify(c.ContainerExited(state.boot.executor, cause, evicted))
+                    elif not state.node:
+                        self._lease(state.spec)
+                case _:
+                    state.is_ready |= isinstance(event, c.ContainerReady)
+                    state.is_draining |= isinstance(event, c.ContainerDraining)
+                    self._notify(event)
+
+    def _watch(self) -> None:
+        published = time.monotonic()
+        try:
+            while not self._closed.wait(_POLL_SECONDS):
+                if not ray.is_initialized():
+                    raise OnyxError("The driver left the Ray cluster while its job was running.")
+                if time.monotonic() > published + cluster_api.PACKAGE_SECONDS / 3:
+                    published = time.monotonic()
+                    cluster_api.publish(self._request.code.archive)  # For nodes yet to come.
+                self._review(cluster_api.survey())
+        except Exception as error:
+            self._notify(c.ContainerFailed(Failure.of(error).summary))
+
+    def _review(self, survey: cluster_api.Survey) -> None:
+        with self._lock:
+            if self._closed.is_set():
+                return
+            for lease, state in self._leases.items():
+                if state.boot and state.is_working and state.node in survey.draining:
+                    self._on(lease, c.ContainerDraining(state.boot.executor))
+            self._limit_waiting(survey.nodes)
+            if self._request.grows:
+                self._grow(survey.nodes)
+
+    def _limit_waiting(self, nodes: Sequence[sizing.Node]) -> None:
+        now, patience = time.monotonic(), self._request.patience
+        states = list(self._leases.values())
+        working = {state.spec.type for state in states if state.is_working}
+        if any(state.node for state in states):
+            self._last_supplied = now
+        for state in states:
+            if state.node or not state.boot:
+                continue
+            waited, wanted = now - state.expected_since, sizing.describe(state.spec)
+            if min(waited, now - self._last_supplied) > patience:
+                raise OnyxError(
+                    f"The Ray cluster has started no executor in {patience:g} s. One needs "
+                    f"{wanted}. See `ray status`, or raise --onyx_ray_wait."
+                )
+            is_dispensable = state.spec.type == TRANSIENT and (
+                waited > _SPOT_PATIENCE_SECONDS or not any(n.suits(state.spec) for n in nodes)
+            )
+            # A working executor is replaced if it goes, so the job always has one to wait for.
+            if working and (is_dispensable or waited > patience):
+                cause = "found no room on the cluster"
+                self._notify(c.ContainerExited(state.boot.executor, cause, replace=False))
+                state.boot = None
+            elif waited > _SECONDS_BEFORE_WARNING and state.spec.type not in working:
+                self._warn_once(wanted)
+
+    def _warn_once(self, wanted: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            _LOGGER.warning("Waiting for Ray to start an executor with %s.", wanted)
+
+    def _grow(self, nodes: Sequence[sizing.Node]) -> None:
+        """Room must be seen twice, or it may be that of an executor about to be replaced."""
+        pending = [state.spec for state in self._leases.values() if not state.node]
+        unclaimed = Counter(sizing.filling(nodes, self._request.memory, pending))
+        for spec in (unclaimed & self._unclaimed).elements():
+            self._lease(spec)
+        self._unclaimed = unclaimed - self._unclaimed
