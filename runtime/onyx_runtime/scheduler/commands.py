@@ -19,6 +19,8 @@ class Work:
     memo: Any = None
     live_stages: frozenset[int] = frozenset()  # A worker may tear the others down.
     records: int = 0  # In those partitions, if they are a shuffle's.
+    shelter_bytes: int = 0  # Its output keeps getting lost: the master takes blocks this large.
+    traced: bool = False  # It keeps crashing: leave word of the step that is running.
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Starting tasks. One starts only when all its input exists, so none holds a slot to wait."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median
 
 from onyx_ir.properties import Pattern
 from onyx_runtime.errors import OnyxError
 from onyx_runtime.ids import Attempt
+from onyx_runtime.scheduler import setbacks
 from onyx_runtime.scheduler.base import Executor, Rules, WaitingTask
 from onyx_runtime.scheduler.commands import Launch, Work
 from onyx_runtime.scheduler.queues import StageQueue
@@ -20,32 +21,51 @@ _STRAGGLER_SECONDS = 1.0
 class Dispatcher:
     def __init__(self, job: JobState, rules: Rules) -> None:
         self._job, self._rules = job, rules
-        self._queues: list[StageQueue] = []
+        self._queues: dict[int, StageQueue] = {}  # By stage, in the order that they became ready.
+        self._group = 0
         self._live_stages: frozenset[int] = frozenset()
 
+    @property
+    def is_finished(self) -> bool:
+        return not self._live_stages
+
+    @property
+    def is_paused(self) -> bool:
+        return any(queue.state.paused_until > self._job.now for queue in self._queues.values())
+
     def requeue_all(self) -> None:
-        job = self._job
-        unfinished = [state for state in job.stages if not state.complete]
-        group = min((state.stage.schedule_group for state in unfinished), default=0)
+        unfinished = [state for state in self._job.stages if not state.complete]
+        self._group = min((state.stage.schedule_group for state in unfinished), default=0)
         self._live_stages = frozenset(state.stage.id for state in unfinished)
-        self._queues = []
+        self._queues = {}
         for state in unfinished:
-            has_input = all(job.producer(channel).complete for channel in job.inputs(state))
-            if has_input and state.stage.schedule_group == group:
-                if not state.tasks:
-                    make_tasks(job, state, self._rules.runtime_passes)
-                self._queues.append(StageQueue(job, state))
+            self._queue_if_ready(state)
+
+    def move_past(self, completed: Iterable[StageState]) -> None:
+        job = self._job
+        for state in completed:
+            self._queues.pop(state.stage.id, None)
+            self._live_stages -= {state.stage.id}
+            for channel in job.outputs(state):
+                for consumer in job.consumers(channel):
+                    if not consumer.complete and consumer.stage.id not in self._queues:
+                        self._queue_if_ready(consumer)
+        if not self._queues:
+            self.requeue_all()
 
     def launch(self) -> None:
-        for queue in self._queues:
-            while self._job.cluster.free and (found := queue.next()):
+        job = self._job
+        for queue in self._queues.values():
+            if not job.cluster.free:
+                return
+            while queue.state.paused_until <= job.now and (found := queue.next()):
                 if not self._launch(queue, *found):
                     break
 
     def copy_stragglers(self) -> None:
         """Once half of a stage is done, a spare slot repeats a task that takes much longer."""
         job = self._job
-        for queue in self._queues:
+        for queue in self._queues.values():
             state = queue.state
             if not job.cluster.free or len(state.durations) < len(state.tasks) / 2:
                 continue
@@ -54,14 +74,15 @@ class Dispatcher:
                 if attempt.stage != state.stage.id or job.now - running.since < patience:
                     continue
                 task, free = job.task(attempt), queue.free_executors()
-                if free and list(job.attempts_running(state, task)) == [attempt]:
+                is_latest = attempt.number == task.attempts - 1  # So a failed copy is not repeated.
+                if free and is_latest and list(job.attempts_running(state, task)) == [attempt]:
                     self._launch(
                         queue, task, [e for e in free if e is not running.executor] or free
                     )
 
     def stuck(self) -> OnyxError:
         """Explains why, with nothing running and no executor on its way, nothing can start."""
-        stage = self._queues[0].state.stage
+        stage = next(iter(self._queues.values())).state.stage
         for needy in (state.stage for state in self._job.stages if not state.complete):
             if not self._job.cluster.types_for(needy.placement):
                 return OnyxError(
@@ -70,6 +91,15 @@ class Dispatcher:
                 )
         policy = type(self._rules.policy).__name__
         return OnyxError(f"{policy} chose no executor for step {stage.vertices[0].name!r}.")
+
+    def _queue_if_ready(self, state: StageState) -> None:
+        job = self._job
+        if state.stage.schedule_group != self._group:
+            return
+        if all(job.producer(channel).complete for channel in job.inputs(state)):
+            if not state.tasks:
+                make_tasks(job, state, self._rules.runtime_passes)
+            self._queues[state.stage.id] = StageQueue(job, state)
 
     def _launch(self, queue: StageQueue, task: TaskState, free: Sequence[Executor]) -> bool:
         job, state = self._job, queue.state
@@ -84,7 +114,7 @@ class Dispatcher:
         task.attempts += 1
         task.status = Status.RUNNING
         state.sealed = state.stage.final
-        job.running[attempt] = Running(executor, job.now, tuple(routes.values()))
+        job.running[attempt] = Running(executor, job.now, routes)
         job.cluster.occupy(executor, attempt)
         inputs = []
         for channel in job.inputs(state):
@@ -96,7 +126,13 @@ class Dispatcher:
         return True
 
     def _work(self, state: StageState, task: TaskState) -> Work:
-        split = state.stage.splits[task.index] if state.stage.splits else None
         return Work(
-            task.partitions, split, len(state.tasks), task.memo, self._live_stages, task.records
+            partitions=task.partitions,
+            split=state.stage.splits[task.index] if state.stage.splits else None,
+            parallelism=len(state.tasks),
+            memo=task.memo,
+            live_stages=self._live_stages,
+            records=task.records,
+            shelter_bytes=setbacks.shelter_bytes(self._job, state, task),
+            traced=setbacks.is_traced(task),
         )

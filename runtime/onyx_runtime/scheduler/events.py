@@ -70,6 +70,7 @@ class TaskFailed:
 class TaskCrashed:
     attempt: Attempt
     cause: str
+    vertex: int | None = None  # The step that was running, if the attempt was traced.
 
 
 @dataclass(frozen=True)

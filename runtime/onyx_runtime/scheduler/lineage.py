@@ -1,11 +1,13 @@
 """Committing blocks, freeing them, and deciding what a loss makes run again."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 
 from onyx_ir.properties import Pattern, UsedData
-from onyx_runtime.blocks import lane_of
+from onyx_runtime.blocks import Block, lane_of
 from onyx_runtime.ids import ExecutorId, PieceId
+from onyx_runtime.scheduler import setbacks
 from onyx_runtime.scheduler.commands import Commit, Free
 from onyx_runtime.scheduler.events import Output, TaskFinished
 from onyx_runtime.scheduler.state import ChannelState, JobState, StageState, Status
@@ -17,15 +19,19 @@ def commit(job: JobState, event: TaskFinished) -> None:
     job.abort(state, task)
     task.status, task.memo = Status.DONE, event.memo
     state.unfinished -= 1
+    setbacks.forgive(job, task)
     if state.stage.speculative:
         state.durations.append(job.now - running.since)
     for metric, value in event.collected.items():
         state.collected[metric][task.index] = value
     job.commands.append(Commit(attempt, running.executor.id))
     for channel, output in event.outputs.items():
-        _publish(job, job.channels[channel], output)
+        block = output.block
+        if block.homes == running.routes.get(channel):
+            block = replace(block, homes=running.routes[channel])  # One tuple serves them all.
+        _publish(job, job.channels[channel], block, output)
     if state.complete:
-        job.unsettled = True
+        job.just_completed.append(state)
 
 
 def mark_lost(job: JobState, pieces: Iterable[PieceId], holder: ExecutorId | None) -> None:
@@ -37,6 +43,7 @@ def mark_lost(job: JobState, pieces: Iterable[PieceId], holder: ExecutorId | Non
             not block.homes or block.homes[piece.lane] == holder
         ):
             channel.lost.add(piece.task)
+            job.unsettled = True
 
 
 def rebuild_what_is_needed(job: JobState) -> None:
@@ -50,11 +57,11 @@ def rebuild_what_is_needed(job: JobState) -> None:
                 producer = job.producer(channel)
                 for index in _unreadable(job, channel, state):
                     if producer.tasks[index].status is Status.DONE:
-                        job.requeue(producer, producer.tasks[index])
+                        setbacks.output_lost(job, producer, producer.tasks[index])
 
 
-def free_what_is_used(job: JobState) -> None:
-    for channel in job.channels:
+def free_what_is_used(job: JobState, stages: Iterable[StageState]) -> None:
+    for channel in (one for state in stages for one in (*job.inputs(state), *job.outputs(state))):
         if channel.freed or channel.volatile or channel.channel.used_data is UsedData.KEEP:
             continue
         if all(state.complete for state in (job.producer(channel), *job.consumers(channel))):
@@ -64,8 +71,7 @@ def free_what_is_used(job: JobState) -> None:
             job.commands.append(Free(channel.channel.id))
 
 
-def _publish(job: JobState, channel: ChannelState, output: Output) -> None:
-    block = output.block
+def _publish(job: JobState, channel: ChannelState, block: Block, output: Output) -> None:
     earlier = channel.blocks.get(block.task)
     if earlier is None:
         channel.bytes += output.bytes
@@ -77,7 +83,9 @@ def _publish(job: JobState, channel: ChannelState, output: Output) -> None:
     channel.put(block)
     channel.lost.discard(block.task)
     channel.freed = False
-    if not all(map(job.cluster.alive.__contains__, block.homes)):
+    if block.inline and not (earlier and earlier.inline):
+        job.inline_bytes += sum(len(frame.data) for frame in block.inline)
+    if not all(map(job.cluster.accepting.__contains__, block.homes)):
         job.unsettled = True
 
 
@@ -101,6 +109,8 @@ def _is_sealed(job: JobState, channel: ChannelState) -> bool:
 
 
 def _unreadable(job: JobState, channel: ChannelState, reader: StageState) -> list[int]:
+    if not channel.blocks:
+        return []
     waiting = [task for task in reader.tasks if task.status is Status.WAITING]
     if reader.tasks and not waiting:
         return []

@@ -5,11 +5,9 @@ from collections.abc import Collection, Sequence
 
 from onyx_ir.properties import TRANSIENT, Pattern
 from onyx_runtime.ids import ExecutorId
+from onyx_runtime.scheduler import setbacks
 from onyx_runtime.scheduler.base import Executor
-from onyx_runtime.scheduler.state import JobState, Setback, StageState, Status, TaskState
-
-# A task that is evicted this often probably takes longer than a transient executor lives.
-_EVICTIONS_BEFORE_SHELTER = 4
+from onyx_runtime.scheduler.state import JobState, StageState, Status, TaskState
 
 
 class StageQueue:
@@ -63,9 +61,9 @@ class StageQueue:
                 self._near[holder].append(task)
 
     def _pin(self, task: TaskState) -> ExecutorId | None:
-        if task.setbacks.count(Setback.EVICTION) >= _EVICTIONS_BEFORE_SHELTER:
+        if setbacks.wants_reserved(task) and TRANSIENT in self.types:
             shelters = self._job.cluster.receivers(TRANSIENT)
-            if shelters and TRANSIENT in self.types:
+            if shelters and self._job.cluster.accepting[shelters[0]].type != TRANSIENT:
                 return shelters[task.index % len(shelters)]
         if task.lane is not None and self._may_run_on(self.state.homes[task.lane]):
             return self.state.homes[task.lane]

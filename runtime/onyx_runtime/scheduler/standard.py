@@ -1,20 +1,18 @@
 """The default scheduler: what each event means, and when a job is over."""
 
 from onyx_ir.errors import PlanError
-from onyx_ir.plan import Plan, Stage
+from onyx_ir.plan import Plan
 from onyx_ir.properties import TRANSIENT
 from onyx_runtime.errors import Failure, OnyxError
-from onyx_runtime.ids import Attempt, ExecutorId
+from onyx_runtime.ids import ExecutorId
 from onyx_runtime.scheduler import events as e
-from onyx_runtime.scheduler import lineage
+from onyx_runtime.scheduler import lineage, setbacks
 from onyx_runtime.scheduler.base import Executor, Rules, Scheduler
 from onyx_runtime.scheduler.commands import Command, Fail, Finish
 from onyx_runtime.scheduler.dispatch import Dispatcher
 from onyx_runtime.scheduler.draining import Drain
-from onyx_runtime.scheduler.state import JobState, Setback
+from onyx_runtime.scheduler.state import JobState
 
-# Bad luck rarely strikes one task this often; a task that is itself the cause would never stop.
-_LIMITS = {Setback.CRASH: 6, Setback.EVICTION: 50, Setback.INTERRUPTION: 100}
 _STRAGGLER_CHECK_SECONDS = 0.1
 
 
@@ -26,8 +24,9 @@ class _JobFailedError(Exception):
 class StandardScheduler(Scheduler):
     def __init__(self, plan: Plan, rules: Rules) -> None:
         self.job = JobState(plan)
-        self._limits = {**_LIMITS, Setback.EXCEPTION: rules.max_attempts}
+        self._max_attempts = rules.max_attempts
         self._dispatcher = Dispatcher(self.job, rules)
+        self._noticed: set[ExecutorId] = set()
         self._drains: dict[ExecutorId, Drain] = {}
         self._next_straggler_check = 0.0
         self._is_over = False
@@ -56,83 +55,84 @@ class StandardScheduler(Scheduler):
                 self._task_ended(event)
         elif isinstance(event, e.PiecesMoved):
             if event.source in self._drains:
-                self._drains[event.source].moved(job, event)
+                self._drains[event.source].moved(event)
         else:
             self._cluster_changed(event)
             job.unsettled = True
 
     def _task_ended(self, event: e.TaskEnded) -> None:
+        job = self.job
         match event:
             case e.TaskFinished():
-                lineage.commit(self.job, event)
+                lineage.commit(job, event)
             case e.TaskFailed(attempt, failure, retryable):
-                if not retryable or not self._retry(attempt, Setback.EXCEPTION):
+                if not retryable or setbacks.raised(job, attempt) >= self._max_attempts:
                     raise _JobFailedError(failure)
-            case e.TaskCrashed(attempt, cause):
-                self._retry_or_fail(attempt, Setback.CRASH, f"its process {cause}")
+            case e.TaskCrashed(attempt, cause, vertex):
+                if job.running[attempt].executor.id in self._noticed:
+                    setbacks.evicted(job, attempt, f"its process {cause}")
+                else:
+                    setbacks.crashed(job, attempt, f"its process {cause}", vertex)
             case e.TaskInterrupted(attempt, cause, lost, holder):
-                lineage.mark_lost(self.job, lost, holder)
-                self._retry_or_fail(attempt, Setback.INTERRUPTION, f"a transfer failed: {cause}")
+                lineage.mark_lost(job, lost, holder)
+                setbacks.interrupted(job, attempt, cause, is_explained=bool(lost))
 
     def _cluster_changed(self, event: e.ExecutorEvent) -> None:
         cluster = self.job.cluster
-        executor = cluster.alive.get(event.executor)
         match event:
             case e.ExecutorExpected():
                 cluster.expect(event.executor, event.type)
             case e.ExecutorJoined():
                 cluster.join(Executor(event.executor, event.type, event.slots))
             case e.ExecutorDraining():
-                if executor and executor.id in cluster.accepting:
-                    cluster.stop_using(executor.id)
-                    self._drains[executor.id] = Drain(executor)
+                self._noticed.add(event.executor)
             case e.ExecutorLost():
-                had_notice = self._drains.pop(event.executor, None) is not None
-                cluster.remove(event.executor)
-                if executor:
-                    evicted = event.evicted or had_notice or executor.type == TRANSIENT
-                    setback = Setback.EVICTION if evicted else Setback.CRASH
-                    for attempt in sorted(executor.running):
-                        self._retry_or_fail(attempt, setback, f"its executor {event.cause}")
+                self._lose(event)
+        if event.executor in self._noticed:  # A notice may come before its executor has joined.
+            if event.executor in cluster.accepting:
+                self._drains[event.executor] = Drain(self.job, event.executor)
+            cluster.stop_using(event.executor)
 
-    def _retry(self, attempt: Attempt, setback: Setback) -> bool:
+    def _lose(self, event: e.ExecutorLost) -> None:
         job = self.job
-        state, task = job.stages[attempt.stage], job.task(attempt)
-        job.end(attempt)
-        task.setbacks += (setback,)
-        if not any(job.attempts_running(state, task)):
-            job.requeue(state, task)
-        job.unsettled = True
-        return task.setbacks.count(setback) < self._limits[setback]
-
-    def _retry_or_fail(self, attempt: Attempt, setback: Setback, cause: str) -> None:
-        if not self._retry(attempt, setback):
-            steps = _step_names(self.job.stages[attempt.stage].stage)
-            raise OnyxError(
-                f"A task was cut short {self._limits[setback]} times; the last time, {cause}. "
-                f"It runs {steps}."
-            )
+        executor = job.cluster.alive.get(event.executor)
+        job.cluster.remove(event.executor)
+        self._drains.pop(event.executor, None)
+        if executor is None:
+            return
+        for state in job.stages:
+            state.paused_until = 0.0
+        is_eviction = event.evicted or executor.id in self._noticed or executor.type == TRANSIENT
+        set_back = setbacks.evicted if is_eviction else setbacks.crashed
+        for attempt in sorted(executor.running):
+            set_back(job, attempt, f"its executor {event.cause}")
 
     def _decide(self) -> None:
         job = self.job
-        if job.unsettled:
-            lineage.rebuild_what_is_needed(job)
-            if all(state.complete for state in job.stages):
+        has_changed = job.unsettled or bool(job.just_completed)
+        if has_changed:
+            self._settle()
+            if self._dispatcher.is_finished:
                 job.commands.append(Finish())
                 return
-            lineage.free_what_is_used(job)
-            self._dispatcher.requeue_all()
-            job.unsettled = False
         self._dispatcher.launch()
         if job.now >= self._next_straggler_check:
             self._next_straggler_check = job.now + _STRAGGLER_CHECK_SECONDS
             self._dispatcher.copy_stragglers()
         for executor, drain in list(self._drains.items()):
-            if drain.advance(job):
+            if drain.advance(has_changed):
                 del self._drains[executor]
-        if not job.running and not job.cluster.expected:
+        if not job.running and not job.cluster.expected and not self._dispatcher.is_paused:
             raise self._dispatcher.stuck()
 
-
-def _step_names(stage: Stage) -> str:
-    return ", ".join(dict.fromkeys(repr(vertex.name) for vertex in stage.vertices))
+    def _settle(self) -> None:
+        """A stage's completion touches only its neighbours, so long plans cost no more for each."""
+        job = self.job
+        if job.unsettled:
+            lineage.rebuild_what_is_needed(job)
+            self._dispatcher.requeue_all()
+        else:
+            self._dispatcher.move_past(job.just_completed)
+        if not self._dispatcher.is_finished:
+            lineage.free_what_is_used(job, job.stages if job.unsettled else job.just_completed)
+        job.unsettled, job.just_completed = False, []

@@ -1,7 +1,7 @@
 """What the scheduler remembers. Nothing here grows as producers times consumers."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -22,13 +22,6 @@ class Status(Enum):
     DONE = auto()
 
 
-class Setback(Enum):
-    EXCEPTION = auto()
-    CRASH = auto()
-    EVICTION = auto()
-    INTERRUPTION = auto()
-
-
 @dataclass(slots=True, eq=False)
 class TaskState:
     index: int
@@ -36,7 +29,10 @@ class TaskState:
     lane: int | None = None  # Of a pushed shuffle.
     status: Status = Status.WAITING
     attempts: int = 0
-    setbacks: tuple[Setback, ...] = ()
+    has_committed: bool = False
+    exceptions: int = 0  # Since it last committed.
+    crashes: int = 0  # Since it last committed.
+    losses: int = 0  # Evictions while it ran, and times that its output was lost.
     memo: Any = None
     records: int = 0  # Of a shuffle.
 
@@ -50,6 +46,7 @@ class StageState:
     sealed: bool = False  # It is final and has started: its input can never change.
     collected: dict[str, dict[int, Any]] = field(default_factory=lambda: defaultdict(dict))
     durations: list[float] = field(default_factory=list)
+    paused_until: float = 0.0
 
     @property
     def complete(self) -> bool:
@@ -88,7 +85,7 @@ class ChannelState:
 class Running:
     executor: Executor
     since: float
-    pushes_to: tuple[tuple[ExecutorId, ...], ...]
+    routes: Mapping[int, tuple[ExecutorId, ...]]
 
 
 class JobState:
@@ -100,7 +97,10 @@ class JobState:
         self.running: dict[Attempt, Running] = {}
         self.now = 0.0
         self.commands: list[Command] = []
-        self.unsettled = True  # Which tasks can start has changed in more than the usual way.
+        self.unsettled = True  # Executors, blocks or tasks came or went: look at everything again.
+        self.just_completed: list[StageState] = []
+        self.fruitless: Counter[TaskState] = Counter()  # Setbacks since the job last advanced.
+        self.inline_bytes = 0
 
     def task(self, attempt: Attempt) -> TaskState:
         return self.stages[attempt.stage].tasks[attempt.task]
