@@ -8,12 +8,16 @@ import sys
 import sysconfig
 from dataclasses import dataclass
 from functools import lru_cache
+from types import ModuleType
 
 _DECLARED = re.compile(r"(?:global|nonlocal)[ \t]+((?:[\w, \t]|\\\n)+)")
 _ASSIGNED = re.compile(
     r"\.\w+ *(?:(?::[^=\n]+|[-+*/|&%^]+|<<|>>)?=(?!=)|,[\w., ]*[\w,][)\]]? = |[)\]] = )"
 )
 _BY_NAME = re.compile(r"(?:setattr(?:__)?|[. @]patch(?:\.object)?)\(\s*([^\n]*)")
+_NAMESPACE_WRITE = re.compile(
+    r"(?:\.__dict__|vars\(.*?\)|globals\(\))(?=\[.*\] *[-+]?=[^=]|\.update|\.setdefault| \|?= )(.*)"
+)
 _LITERAL_NAME = re.compile(r"(?:[^,]*, *)?['\"][\w.]+['\"] *[,)]")
 
 
@@ -44,14 +48,18 @@ def rebindings(text: str) -> Rebindings:
     calls = _BY_NAME.findall(text)
     on_others.update(name for call in calls for name in re.findall(r"(\w+)['\"]", call))
     computed = [call for call in calls if not _LITERAL_NAME.match(call)]
+    are_own = [call.startswith("self") for call in computed]
+    for found in _NAMESPACE_WRITE.finditer(text):
+        are_own.append(text.endswith("self", 0, found.start()) or found[0].startswith("vars(self)"))
+        if not are_own[-1]:
+            on_others.update(re.findall(r"(\w+)['\"=]", found[1]))
     return Rebindings(
         frozenset(name for names in _DECLARED.findall(text) for name in re.findall(r"\w+", names)),
         frozenset(on_self),
         frozenset(on_others),
-        any_variable=any(not call.startswith("self") for call in computed)
+        any_variable=not all(are_own)
         or any(word in text for word in ("globals()", "__globals__", "cell_contents")),
-        any_attribute=bool(computed)
-        or any(word in text for word in ("self.__dict__", "vars(self)", ".__class__ = ")),
+        any_attribute=bool(are_own) or ".__class__ = " in text,
     )
 
 
@@ -70,7 +78,9 @@ def _user_files(loaded_modules: int) -> list[str]:
     """The argument renews the cache when more has been imported."""
     paths = sysconfig.get_paths()
     installed = tuple(paths[kind] for kind in ("stdlib", "purelib", "platlib"))
-    namespaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    modules = (one for one in list(sys.modules.values()) if issubclass(type(one), ModuleType))
+    # Any other way of reading a lazy module would load it.
+    namespaces = (object.__getattribute__(module, "__dict__") for module in modules)
     files = (namespace.get("__file__") for namespace in namespaces)
     sources = (file for file in files if isinstance(file, str) and file.endswith(".py"))
     return [file for file in sources if not file.startswith(installed)]

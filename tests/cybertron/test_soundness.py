@@ -361,7 +361,7 @@ def test_a_module_constant_is_trusted_until_a_worker_finds_another(module):
     settings = module("trusted_settings", READS_A_GLOBAL)
     plan = compare(settings.consume, rows()).plan
     assert Codec(plan, GENERIC_CODER).can_shrink
-    vars(settings).update(COLUMN="a")
+    exec("COLUMN = 'a'", vars(settings))
     assert not Codec(plan, GENERIC_CODER).can_shrink
 
 
