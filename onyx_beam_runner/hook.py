@@ -21,46 +21,51 @@ def _add_resource_hint(resources: "Any") -> None:
     resources.ResourceHint.register_resource_hint("onyx_executor", hint)
 
 
-def _start_early_if_asked_for() -> None:
-    """The fork server must import Beam too, and can do so while the driver does."""
-    if "--multiprocessing-fork" in sys.orig_argv:
-        return  # A spawned child has the script's arguments, but runs no pipeline.
-    words = [word.lower() for argument in sys.argv[1:] for word in argument.split("=")]
-    chosen = [words[i + 1] for i in range(len(words) - 1) if words[i] == "--runner"]
-    if chosen and chosen[-1] in ("onyx", "onyxrunner", "onyx_beam_runner.onyxrunner"):
-        from onyx_beam_runner import PRELOAD
-        from onyx_runtime.processes.launcher import fork_server
-
-        fork_server(PRELOAD)
-
-
 _PATCHES: "dict[str, Callable[[Any], None]]" = {
     "apache_beam.runners.runner": _add_runner_name,
     "apache_beam.transforms.resources": _add_resource_hint,
 }
 
 
+def _command_line_names_us() -> bool:
+    if "--multiprocessing-fork" in sys.orig_argv:
+        return False  # A spawned child has the script's arguments, but runs no pipeline.
+    words = [word.lower() for argument in sys.argv[1:] for word in argument.split("=")]
+    chosen = [words[i + 1] for i in range(len(words) - 1) if words[i] == "--runner"]
+    return bool(chosen) and chosen[-1] in ("onyx", "onyxrunner", "onyx_beam_runner.onyxrunner")
+
+
+def _import_beam_with_a_head_start(run: "Callable[[], None]") -> None:
+    """The fork server must import Beam too, and can do so while the driver does."""
+    from onyx_beam_runner import PRELOAD
+    from onyx_runtime.processes.launcher import fork_server, importing_for_good
+
+    fork_server(PRELOAD)
+    with importing_for_good():
+        run()
+
+
 class _PatchingFinder:
-    """Finds nothing itself: it has two of Beam's modules patched once they have run."""
+    """Finds nothing itself: it wraps the running of a few of Beam's modules."""
 
     @classmethod
     def find_spec(cls, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name == "apache_beam":
-            _start_early_if_asked_for()
-        if name not in _PATCHES:
+        if name not in _PATCHES and not (name == "apache_beam" and _command_line_names_us()):
             return None
-        patch = _PATCHES[name]
-        finders = (found for found in sys.meta_path if found is not cls)
-        specs = (found.find_spec(name, path, target) for found in finders)
-        spec: Any = next(filter(None, specs), None)
-        if spec is not None:
+        finders = (f for f in sys.meta_path if f is not cls and hasattr(f, "find_spec"))
+        spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        if spec is not None and spec.loader is not None:
             run = spec.loader.exec_module
 
-            def run_and_patch(module: "ModuleType") -> None:
-                run(module)
-                patch(module)
+            def run_wrapped(module: "ModuleType") -> None:
+                vars(spec.loader).pop("exec_module", None)  # A loader may serve other modules too.
+                if name in _PATCHES:
+                    run(module)
+                    _PATCHES[name](module)
+                else:
+                    _import_beam_with_a_head_start(lambda: run(module))
 
-            spec.loader.exec_module = run_and_patch
+            spec.loader.exec_module = run_wrapped
         return spec  # type: ignore[no-any-return]
 
 

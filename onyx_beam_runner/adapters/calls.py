@@ -61,13 +61,13 @@ class DirectCall:
         return args, kwargs
 
 
-def direct_call(dofn: LoadedDoFn, *, is_stateful: bool = False) -> DirectCall | None:
-    method = common.DoFnSignature(dofn.fn).process_method
+def direct_call(dofn: LoadedDoFn) -> DirectCall | None:
+    method = common.MethodWrapper(dofn.fn, "process")
     function = method.method_value
     special = [_positional(default) for default in method.defaults if _is_special(default)]
     if (
         None in special
-        or (Parameter.KEY in special and not is_stateful)  # Beam checks each for being a pair.
+        or (Parameter.KEY in special and not dofn.is_stateful)  # Beam checks each for being a pair.
         or dofn.takes_batches
         or getattr(function, "_beam_yields_batches", False)
         or getattr(dofn.fn, "_runtime_output_constraints", None)

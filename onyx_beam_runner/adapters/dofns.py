@@ -18,12 +18,13 @@ class LoadedDoFn:
     fn: beam.DoFn
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
+    is_stateful: bool = False
 
     @classmethod
     def from_payload(cls, payload: proto.ParDoPayload) -> "LoadedDoFn":
         data = core.DoFnInfo.from_runner_api(payload.do_fn, None).serialized_dofn_data()
         fn, args, kwargs, _, _ = pickler.loads(data)
-        return cls(fn, args, kwargs)
+        return cls(fn, args, kwargs, bool(payload.state_specs or payload.timer_family_specs))
 
     @property
     def wrapped(self) -> Any:
@@ -70,6 +71,17 @@ class LoadedDoFn:
     def restriction_providers(self) -> tuple[Any, Any]:
         signature = common.DoFnSignature(self.fn)
         return signature.get_restriction_provider(), signature.get_watermark_estimator_provider()
+
+
+class NoLifeCycle:
+    """Stands in for the runner of a compiled function, which takes milliseconds to build."""
+
+    bundle_finalizer_param = beam.DoFn.BundleFinalizerParam()
+
+    def start(self) -> None:
+        pass
+
+    finish = teardown = start
 
 
 def take_finalizer(runner: common.DoFnRunner) -> Callable[[], None] | None:

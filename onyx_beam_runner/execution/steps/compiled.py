@@ -10,7 +10,7 @@ from apache_beam.utils import windowed_value
 from apache_beam.utils.windowed_value import WindowedValue
 
 from onyx_beam_runner.adapters.calls import DirectCall, Parameter, Shape
-from onyx_beam_runner.adapters.dofns import LoadedDoFn
+from onyx_beam_runner.adapters.dofns import LoadedDoFn, NoLifeCycle
 from onyx_beam_runner.execution.code import Code
 from onyx_beam_runner.execution.inlining import faster_twin, inlined_tuple
 from onyx_beam_runner.execution.side_inputs import SideInput
@@ -33,6 +33,12 @@ class CompiledDoStep(DoStep):
         self._call = call
         self._specs = [found for found in call.positional if not isinstance(found, Parameter)]
         self._takes_only_element = call.positional == [Parameter.ELEMENT] and not call.kwargs
+
+    def setup(self) -> None:
+        if self.dofn.wrapped is None or self.dofn.is_stateful:
+            super().setup()
+        else:
+            self.runner = NoLifeCycle()
 
     def start(self, task: Task) -> None:
         self.arguments = None

@@ -66,13 +66,12 @@ def _make_do_step(site: Site, operator: op.ParDo, open_side_input: OpenSideInput
     ]
     if operator.phase is DoPhase.PROCESS_RESTRICTION:
         return splittable.SplittableDoStep(site, dofn, side_inputs)
-    is_stateful = bool(payload.state_specs or payload.timer_family_specs)
-    if dofn.takes_batches and not is_stateful:
+    if dofn.takes_batches and not dofn.is_stateful:
         return BatchingDoStep(site, dofn, side_inputs)
     if site.vertex[COMPILATION] and all(side.is_global for side in side_inputs):
         if sink := plain_text_sink(dofn):
             return TextSinkStep(site, *sink, side_inputs)
         dofn = with_columnar_parquet(dofn)
-        if call := direct_call(dofn, is_stateful=is_stateful):
+        if call := direct_call(dofn):
             return CompiledDoStep(site, dofn, side_inputs, call)
     return DoStep(site, dofn, side_inputs)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from apache_beam.transforms.userstate import is_stateful_dofn
 from apache_beam.utils.windowed_value import WindowedBatch, WindowedValue
 
 from onyx_beam_runner.adapters.dofns import LoadedDoFn, take_finalizer
@@ -29,7 +28,7 @@ class DoStep(Step):
             self.ports |= dict.fromkeys(operator.outputs, self.out)
         self._windowing = site.components.windowing(operator.input)
         self.windowfn = self._windowing.windowfn
-        self.user_state = KeyState() if is_stateful_dofn(dofn.fn) else None
+        self.user_state = KeyState() if dofn.is_stateful else None
 
     def setup(self) -> None:
         receivers = Receivers(self, self.dofn)

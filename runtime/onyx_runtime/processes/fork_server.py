@@ -1,6 +1,5 @@
 """The fork server. It has one thread and runs no user code, so it can always clean up."""
 
-import gc
 import logging
 import os
 import pickle
@@ -14,7 +13,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple, NoReturn
 
-from onyx_runtime.processes.launcher import STATUS, Request, python_calling
+from onyx_runtime.processes.launcher import STATUS, Request, importing_for_good, python_calling
 
 # The driver's own forked children can keep the lifeline open after it dies.
 _OWNER_CHECK_SECONDS = 0.5
@@ -27,12 +26,10 @@ class _Child(NamedTuple):
 
 def main(preload: str, method: str, owner: int, requests: int, lifeline: int) -> NoReturn:
     if method == "fork":
-        gc.disable()
         logging.disable()  # The driver has shown the same complaints already.
-        import_module(preload)
+        with importing_for_good():
+            import_module(preload)
         logging.disable(logging.NOTSET)
-        gc.freeze()  # A child's collections would otherwise copy every page.
-        gc.enable()
     _Server(method, socket.socket(fileno=requests), lifeline).serve(owner)
     os._exit(0)
 

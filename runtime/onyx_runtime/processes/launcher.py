@@ -1,6 +1,7 @@
 """Asking the fork server for a process. Imported early in a driver, so it stays light."""
 
 import atexit
+import gc
 import os
 import pickle
 import signal
@@ -9,8 +10,8 @@ import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -124,6 +125,20 @@ def fork_server(preload: str) -> ForkServer:
 def _close_servers() -> None:
     for server in _servers.values():
         server.close()
+
+
+@contextmanager
+def importing_for_good() -> Iterator[None]:
+    """Modules are never garbage. Looking through them costs a tenth of a second to import Beam,
+    as much again at exit, and in a forked child a copy of every page."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def hash_seed() -> str:
