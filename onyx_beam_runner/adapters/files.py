@@ -11,6 +11,7 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.window import GlobalWindow, TimestampedValue
 
 from onyx_beam_runner.adapters.dofns import LoadedDoFn
+from onyx_beam_runner.translation.operators import ParDo
 
 _ANY_COUNT = 987_654_321  # Stands for a number, to find where a shard template puts it.
 
@@ -54,7 +55,9 @@ def plain_text_sink(dofn: LoadedDoFn) -> tuple[filebasedsink.FileBasedSink, byte
     return sink, b"\n" if sink._append_trailing_newlines else b""
 
 
-def with_safe_finalisation(dofn: LoadedDoFn) -> LoadedDoFn:
+def with_safe_finalisation(dofn: LoadedDoFn, operator: ParDo) -> LoadedDoFn:
+    if operator.prepares_sink and _is_stock(dofn.args[0], "initialize_write", "_create_temp_dir"):
+        return LoadedDoFn(beam.Map(_make_folder).fn, [*dofn.args, operator.token], {})
     if dofn.wrapped is iobase._pre_finalize and _is_stock(dofn.args[0], "pre_finalize"):
         return LoadedDoFn(beam.FlatMap(_delete_earlier_shards).fn, dofn.args, dofn.kwargs)
     if dofn.wrapped is iobase._finalize_write and _is_stock(dofn.args[0], "finalize_write"):
@@ -62,8 +65,21 @@ def with_safe_finalisation(dofn: LoadedDoFn) -> LoadedDoFn:
     return dofn
 
 
-def _is_stock(sink: object, method: str) -> bool:
-    return getattr(type(sink), method, None) is getattr(filebasedsink.FileBasedSink, method)
+def _is_stock(sink: object, *methods: str) -> bool:
+    stock = filebasedsink.FileBasedSink
+    return all(getattr(type(sink), name, None) is getattr(stock, name) for name in methods)
+
+
+def _make_folder(_: None, sink: Any, token: str) -> str:
+    """As Beam's, but a second attempt makes the same folder, so that none is left behind."""
+    stem, _random = sink._create_temp_dir(sink.file_path_prefix.get()).rsplit("-", 1)
+    folder = f"{stem}-{token}"
+    try:
+        FileSystems.mkdirs(folder)
+    except OSError:
+        if not FileSystems.exists(folder):
+            raise
+    return folder
 
 
 def _delete_earlier_shards(_: None, sink: Any, folder: str, shards: Iterable[str]) -> None:

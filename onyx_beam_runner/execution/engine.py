@@ -11,6 +11,7 @@ from onyx_beam_runner.execution.components import Components
 from onyx_beam_runner.execution.metrics import Cursor
 from onyx_beam_runner.execution.stage import LiveStage
 from onyx_beam_runner.execution.steps.base import Step
+from onyx_beam_runner.execution.tracing import tracing
 from onyx_ir.dag import MAIN
 from onyx_ir.plan import Channel
 from onyx_ir.properties import CACHING
@@ -37,7 +38,8 @@ class BeamEngine(Engine):
         stage = self._stage_for(task)
         self._steps = stage.steps
         try:
-            stage.run(task)
+            with tracing(self._cursor, stage.steps, task.trail):
+                stage.run(task)
         except BaseException:
             self._drop(task.stage.id)  # Its DoFns are in the middle of a bundle.
             raise

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from uuid import uuid4
 
 from apache_beam.io.iobase import BoundedSource
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
@@ -45,6 +46,8 @@ class ParDo:
     input: str
     outputs: Mapping[str, str]  # By tag, with `MAIN` for the untagged one.
     prepares_sink: bool = False
+    # The same in each attempt, and in no other job.
+    token: str = field(default_factory=lambda: uuid4().hex, compare=False, repr=False)
 
     def parsed(self) -> proto.ParDoPayload:
         return proto.ParDoPayload.FromString(self.payload)

@@ -57,7 +57,7 @@ def make_step(site: Site, open_side_input: OpenSideInput) -> Step:
 
 def _make_do_step(site: Site, operator: op.ParDo, open_side_input: OpenSideInput) -> Step:
     payload = operator.parsed()
-    dofn = with_safe_finalisation(LoadedDoFn.from_payload(payload))
+    dofn = with_safe_finalisation(LoadedDoFn.from_payload(payload), operator)
     if operator.phase in _RESTRICTION_FNS:
         return DoStep(site, LoadedDoFn(_RESTRICTION_FNS[operator.phase](dofn), (), {}), ())
     side_inputs = [

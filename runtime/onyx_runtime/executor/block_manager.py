@@ -27,6 +27,7 @@ class BlockManager:
         self._stores = {name: kinds[name](context) for name in names}
         # How many frames each partition of each piece has, so that a missing one is noticed.
         self._counts: dict[int, dict[PieceId, Counter[int]]] = defaultdict(dict)
+        self._unsealed: set[PieceId] = set()
         self._lock = threading.Lock()
 
     def is_shared(self, channel: int) -> bool:
@@ -38,9 +39,11 @@ class BlockManager:
         with self._lock:
             counts = self._counts[piece.channel].setdefault(piece, Counter())
             counts.update(frame.partition for frame in frames)
+            self._unsealed.add(piece)
 
     def seal(self, piece: PieceId) -> bytes:
         self.append(piece, [])
+        self._unsealed.discard(piece)
         return self._store(piece).seal(piece)
 
     def read(
@@ -62,8 +65,10 @@ class BlockManager:
             raise DamagedBlockError("a block is cut short")
 
     def drop(self, channel: int) -> None:
+        """A piece that is still arriving keeps its count, or its rest would pass for the whole."""
         with self._lock:
-            self._counts.pop(channel, None)
+            counts = self._counts[channel].items()
+            self._counts[channel] = {piece: n for piece, n in counts if piece in self._unsealed}
         for name in {self.channels[channel].store, Store.SPILLING} & self._stores.keys():
             self._stores[name].drop(channel)
 

@@ -26,6 +26,7 @@ class Task:
     read: Callable[[int], Iterator[Records]]  # By position in `stage.inputs`.
     input_ids: Sequence[ManifestId]  # Equal ids mean equal data.
     writers: Mapping[int, BlockWriter]  # By channel.
+    trail: memoryview | None = None  # If given, item 0 must follow the running step's vertex.
 
     # For the engine to fill in.
     fraction: Callable[[], float] | None = None  # Of its input; called from another thread.

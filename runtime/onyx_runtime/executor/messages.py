@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onyx_runtime.blocks import Manifest, ManifestId
+from onyx_runtime.blocks import ManifestId
 from onyx_runtime.containers.base import Boot
 from onyx_runtime.ids import Attempt, ExecutorId
 from onyx_runtime.processes.settings import ProcessSettings
@@ -41,16 +41,13 @@ class JobSetup:
 class RunTask:
     attempt: Attempt
     work: Work
-    inputs: Sequence[ManifestId]
+    inputs: Sequence[ManifestId]  # Each `Manifest` is sent once, before the first task to use it.
     routes: Mapping[int, tuple[ExecutorId, ...]]
 
 
 @dataclass(frozen=True)
-class News:
-    """Sent once to each executor, however many of its tasks use it."""
-
+class NewPeers:
     peers: Sequence[Address]
-    manifests: Sequence[Manifest]
 
 
 @dataclass(frozen=True)

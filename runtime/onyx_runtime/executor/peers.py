@@ -64,12 +64,17 @@ class Peers:
     def _read(
         self, wanted: Iterable[Wanted], holder: ExecutorId | None
     ) -> Iterator[tuple[PieceId, bytes]]:
+        """Blocks share files, so after one fault it checks the rest: all are rebuilt at once."""
+        damaged: dict[PieceId, str] = {}
         for piece, partitions, receipt in wanted:
             try:
                 for frame in self.blocks.read(piece, partitions, receipt):
-                    yield piece, frame.data
+                    if not damaged:
+                        yield piece, frame.data
             except DamagedBlockError as error:
-                raise InputLostError(str(error), [piece], holder) from None
+                damaged[piece] = str(error)
+        if damaged:
+            raise InputLostError(next(iter(damaged.values())), list(damaged), holder)
 
     def _call(self, executor: ExecutorId, handler: str, request: object) -> Iterator[Any]:
         for reply in self._network.call(self.addresses[executor], handler, [pickle.dumps(request)]):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 
 from onyx_runtime.blocks import Manifest
@@ -13,6 +14,7 @@ from onyx_runtime.executor.inputs import Inputs
 from onyx_runtime.executor.messages import RunTask, Stop, TaskReport
 from onyx_runtime.executor.outputs import Outputs
 from onyx_runtime.executor.peers import InputLostError, Peers, batched
+from onyx_runtime.executor.trail import last_step
 from onyx_runtime.executor.worker_handle import WorkerDiedError, WorkerHandle
 from onyx_runtime.executor.worker_protocol import Computed, Done, GiveUp, Read, Write
 from onyx_runtime.ids import Attempt
@@ -32,6 +34,7 @@ class SlotServices:
     peers: Peers
     inputs: Inputs
     backlog_limit: int
+    folder: Path
     report: Callable[[TaskEnded, TaskReport], None]
 
 
@@ -108,6 +111,7 @@ class _Run:
         self._inputs, self._order, self._manifests = services.inputs, order, manifests
         self._outputs = Outputs(services.peers, order.attempt, order.routes, services.backlog_limit)
         self._reading: dict[int, Iterator[list[bytes]]] = {}
+        self._folder = services.folder
 
     def on(self, worker: WorkerHandle) -> TaskEnded:
         ended: TaskEnded | None = None
@@ -124,7 +128,8 @@ class _Run:
                 if not isinstance(message, Done):
                     worker.send(answer)
         except WorkerDiedError as death:
-            return TaskCrashed(self._order.attempt, str(death))
+            attempt = self._order.attempt
+            return TaskCrashed(attempt, str(death), last_step(self._folder, attempt))
         assert ended is not None
         return ended
 

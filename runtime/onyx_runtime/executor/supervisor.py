@@ -12,9 +12,10 @@ from functools import partial
 from multiprocessing.connection import Connection
 from queue import Queue
 
+from onyx_runtime.blocks import Manifest
 from onyx_runtime.containers.base import ContainerDraining, ContainerFailed, ContainerReady
 from onyx_runtime.data.spill import Scratch
-from onyx_runtime.errors import Failure, OnyxError
+from onyx_runtime.errors import DamagedBlockError, Failure, OnyxError
 from onyx_runtime.executor import messages as m
 from onyx_runtime.executor.block_manager import BlockManager
 from onyx_runtime.executor.inputs import Inputs
@@ -22,7 +23,7 @@ from onyx_runtime.executor.peers import Peers, batched
 from onyx_runtime.executor.slot import Slot, SlotServices
 from onyx_runtime.executor.worker_handle import WorkerHandle
 from onyx_runtime.executor.worker_protocol import WorkerSetup
-from onyx_runtime.ids import PieceId
+from onyx_runtime.ids import ExecutorId, PieceId
 from onyx_runtime.plugins import Plugins
 from onyx_runtime.scheduler.commands import Abort, Commit, Free, Move
 from onyx_runtime.scheduler.events import PiecesMoved, TaskEnded
@@ -98,9 +99,10 @@ class Supervisor:
         match order:
             case m.JobSetup():
                 self._set_up(order)
-            case m.News(peers, manifests):
+            case m.NewPeers(peers):
                 self._peers.addresses.update((peer.executor, peer) for peer in peers)
-                self._inputs.manifests.update((manifest.id, manifest) for manifest in manifests)
+            case Manifest():
+                self._inputs.manifests[order.id] = order
             case m.RunTask(attempt):
                 idle = [slot for slot in self._slots if slot.assigned is None]
                 slot = max(idle, key=lambda slot: slot.last_stage == attempt.stage)
@@ -135,6 +137,7 @@ class Supervisor:
             peers=self._peers,
             inputs=self._inputs,
             backlog_limit=min(boot.spec.task_memory // 8, _LARGEST_PUSH_BACKLOG),
+            folder=folder,
             report=self._task_ended,
         )
         self._slots = [Slot(services) for _ in range(boot.spec.slots)]
@@ -146,13 +149,17 @@ class Supervisor:
         moved: list[PieceId] = []
         with suppress(OnyxError):  # What did not arrive is computed again.
             for piece in order.pieces:
-                partitions = range(self._peers.blocks.channels[piece.channel].partitions)
-                frames = self._peers.blocks.read(piece, partitions)
-                for batch in batched((frame, len(frame.data)) for frame in frames):
-                    self._peers.put(order.target, piece, batch, last=False)
-                self._peers.put(order.target, piece, [], last=True)
-                moved.append(piece)
+                with suppress(DamagedBlockError):  # Or freed since.
+                    self._send(piece, order.target)
+                    moved.append(piece)
         self._post(PiecesMoved(order.on, order.target, tuple(moved)))
+
+    def _send(self, piece: PieceId, target: ExecutorId) -> None:
+        partitions = range(self._peers.blocks.channels[piece.channel].partitions)
+        frames = self._peers.blocks.read(piece, partitions)
+        for batch in batched((frame, len(frame.data)) for frame in frames):
+            self._peers.put(target, piece, batch, last=False)
+        self._peers.put(target, piece, [], last=True)
 
     def _stop(self) -> None:
         for slot in self._slots:

@@ -29,6 +29,7 @@ from onyx_runtime.errors import Failure, OnyxError
 from onyx_runtime.executor.console import forward_logs, redirect_output
 from onyx_runtime.executor.engine import Engine, Program, Task
 from onyx_runtime.executor.messages import Progress, RunTask, Stop, TaskReport, Traffic
+from onyx_runtime.executor.trail import open_trail
 from onyx_runtime.executor.worker_protocol import Computed, Done, GiveUp, Read, WorkerSetup, Write
 from onyx_runtime.scheduler.commands import Commit
 from onyx_runtime.scheduler.events import TaskFailed
@@ -133,19 +134,20 @@ class _Worker:
 
     def _new_task(self, order: RunTask) -> Task:
         stage, memory = self._program.stages[order.attempt.stage], self._setup.memory
-        writers = {}
+        work, writers = order.work, {}
         for channel in (self._program.channels[number] for number in stage.outputs):
             writers[channel.id] = BlockWriter(
                 channel,
                 producer=order.attempt.task,
                 memory=memory // 4 // len(stage.outputs),
-                inline_limit=_inline_limit(channel, order.work.parallelism),
+                inline_limit=max(_inline_limit(channel, work.parallelism), work.shelter_bytes),
                 send=partial(self._write, channel.id),
             )
         stores = {self._program.channels[found.channel].store for found in stage.inputs}
         scratch = Scratch(self._setup.folder, memory_only=stores - {Store.MASTER} == {Store.MEMORY})
+        trail = open_trail(scratch, order.attempt) if work.traced else None
         return Task(
-            order.attempt, stage, order.work, memory, scratch, self._read, order.inputs, writers
+            order.attempt, stage, work, memory, scratch, self._read, order.inputs, writers, trail
         )
 
     def _report(self, task: Task) -> TaskReport:

@@ -9,7 +9,7 @@ from onyx_runtime.containers import base as c
 from onyx_runtime.errors import OnyxError
 from onyx_runtime.executor.messages import JobSetup, PeerGone
 from onyx_runtime.ids import ExecutorId
-from onyx_runtime.master.link import Link
+from onyx_runtime.master.link import Bulletin, Link
 from onyx_runtime.master.record import ExecutorRecord, JobRecord
 from onyx_runtime.plugins import Plugins
 from onyx_runtime.scheduler import events as e
@@ -18,6 +18,8 @@ from onyx_runtime.transport.base import Address
 # Push fixes its routes on the first executors that the scheduler sees, so let them gather.
 _GATHERING_SECONDS = 1.0
 _MOST_FAILED_STARTS_EACH = 5
+# What spoilt one start, such as a dying fork server, may need a moment to pass.
+_RESTART_SECONDS = 0.2
 
 
 class Fleet:
@@ -35,9 +37,10 @@ class Fleet:
         self._plugins = cloudpickle.dumps(plugins)
         self._credentials = containers.credentials()
         self._network = plugins.message_environment(self._credentials)
-        self._directory: list[Address] = []
+        self._bulletin = Bulletin()
         self._gathering: list[e.ExecutorJoined] | None = []
         self._poisoned_at: dict[ExecutorId, float] = {}
+        self._starts_at: dict[ExecutorId, float] = {}
         self._evicted: set[ExecutorId] = set()
         self._replaced: set[ExecutorId] = set()
         self._failed_starts = 0
@@ -68,8 +71,9 @@ class Fleet:
             has_all = len(self._gathering) >= len(self._containers.specs)
             if has_all or now > first + _GATHERING_SECONDS:
                 yield from self._end_gathering()
-        for executor in [found for found, when in self._poisoned_at.items() if when <= now]:
-            del self._poisoned_at[executor]
+        for executor in _take_due(self._starts_at, now):
+            self._start(executor)
+        for executor in _take_due(self._poisoned_at, now):
             self._evicted.add(executor)
             self.kill(executor)
 
@@ -93,9 +97,16 @@ class Fleet:
     def _request(self, spec: c.ExecutorSpec) -> e.ExecutorExpected:
         executor = len(self._record.executors)
         self._record.executors[executor] = ExecutorRecord(spec)
+        if self._failed_starts:
+            self._starts_at[executor] = self._record.now() + _RESTART_SECONDS
+        else:
+            self._start(executor)
+        return e.ExecutorExpected(executor, spec.type)
+
+    def _start(self, executor: ExecutorId) -> None:
+        spec = self._record.executors[executor].spec
         boot = c.Boot(executor, spec, self._credentials, self._plugins)
         self._containers.start(boot, self._deliver)
-        return e.ExecutorExpected(executor, spec.type)
 
     def _replace(self, executor: ExecutorId) -> Iterator[e.Event]:
         if executor not in self._replaced:
@@ -106,8 +117,8 @@ class Fleet:
         executor, found = address.executor, self._record.executors[address.executor]
         found.joined = self._record.now()
         self._failed_starts = 0
-        self._directory.append(address)
-        self.links[executor] = Link(self._network, address, self._directory, self._deliver)
+        self._bulletin.directory.append(address)
+        self.links[executor] = Link(self._network, address, self._bulletin, self._deliver)
         self.send(executor, self._setup)
         if seconds := found.spec.poison_seconds:
             # The driver's own random numbers may be seeded, and are not ours to use up.
@@ -138,3 +149,10 @@ class Fleet:
             if self._failed_starts > _MOST_FAILED_STARTS_EACH * len(self._containers.specs):
                 raise OnyxError(f"Executors keep failing to start: the last one {cause}.")
         yield e.ExecutorLost(executor, cause, evicted)
+
+
+def _take_due(times: dict[ExecutorId, float], now: float) -> list[ExecutorId]:
+    due = [executor for executor, when in times.items() if when <= now]
+    for executor in due:
+        del times[executor]
+    return due

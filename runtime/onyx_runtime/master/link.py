@@ -4,14 +4,14 @@ import logging
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from queue import SimpleQueue
 
-from onyx_runtime.blocks import ManifestId
+from onyx_runtime.blocks import Manifest, ManifestId
 from onyx_runtime.errors import UnreachableError
-from onyx_runtime.executor.messages import Logged, News, Printed, RunTask
+from onyx_runtime.executor.messages import Logged, NewPeers, Printed, RunTask
 from onyx_runtime.ids import ExecutorId
 from onyx_runtime.scheduler.commands import Free, Launch, Move
 from onyx_runtime.transport.base import Address, MessageEnvironment
@@ -30,6 +30,21 @@ class HungUp:
     pass
 
 
+@dataclass
+class Bulletin:
+    """What every link passes on. It is kept once, or memory would grow with the executors."""
+
+    directory: list[Address] = field(default_factory=list)  # All that have joined. It only grows.
+    _latest: dict[int, tuple[ManifestId, bytes]] = field(default_factory=dict)  # By channel.
+
+    def pickled(self, manifest: Manifest) -> bytes:
+        name, data = self._latest.get(manifest.id.channel, (None, b""))
+        if name != manifest.id:
+            data = pickle.dumps(manifest)
+            self._latest[manifest.id.channel] = manifest.id, data
+        return data
+
+
 class Link:
     """The master makes the call, so the driver opens no port."""
 
@@ -37,14 +52,14 @@ class Link:
         self,
         network: MessageEnvironment,
         address: Address,
-        directory: Sequence[Address],
+        bulletin: Bulletin,
         deliver: Callable[[Heard], None],
     ) -> None:
         self.address = address
-        self._directory = directory  # Every executor that has joined. It only grows.
+        self._bulletin = bulletin
         self._peers_told = 0
         self._manifests_told: set[ManifestId] = set()
-        self._outbox: SimpleQueue[object] = SimpleQueue()
+        self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         threading.Thread(target=self._listen, args=(network, deliver), daemon=True).start()
 
     def send(self, message: object) -> None:
@@ -55,22 +70,22 @@ class Link:
             message = RunTask(message.attempt, message.work, names, message.routes)
         elif isinstance(message, Free):
             self._manifests_told = {m for m in self._manifests_told if m.channel != message.channel}
-        self._outbox.put(message)
+        self._outbox.put(pickle.dumps(message))
 
     def close(self) -> None:
         self._outbox.put(None)
 
     def _send_news(self, command: Launch | Move) -> None:
-        inputs = command.inputs if isinstance(command, Launch) else ()
-        manifests = [manifest for manifest in inputs if manifest.id not in self._manifests_told]
-        peers = self._directory[self._peers_told :]
-        if peers or manifests:
+        if peers := self._bulletin.directory[self._peers_told :]:
             self._peers_told += len(peers)
-            self._manifests_told.update(manifest.id for manifest in manifests)
-            self._outbox.put(News(peers, manifests))
+            self.send(NewPeers(peers))
+        for manifest in command.inputs if isinstance(command, Launch) else ():
+            if manifest.id not in self._manifests_told:
+                self._manifests_told.add(manifest.id)
+                self._outbox.put(self._bulletin.pickled(manifest))
 
     def _listen(self, network: MessageEnvironment, deliver: Callable[[Heard], None]) -> None:
-        orders = map(pickle.dumps, iter(self._outbox.get, None))
+        orders = iter(self._outbox.get, None)
         last: object = HungUp()
         try:
             with suppress(UnreachableError):
