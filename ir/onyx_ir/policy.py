@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onyx_ir import properties as p
 from onyx_ir.dag import Dag
+from onyx_ir.errors import PlanError
 from onyx_ir.integrity import check_integrity
 from onyx_ir.passes.declaration import Pass, check_order
 from onyx_ir.passes.finalisation import commit_finalisation_to_master, finalise_last

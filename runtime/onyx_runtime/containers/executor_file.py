@@ -3,6 +3,7 @@
 import difflib
 import json
 import math
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,25 @@ MOST_SLOTS = 1024
 _FIELDS = ("type", "num", "memory_mb", "capacity", "poison_sec")
 
 
+class _Entry(dict[str, Any]):
+    """Remembers a repeated field, of which JSON would silently keep the last."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.repeated = [name for name, count in Counter(n for n, _ in pairs).items() if count > 1]
+
+
 def read_executor_file(path: Path, memory: int) -> list[ExecutorSpec]:
     """Entries without `memory_mb` get `memory` bytes, which may be 0 for "decide later"."""
     try:
-        entries = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        entries = json.loads(path.read_bytes(), object_pairs_hook=_Entry)
     except OSError as error:
         raise ValueError(f"Cannot read the executor file {path}: {error.strerror}.") from None
-    except ValueError as error:
-        raise ValueError(f"The executor file {path} is not valid JSON: {error}.") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"The executor file {path} is not valid JSON: {error}. It must hold only a list, like "
+            '[{"num": 2}], with no comment or trailing comma.'
+        ) from None
     if not isinstance(entries, list):
         raise ValueError(f'The executor file {path} must hold a list, like [{{"num": 2}}].')
     specs: list[ExecutorSpec] = []
@@ -36,14 +48,20 @@ def read_executor_file(path: Path, memory: int) -> list[ExecutorSpec]:
 
 
 def _read_entry(entry: Any, memory: int) -> list[ExecutorSpec]:
-    if not isinstance(entry, dict):
+    if not isinstance(entry, _Entry):
         raise ValueError(f"expected an object, found {json.dumps(entry)}")
+    for name in entry.repeated:
+        raise ValueError(f"the field {json.dumps(name)} is there twice")
     for name in entry.keys() - set(_FIELDS):
         close = difflib.get_close_matches(name.lower(), _FIELDS, n=1)
         advice = f'did you mean "{close[0]}"' if close else f"the fields are {', '.join(_FIELDS)}"
         raise ValueError(f"unknown field {json.dumps(name)}; {advice}")
     kind = entry.get("type", RESERVED)
-    if not isinstance(kind, str) or kind.strip().lower() in ("", ANYWHERE):
+    if (
+        not isinstance(kind, str)
+        or not kind.isprintable()
+        or kind.strip().lower() in ("", ANYWHERE)
+    ):
         raise ValueError(f'"type" must be a name other than "any", not {json.dumps(kind)}')
     spec = ExecutorSpec(
         memory=_whole(entry, "memory_mb", 1, 1 << 30) << 20 if "memory_mb" in entry else memory,
@@ -69,10 +87,3 @@ def _seconds(entry: dict[str, Any], name: str) -> float | None:
     if type(value) not in (int, float) or not 0 < value < math.inf:
         raise ValueError(f'"{name}" must be a positive number, not {json.dumps(value)}')
     return float(value)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    names = [name for name, _ in pairs]
-    if len(set(names)) < len(names):
-        raise ValueError(f"an entry has the field {json.dumps(max(names, key=names.count))} twice")
-    return dict(pairs)
