@@ -7,10 +7,11 @@ import threading
 import traceback
 from collections.abc import Iterator
 
+from apache_beam.portability.api import metrics_pb2
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
 from onyx_beam_runner.execution.errors import rebuild
-from onyx_beam_runner.metric_results import OnyxMetrics
+from onyx_beam_runner.metric_results import OnyxMetrics, step_times
 from onyx_beam_runner.translation.operators import Read
 from onyx_runtime.errors import Failure
 from onyx_runtime.master.job import Job
@@ -56,6 +57,13 @@ class OnyxResult(PipelineResult):
 
     def metrics(self) -> OnyxMetrics:
         return OnyxMetrics(metric_infos(self.record))
+
+    def monitoring_metrics(self) -> OnyxMetrics:
+        """User metrics, and the time spent in each step."""
+        return OnyxMetrics([*metric_infos(self.record), *step_times(self.record)])
+
+    def monitoring_infos(self) -> Iterator[metrics_pb2.MonitoringInfo]:
+        return iter(self.monitoring_metrics().monitoring_infos())
 
 
 def state_of(ended: Job) -> str:

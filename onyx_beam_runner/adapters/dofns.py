@@ -84,6 +84,12 @@ class NoLifeCycle:
     finish = teardown = start
 
 
+def payload_of(fn: beam.DoFn) -> bytes:
+    """For a step of our own, with no arguments, side inputs or state."""
+    info = core.DoFnInfo.create(fn, (), {})
+    return bytes(proto.ParDoPayload(do_fn=info.to_runner_api(None)).SerializeToString())
+
+
 def take_finalizer(runner: common.DoFnRunner) -> Callable[[], None] | None:
     """Moves out the callbacks of the bundle that has just ended."""
     registered = runner.bundle_finalizer_param

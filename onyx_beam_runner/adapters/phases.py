@@ -9,6 +9,8 @@ from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.runners.pipeline_utils import validate_pipeline_graph
 from apache_beam.runners.portability.fn_api_runner import translations
 
+from onyx_beam_runner.adapters.rewrites import allow_many_bundles
+
 _KEPT_WHOLE = frozenset(
     transform.urn
     for transform in (
@@ -29,6 +31,7 @@ class SinkRole(Enum):
 def leaf_transforms(pipeline: proto.Pipeline) -> list[Any]:
     """In order, with combiners lifted and splittable DoFns expanded. Changes `pipeline`."""
     validate_pipeline_graph(pipeline)
+    allow_many_bundles(pipeline.components)
     phases = [translations.pack_combiners, translations.lift_combiners, translations.expand_sdf]
     _, stages = translations.create_and_optimize_stages(pipeline, phases, _KEPT_WHOLE)
     return [transform for stage in stages for transform in stage.transforms]
@@ -54,7 +57,8 @@ def _roles(components: proto.Components, composite: Any) -> Iterator[tuple[str, 
         yield from ((name, roles[label]) for name, label in pairs if label in roles)
     elif "GroupTempFilesByDestination" in labels:  # `fileio.WriteToFiles`, or a subclass.
         first = labels.index("GroupTempFilesByDestination")
-        yield from ((name, SinkRole.PUBLISHES) for name in names[first : first + 2])
+        yield names[first], SinkRole.GATHERS
+        yield names[first + 1], SinkRole.PUBLISHES
 
 
 def read_metrics_step(read: str) -> str:

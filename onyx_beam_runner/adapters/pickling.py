@@ -1,15 +1,13 @@
 """Making the driver's classes and registries work in a worker that never ran its script."""
 
 import dataclasses
-import enum
 import functools
 import io
 import logging
-import pickle
 import sys
 import tempfile
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,11 +22,13 @@ from apache_beam.options import pipeline_options_context
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, StreamingOptions
 from apache_beam.options.value_provider import RuntimeValueProvider
 
+from onyx_beam_runner.adapters.key_classes import name_key_classes, tracked_key_classes
+from onyx_beam_runner.execution.module_files import ModuleFinder, module_files
+
 # A function in `__main__` is rarely part of an element, but may well refer to a huge global.
 _LARGEST_FUNCTION = 1 << 18
 
 _LOGGER = logging.getLogger(__name__)
-_key_classes: dict[str, bytes] = {}
 
 
 def dumps(value: object) -> bytes:
@@ -47,6 +47,7 @@ class Session:
     key_classes: Mapping[str, bytes]  # By the id under which Beam's pickler tracks them.
     registries: bytes
     file_systems: tuple[bytes, ...]
+    module_files: Mapping[str, str]
 
     @classmethod
     def of_driver(cls, options: PipelineOptions) -> "Session":
@@ -54,18 +55,20 @@ class Session:
         main = dict(vars(sys.modules["__main__"]))
         own = {name: value for name, value in main.items() if _is_defined_in_main(value)}
         main_names = _pickle_each(own)
-        tracked = list(cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS.items())
-        key_classes = _pickle_each({name: kind for kind, name in tracked if _can_be_key(kind)})
+        registries = _registries()
+        key_classes = _pickle_each(tracked_key_classes())
         custom = [c for c in FileSystem.get_all_subclasses() if not _is_beams(c)]
         file_systems = tuple(_pickle_each({str(id(kind)): kind for kind in custom}).values())
-        return cls(dumps(options), main_names, key_classes, _registries(), file_systems)
+        return cls(
+            dumps(options), main_names, key_classes, registries, file_systems, module_files()
+        )
 
     def restore(self) -> list[object]:
         """Returns what must be kept alive."""
         main = sys.modules["__main__"] = types.ModuleType("__main__")
         vars(main)["__getattr__"] = functools.partial(_load_into_main, self.main_names)
-        _key_classes.update(self.key_classes)
-        cloudpickle_pickler.dumps = _naming_key_classes(cloudpickle_pickler.dumps)
+        sys.meta_path.append(ModuleFinder(self.module_files))
+        name_key_classes(self.key_classes)
         options: PipelineOptions = loads(self.options)
         pickler.set_library(options.view_as(SetupOptions).pickle_library)
         scope = pipeline_options_context.scoped_pipeline_options(options)
@@ -125,44 +128,8 @@ def _is_beams(kind: type) -> bool:
     return kind.__module__.startswith("apache_beam.")
 
 
-def _can_be_key(kind: object) -> bool:
-    """The classes that Beam's deterministic coder writes into each key."""
-    return isinstance(kind, type) and (
-        dataclasses.is_dataclass(kind)
-        or issubclass(kind, tuple | enum.Enum)
-        or hasattr(kind, "__setstate__")
-    )
-
-
 def _load_into_main(pickled: Mapping[str, bytes], name: str) -> object:
     if name not in pickled:
         raise AttributeError(f"The script's {name!r} was not sent to the workers.")
     value = vars(sys.modules["__main__"])[name] = loads(pickled[name])
     return value
-
-
-def _naming_key_classes(original: Callable[..., bytes]) -> Callable[..., bytes]:
-    """A class pickled by value differs between processes, which would split equal keys."""
-
-    @functools.wraps(original)
-    def dumps_naming_classes(value: object, *args: Any, **kwargs: Any) -> bytes:
-        config = kwargs.get("config")
-        if config is not None and config.id_generator is None and isinstance(value, type):
-            name = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS.get(value)
-            if name in _key_classes:
-                return original(_KeyClass(name))
-        return original(value, *args, **kwargs)
-
-    return dumps_naming_classes
-
-
-@dataclasses.dataclass(frozen=True)
-class _KeyClass:
-    name: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _key_class, (self.name,)
-
-
-def _key_class(name: str) -> Any:
-    return pickle.loads(_key_classes[name])

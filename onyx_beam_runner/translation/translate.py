@@ -1,17 +1,19 @@
 """Building the graph from a pipeline's leaf transforms."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from graphlib import TopologicalSorter
 from itertools import count
 from typing import Any, NamedTuple
 
+import apache_beam as beam
 from apache_beam.io.iobase import BoundedSource
 from apache_beam.portability import common_urns as urns
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.runners.pipeline_context import PipelineContext
 from apache_beam.transforms.sideinputs import SIDE_INPUT_PREFIX
 
+from onyx_beam_runner.adapters.dofns import payload_of
 from onyx_beam_runner.adapters.phases import SinkRole, sink_roles
 from onyx_beam_runner.hook import EXECUTOR_HINT_URN
 from onyx_beam_runner.translation import operators as op
@@ -23,6 +25,14 @@ from onyx_ir.resources import Resources
 # A step after a Flatten is copied into each branch, so that no data has to move. Beyond this
 # many branches they are merged by a shuffle instead, or repeated Flattens would multiply copies.
 _MOST_COPIES = 8
+_ONE_WINDOW_EACH = (urns.global_windows.urn, urns.fixed_windows.urn, urns.session_windows.urn)
+
+
+class _EachWindow(beam.DoFn):
+    """After Beam's Reshuffle, a step runs once for each of an element's windows."""
+
+    def process(self, element: Any, window: Any = beam.DoFn.WindowParam) -> Iterator[Any]:
+        yield element
 
 
 class _Outlet(NamedTuple):
@@ -65,11 +75,21 @@ class _Builder:
             self._connect(output, merged, Form.ELEMENTS, Pattern.SHUFFLE)
             self._outlets[output] = [_Outlet(merged)]
 
-    def regroup(self, leaf: Any, form: Form) -> None:
+    def group(self, leaf: Any) -> None:
         gathers = self._roles.get(leaf.unique_name) is SinkRole.GATHERS
         vertex = self._vertex(leaf, op.Regroup())
         pattern = Pattern.MANY_TO_ONE if gathers else Pattern.SHUFFLE
-        self._connect(_main_input(leaf), vertex, form, pattern)
+        self._connect(_main_input(leaf), vertex, Form.GROUPS, pattern)
+        self._produce(leaf, vertex)
+
+    def reshuffle(self, leaf: Any) -> None:
+        source, vertex = _main_input(leaf), self._vertex(leaf, op.Regroup())
+        self._connect(source, vertex, Form.ELEMENTS, Pattern.SHUFFLE)
+        strategy = self._components.pcollections[source].windowing_strategy_id
+        if self._components.windowing_strategies[strategy].window_fn.urn not in _ONE_WINDOW_EACH:
+            split = op.ParDo(payload_of(_EachWindow()), DoPhase.PROCESS, source, _outputs(leaf))
+            shuffled, vertex = _Outlet(vertex), self._vertex(leaf, split)
+            self._edge(shuffled, vertex, Encoding(source, Form.ELEMENTS), Pattern.ONE_TO_ONE, MAIN)
         self._produce(leaf, vertex)
 
     def assign_windows(self, leaf: Any) -> None:
@@ -166,8 +186,8 @@ _TRANSLATIONS: Mapping[str, Callable[[_Builder, Any], None]] = {
     urns.primitives.IMPULSE.urn: _Builder.impulse,
     urns.deprecated_primitives.READ.urn: _Builder.read,
     urns.primitives.FLATTEN.urn: _Builder.flatten,
-    urns.primitives.GROUP_BY_KEY.urn: partial(_Builder.regroup, form=Form.GROUPS),
-    urns.composites.RESHUFFLE.urn: partial(_Builder.regroup, form=Form.ELEMENTS),
+    urns.primitives.GROUP_BY_KEY.urn: _Builder.group,
+    urns.composites.RESHUFFLE.urn: _Builder.reshuffle,
     urns.primitives.ASSIGN_WINDOWS.urn: _Builder.assign_windows,
     **{
         transform.urn: partial(_Builder.par_do, phase=phase)

@@ -1,0 +1,39 @@
+"""Modules that the driver loaded from files which its `sys.path` does not lead to, or no longer
+does. Test runners and workflow tools load code in that way."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+
+def module_files() -> dict[str, str]:
+    """Leaves out those of the standard library and of installed packages."""
+    installed = tuple(
+        os.path.join(prefix, "lib", "python") for prefix in (sys.prefix, sys.base_prefix)
+    )
+    files = {}
+    for name, module in list(sys.modules.items()):
+        # An exact type, since looking at a lazy module would load it.
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        if isinstance(file, str) and not file.startswith(installed) and name != "__main__":
+            files[name] = file
+    files.pop("__mp_main__", None)  # Another name for the script, which must not run again.
+    return files
+
+
+class ModuleFinder(MetaPathFinder):
+    """For the end of a worker's `sys.meta_path`."""
+
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if os.path.exists(self._files.get(name, "")):
+            return importlib.util.spec_from_file_location(name, self._files[name])
+        if any(known.startswith(f"{name}.") for known in self._files) and name not in self._files:
+            return ModuleSpec(name, None, is_package=True)
+        return None
