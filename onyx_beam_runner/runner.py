@@ -47,7 +47,9 @@ class OnyxRunner(PipelineRunner):
         return EmbeddedPythonEnvironment(capabilities, (), resource_hints_from_options(options))
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: PipelineOptions) -> OnyxResult:
-        refuse(refused_transforms(pipeline))
+        if reasons := list(refused_transforms(pipeline)):
+            with Reporter(proto.Pipeline(), options, Settings.from_options(options)).submitting():
+                refuse(reasons)
         # Beam would remove this empty folder after the run, which a killed driver never reaches.
         with suppress(OSError):
             os.rmdir(pipeline.local_tempdir)
@@ -58,31 +60,35 @@ class OnyxRunner(PipelineRunner):
         self, pipeline: proto.Pipeline, options: PipelineOptions
     ) -> OnyxResult:
         settings = Settings.from_options(options)
-        RuntimeValueProvider.set_runtime_options({})
-        plugins = Plugins.of(kind for policy in settings.policies for kind in policy.plugins)
-        containers = containers_for(settings)
         reporter = Reporter(pipeline, options, settings)
-        with reporter.planning():
-            plan, components = plan_pipeline(pipeline, settings, resources_of(containers))
-        own_passes = (step for policy in settings.policies for step in policy.runtime_passes)
-        runtime_passes = (*DEFAULT_RUNTIME_PASSES, *own_passes)
-        if settings.explain:
-            print(explain(plan, runtime_passes), flush=True)
-        make_engine = partial(BeamEngine, components, Session.of_driver(options))
-        spec = JobSpec(
-            plan,
-            engine_for(settings, make_engine),
-            containers,
-            plugins,
-            runtime_passes,
-            settings.max_attempts,
-            settings.remote_dir,
-        )
-        result = OnyxResult(Job(spec, on_end=reporter.finish))
+        with reporter.submitting():
+            job = Job(_job_spec(pipeline, options, settings), on_end=reporter.finish)
+        result = OnyxResult(job)
         reporter.watch(result.record)
         if not options.view_as(StandardOptions).no_wait_until_finish:
             result.wait_until_finish()
         return result
+
+
+def _job_spec(pipeline: proto.Pipeline, options: PipelineOptions, settings: Settings) -> JobSpec:
+    RuntimeValueProvider.set_runtime_options({})
+    plugins = Plugins.of(kind for policy in settings.policies for kind in policy.plugins)
+    containers = containers_for(settings)
+    plan, components = plan_pipeline(pipeline, settings, resources_of(containers))
+    own_passes = (step for policy in settings.policies for step in policy.runtime_passes)
+    runtime_passes = (*DEFAULT_RUNTIME_PASSES, *own_passes)
+    if settings.explain:
+        print(explain(plan, runtime_passes), flush=True)
+    make_engine = partial(BeamEngine, components, Session.of_driver(options))
+    return JobSpec(
+        plan,
+        engine_for(settings, make_engine),
+        containers,
+        plugins,
+        runtime_passes,
+        settings.max_attempts,
+        settings.remote_dir,
+    )
 
 
 def plan_pipeline(

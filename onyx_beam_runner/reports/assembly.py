@@ -39,10 +39,11 @@ def assemble(
         name=redact(_script_name()),
         started=started.isoformat(timespec="seconds"),
         state=state,
-        error=failure and shortened(redact(failure.summary), _LONGEST_ERROR),
-        traceback=failure and shortened(redact(failure.traceback), _LONGEST_ERROR),
+        error=shortened(redact(failure.summary), _LONGEST_ERROR) if failure else None,
+        traceback=shortened(redact(failure.traceback), _LONGEST_ERROR) if failure else None,
         totals=record.totals(),
         policies=policies,
+        slots=sum(record.plan.resources.slots.values()),
         findings=(),
         steps=work.steps(),
         stages=work.stages(),
@@ -99,5 +100,5 @@ def _plain(kind: str, value: Any, redact: Redactor) -> Any:
         case MetricResults.STRINGSETS:
             return sorted(map(redact, value))
         case MetricResults.BOUNDED_TRIES:
-            return sorted(redact("/".join(path[:-1])) for path in value.data.flattened())
+            return sorted(redact("/".join(path[:-1])) for path in value.flattened())
     return value

@@ -50,7 +50,7 @@ def _advice_for(step: Step, report: Report) -> tuple[str, str]:
         if (step.records_in or 0) >= stage.slots and stage.vertices[0].step != step.name:
             return f"{advice}slots busy. Spread its records first, with", "beam.Reshuffle()"
         return f"{advice}slots busy: its input needs more, smaller pieces.", ""
-    slots = max(stage.slots for stage in report.stages)
+    slots = report.slots
     is_plain = all(e.slots == 1 and e.type == report.executors[0].type for e in report.executors)
     if (cpu := stage.cpu_seconds / seconds) < 0.15:
         advice = f"Its tasks mostly waited, using {percent(cpu)} of a core, so more slots than "
@@ -125,7 +125,10 @@ def _losses(report: Report) -> Iterator[Finding]:
     if recomputed and types == {TRANSIENT} and "pado" not in report.policies:
         advice = "Keep costly results on reserved executors:", "--onyx_policy=pado"
     elif recomputed and "remote" not in report.policies:
-        advice = "Keep finished work where no executor’s loss matters:", "--onyx_policy=remote"
+        advice = (
+            "Keep finished work where no executor’s loss matters:",
+            "--onyx_policy=remote --onyx_remote_dir=DIR",
+        )
     else:
         advice = "", ""
     yield Finding("loss", text, *advice)
@@ -154,8 +157,7 @@ def _spills(report: Report) -> Iterator[Finding]:
         stage = max(report.stages, key=lambda stage: stage.spilled_bytes)
         text += f", most of it in “{stage.name}”." if stage.spilled_bytes > spilled / 2 else "."
         memory = max(executor.memory for executor in report.executors)
-        slots = max(stage.slots for stage in report.stages)
-        wanted = 1 << (int(memory + max(memory, 2 * spilled / slots)) - 1).bit_length()
+        wanted = 1 << (int(memory + max(memory, 2 * spilled / report.slots)) - 1).bit_length()
         option = (
             f"--onyx_memory={wanted >> 30}G" if wanted >> 30 else f"--onyx_memory={wanted >> 20}M"
         )

@@ -150,6 +150,7 @@ class Report:
     traceback: str | None
     totals: Mapping[str, float]
     policies: Sequence[str]
+    slots: int
     findings: Sequence[Finding]
     steps: Sequence[Step]
     stages: Sequence[Stage]

@@ -9,10 +9,12 @@ from urllib.parse import quote
 
 _SECRET_NAME = re.compile(
     r"pass(?:word|wd|phrase|$)|pwd|secret|token(?!iz|is|s)|credential|auth(?!or(?!i[sz]))|cookie"
-    r"|signature|dsn|connection.?string|webhook|(?:api|access|account|private|license)[-_]?key"
-    r"|(?:^|[-_])(?:key|pin|salt)$",
+    r"|signature|dsn|connection.?string|webhook|(?:api|access|account|private|license)[-_]?key",
     re.IGNORECASE,
 )
+# These name a field as often as a secret, as in `--group_key=user`.
+_DOUBTFUL_NAME = re.compile(r"(?:^|[-_])(?:key|pin|salt|sig)$", re.IGNORECASE)
+_FIELD = re.compile(r"[a-z_.]{1,24}")
 _URL_PASSWORD = re.compile(r"://[^\s/:@]{0,200}:([^\s/]{1,500})@")
 _PARAMETER = re.compile(r"""([\w.-]{1,100})["']?\s?[=:]\s?["']?(?=([^\s&;,"']{1,2000}))""")
 _SHORTEST_SECRET = 4  # Hiding every "1" or "no" would only garble the text.
@@ -48,9 +50,12 @@ def _secrets(name: str, value: object) -> Iterator[str]:
             yield from _secrets(name, item)
     elif value is not None and not isinstance(value, bool):
         text = str(value)
-        if _SECRET_NAME.search(name) and text.lower() not in ("true", "false"):
-            yield text
         yield from _URL_PASSWORD.findall(text)
-        for key, item in _PARAMETER.findall(text):
-            if key == "sig" or _SECRET_NAME.search(key):
-                yield item
+        pairs = [(name, text), *_PARAMETER.findall(text)]
+        yield from (item for key, item in pairs if _is_secret(key, item))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    if _SECRET_NAME.search(name):
+        return value.lower() not in ("true", "false")
+    return bool(_DOUBTFUL_NAME.search(name)) and not _FIELD.fullmatch(value)

@@ -32,7 +32,7 @@ class Reporter:
         self._watcher = Watcher(settings.progress, self._names)
 
     @contextmanager
-    def planning(self) -> Iterator[None]:
+    def submitting(self) -> Iterator[None]:
         """A job that never starts gets a report too, or an earlier run's would stand for it."""
         try:
             yield

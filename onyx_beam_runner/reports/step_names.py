@@ -31,20 +31,16 @@ class StepNames:
         return self._owners[name] if name else vertex_name
 
     def of_stage(self, stage: Stage) -> list[str]:
-        return list(dict.fromkeys(self.of(vertex.name) for vertex in stage.vertices))
+        names = list(dict.fromkeys(self.of(vertex.name) for vertex in stage.vertices))
+        return [f"{names[0]} ({chore})"] if (chore := self.chore_of(stage)) else names
 
-    def label(self, stage: Stage) -> str:
-        names = self.of_stage(stage)
-        chore = chore_of(stage) if len(names) == 1 else None
-        return " → ".join(names) + (f" ({chore})" if chore else "")
-
-
-def chore_of(stage: Stage) -> str | None:
-    """What a stage does for a file sink, if it is one of those that carry no records."""
-    if stage.final:
-        return "publish"
-    operators = (vertex.operator for vertex in stage.vertices)
-    return "prepare" if any(isinstance(o, ParDo) and o.prepares_sink for o in operators) else None
+    def chore_of(self, stage: Stage) -> str | None:
+        """What a stage does for a file sink, if that housekeeping is all that it does."""
+        if len({self.of(vertex.name) for vertex in stage.vertices}) > 1:
+            return None
+        if any(isinstance(v.operator, ParDo) and v.operator.prepares_sink for v in stage.vertices):
+            return "prepare"
+        return "publish" if stage.final else None
 
 
 def _is_beams(transform: proto.PTransform) -> bool:

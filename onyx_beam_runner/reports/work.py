@@ -8,7 +8,7 @@ from typing import Any
 from onyx_beam_runner.reports import model
 from onyx_beam_runner.reports.cybertron import edge_savings
 from onyx_beam_runner.reports.redaction import Redactor
-from onyx_beam_runner.reports.step_names import StepNames, chore_of
+from onyx_beam_runner.reports.step_names import StepNames
 from onyx_ir.dag import MAIN, Edge, Vertex
 from onyx_ir.plan import Input, Stage
 from onyx_ir.properties import STAGE, Pattern, Property, Setting
@@ -84,8 +84,8 @@ class Work:
         seconds = self._task_seconds(stage)
         return model.Stage(
             id=stage.id,
-            name=self._redact(self._names.label(stage)),
-            chore=chore_of(stage),
+            name=self._redact(" → ".join(self._names.of_stage(stage))),
+            chore=self._names.chore_of(stage),
             slots=self._plan.resources.slots_for(stage.placement),
             tasks=len(seconds),
             tasks_finished=sum(

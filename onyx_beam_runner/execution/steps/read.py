@@ -75,7 +75,7 @@ def text_blocks(text: TextRange, block_bytes: int = _BLOCK_BYTES) -> Iterator[by
             yield block.removesuffix(b"\n")
 
 
-def _fraction_read(tracker: object, parts_done: int, parts: int) -> float:
+def _fraction_read(tracker: Any, parts_done: int, parts: int) -> float:
     """Called from another thread, which a user's own tracker may not expect."""
     within = tracker.fraction_consumed() if type(tracker) is OffsetRangeTracker else 0.0
     return (parts_done + float(within)) / parts

@@ -55,6 +55,8 @@ def _cards(report: Report) -> list[Node]:
         for edge in into[stage.id]:
             if (source := card_of[edge.from_stage]) is not card:
                 card.inputs.setdefault(source, []).append(edge)
+                # Once read, a card takes no more stages, so merging can never close a cycle.
+                publishers.pop(source.stages[0].name, None)
     return sorted(set(card_of.values()), key=lambda card: card.stages[-1].id)
 
 

@@ -87,6 +87,9 @@ function setUpTimeline(section) {
       }
     }
     drawAxis(xOf, colour);
+    const firstJoin = xOf(data.bands.reduce((first, band) => Math.min(first, band.lives[0][0]), Infinity));
+    pen.fillStyle = colour("--quiet");
+    if (firstJoin > LEFT + 125) pen.fillText("Starting executors", LEFT + 6, (AXIS + height) / 2);
     drawBars(xOf, colour);
     pen.fillStyle = colour("--bad");
     for (const loss of data.losses) {

@@ -12,7 +12,7 @@ from onyx_beam_runner.reports.progress.watcher import Display
 
 _BOLD, _DIM, _GREEN, _YELLOW, _CYAN = "1", "2", "32", "33", "36"
 _MOST_STAGES = 12
-_LEAST_LABEL, _LEAST_BAR, _MOST_BAR = 32, 10, 30
+_LEAST_LABEL, _LEAST_BAR, _MOST_BAR = 28, 10, 30
 _GAP = "  "
 _IN_ASCII = str.maketrans({"━": "#", "─": "-", "→": ">", "…": "~"})
 
@@ -45,7 +45,7 @@ def frame(status: Status, width: int, height: int) -> list[str]:
     cells = [stage.cells() for stage in stages]
     widths = {name: max((len(row.get(name, "")) for row in cells), default=0) for name in COLUMNS}
     widths = {name: most for name, most in widths.items() if most}
-    longest_label = max((_width(stage.label) for stage in stages), default=0)
+    longest_label = max((_width(stage.label(bool)) for stage in stages), default=0)
     room = width - sum(most + len(_GAP) for most in widths.values()) - len(_GAP)
     if room < min(longest_label, _LEAST_LABEL) + _LEAST_BAR:
         return [headline, *list(_narrow_rows(status, width, height - 1))[: height - 1]]
@@ -61,8 +61,10 @@ def frame(status: Status, width: int, height: int) -> list[str]:
 def _narrow_rows(status: Status, width: int, height: int) -> Iterator[str]:
     running = sum(bool(stage.running) for stage in status.stages)
     for stage in status.most_telling(min(max(height - running, height // 2, 1), _MOST_STAGES)):
-        cells, bar = stage.cells(), width // 4
-        head = f"{cells.pop('percent', ''):>4}{_GAP}{cells.pop('time', ''):>15}"
+        cells, bar = stage.cells(), width // 5
+        head = f"{cells.pop('percent', ''):>4}"
+        if width >= 2 * _LEAST_LABEL:
+            head += f"{cells.pop('time', ''):>18}"
         label = _label(stage, width - bar - len(head) - 2 * len(_GAP))
         yield _GAP.join([label, _bar(stage, bar), head])
         if stage.running:
@@ -72,7 +74,7 @@ def _narrow_rows(status: Status, width: int, height: int) -> Iterator[str]:
 
 
 def _label(stage: StageStatus, width: int) -> str:
-    text = _fitted(stage.label, width)
+    text = _fitted(stage.label(lambda text: _width(text) <= width), width)
     text += " " * (width - _width(text))
     return text if stage.running else _styled(text, _DIM)
 
@@ -92,7 +94,7 @@ def _styled(text: str, style: str) -> str:
 
 
 def _fitted(text: str, width: int) -> str:
-    """Drops the middle: a stage's first and last steps say the most about it."""
+    """Drops the middle, since names such as `Map(<lambda at job.py:12>)` differ at the end."""
     if _width(text) <= width:
         return text
     head = _within(text, width // 2)

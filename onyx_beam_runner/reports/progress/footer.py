@@ -6,10 +6,12 @@ Terminal libraries instead replace `sys.stdout` and `sys.stderr`, which moves th
 their own stream and misses every logging handler that was made earlier.
 """
 
+import io
 import os
 import stat
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,8 +19,9 @@ from typing import Any, TextIO
 
 _DOWN, _UP = "\x1bD", "\x1b[A"  # Both keep the column, and the first scrolls if it must.
 _SAVE, _RESTORE = "\x1b7", "\x1b8"
-_CLEAR_BELOW = f"{_DOWN}\r\x1b[J"
+_CLEAR_RIGHT, _CLEAR_BELOW = "\x1b[K", f"{_DOWN}\r\x1b[J"
 _WRAP_OFF, _WRAP_ON = "\x1b[?7l", "\x1b[?7h"
+_SECONDS_THROUGH_A_PIPE = 0.1
 
 
 class Footer:
@@ -28,16 +31,16 @@ class Footer:
         self._lock = threading.RLock()  # A signal handler may print.
         self._lines: dict[object, Sequence[str]] = {}
         self._fd, self._encoding = 2, "utf-8"
-        self._is_drawn = False
-        self._hooks: dict[int, tuple[Any, object]] = {}
+        self._is_drawn = self._is_mid_line = False
+        self._hidden_until = 0.0
+        self._hooks: list[tuple[Any, object]] = []
 
     def put(self, owner: object, terminal: TextIO, lines: Sequence[str]) -> None:
         with self._lock:
             self._fd, self._encoding = terminal.fileno(), terminal.encoding
             self._lines[owner] = lines
             for stream in (terminal, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-                # A stream that is not a file, or takes no attributes, is left as it is.
-                with suppress(AttributeError, OSError, ValueError):
+                with suppress(OSError, ValueError):  # It is closed, or not a file.
                     self._hook(stream)
             self._draw()
 
@@ -55,34 +58,36 @@ class Footer:
 
     def _hook(self, stream: Any) -> None:
         """The stream stays the same object, so everyone who holds it clears the way first."""
-        if id(stream) in self._hooks or "write" in vars(stream):
+        if type(stream) is not io.TextIOWrapper or "write" in vars(stream):
             return
         if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
-            stream.write = partial(self._write, stream.write, stream.isatty())
-            self._hooks[id(stream)] = stream, stream.write
+            hook = vars(stream)["write"] = partial(self._write, stream.write, stream.isatty())
+            self._hooks.append((stream, hook))
 
     def _unhook(self) -> None:
         while self._hooks:
-            stream, hook = self._hooks.popitem()[1]
+            stream, hook = self._hooks.pop()
             if vars(stream).get("write") is hook:
                 del stream.write
 
     def _write(self, write: Callable[[str], int], is_terminal: bool, text: str) -> int:
         if not is_terminal:
-            # It may reach the terminal through `tee`, and it may block, so it holds no lock.
-            if self._is_drawn:
-                with self._lock:
-                    self._paint([])
+            # It may reach the terminal a little later, through `tee`.
+            with self._lock:
+                self._hidden_until = time.monotonic() + _SECONDS_THROUGH_A_PIPE
+                self._paint([])
             return write(text)
         with self._lock:
             self._paint([])
             count = write(text)
-            if text.endswith("\n"):
+            self._is_mid_line = not text.endswith("\n") if text else self._is_mid_line
+            if not self._is_mid_line:
                 self._draw()
             return count
 
     def _draw(self) -> None:
-        self._paint([line for lines in self._lines.values() for line in lines])
+        is_hidden = time.monotonic() < self._hidden_until
+        self._paint([] if is_hidden else [line for job in self._lines.values() for line in job])
 
     def _paint(self, lines: Sequence[str]) -> None:
         if not lines and not self._is_drawn:
@@ -93,7 +98,9 @@ class Footer:
                 return
             lines = lines[: max((os.get_terminal_size(self._fd).lines or 24) - 2, 0)]
             room, text = max(len(lines), 1), "\r\n".join(lines)
-            drawing = f"{_SAVE}{_CLEAR_BELOW}{_WRAP_OFF}{text}{_WRAP_ON}{_RESTORE}"
+            # A pressed Enter moves the cursor onto our first line. But a prompt may be in editing.
+            tidy = "" if self._is_mid_line or hasattr(sys, "ps1") else _CLEAR_RIGHT
+            drawing = f"{_SAVE}{tidy}{_CLEAR_BELOW}{_WRAP_OFF}{text}{_WRAP_ON}{_RESTORE}"
             data = f"{_DOWN * room}{_UP * room}{drawing}".encode(self._encoding, "replace")
             self._is_drawn = bool(lines)
             while data:

@@ -4,11 +4,9 @@ from typing import TextIO
 
 from onyx_beam_runner.reports.progress.status import Status
 from onyx_beam_runner.reports.progress.watcher import Display
-from onyx_beam_runner.reports.wording import shortened
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 _MOST_STAGES = 3
-_LONGEST_LABEL = 100
 
 
 class LineDisplay(Display):
@@ -19,7 +17,7 @@ class LineDisplay(Display):
 
     def show(self, status: Status) -> float:
         running = [
-            f"{shortened(stage.label, _LONGEST_LABEL)}: {', '.join(stage.cells().values())}"
+            f"{stage.label(lambda text: len(text) <= 100)}: {', '.join(stage.cells().values())}"
             for stage in status.stages
             if stage.running
         ]

@@ -35,4 +35,6 @@ def _row(stage: StageStatus) -> str:
     label = '<td class="tex2jax_ignore mathjax_ignore" style="text-align:left">'
     bar = f'<td><progress max="1" value="{stage.fraction:.3f}"></progress></td>'
     figures = "".join(f"<td>{escape(cells.get(column, ''))}</td>" for column in COLUMNS)
-    return f"<tr>{label}{escape(stage.label)}</td>{bar}{figures}</tr>"
+    return (
+        f"<tr>{label}{escape(stage.label(lambda text: len(text) <= 100))}</td>{bar}{figures}</tr>"
+    )

@@ -1,10 +1,11 @@
 """How far each stage has come."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
-from onyx_beam_runner.reports.step_names import StepNames, chore_of
-from onyx_beam_runner.reports.wording import counted, rounded, size, whole_duration
+from onyx_beam_runner.reports.step_names import StepNames
+from onyx_beam_runner.reports.wording import counted, duration, rounded, size, whole_duration
 from onyx_beam_runner.translation.operators import Read
 from onyx_ir.explain import printable
 from onyx_ir.plan import Stage
@@ -13,12 +14,14 @@ from onyx_runtime.master.record import AttemptRecord, JobRecord, Outcome
 COLUMNS = ("percent", "tasks", "records", "bytes", "rate", "time", "spills", "retries")
 _SETBACKS = (Outcome.FAILED, Outcome.CRASHED, Outcome.INTERRUPTED, Outcome.LOST)
 _SECONDS_BEFORE_ESTIMATING = 0.5
+_MOST_STEPS = 12
+_LATEST_ATTEMPTS = 64  # Enough to tell which steps are slow.
 _MOST_GUESSED = 0.9  # Of a task that cannot say how far it is.
 
 
 @dataclass(frozen=True)
 class StageStatus:
-    label: str
+    steps: Mapping[str, float]  # The seconds lately spent in each.
     is_chore: bool
     tasks: int = 0
     done: int = 0
@@ -39,6 +42,16 @@ class StageStatus:
     def has_begun(self) -> bool:
         return self.seconds > 0
 
+    def label(self, fits: Callable[[str], bool]) -> str:
+        """Leaves out the quickest steps until it fits, or only the slowest is left."""
+        quickest_last = sorted(self.steps, key=lambda name: -self.steps[name])[:_MOST_STEPS]
+        while True:
+            shown = (name if name in quickest_last else "…" for name in self.steps)
+            text = " → ".join(name for name, _ in groupby(shown))
+            if fits(text) or len(quickest_last) == 1:
+                return text
+            quickest_last.pop()
+
     def cells(self) -> dict[str, str]:
         """Its figures as text, the most telling first."""
         if not self.has_begun:
@@ -46,7 +59,7 @@ class StageStatus:
         left = "" if self.seconds_left is None else f"{whole_duration(self.seconds_left)} left"
         cells = {
             "percent": f"{int(self.fraction * 100)}%",
-            "time": f"in {whole_duration(self.seconds)}" if self.is_done else left,
+            "time": f"in {duration(self.seconds)}" if self.is_done else left,
             "records": f"{rounded(self.records)} record{'s' * (self.records != 1)}",
             "retries": counted(self.retries, "retry", "retries") if self.retries else "",
             "spills": f"{size(self.spilled_bytes)} spilled" if self.spilled_bytes else "",
@@ -100,12 +113,23 @@ class Status:
             yield f"{size(self.spilled_bytes)} spilled"
 
 
+class _StagePlan:
+    """What never changes about a stage."""
+
+    def __init__(self, stage: Stage, names: StepNames) -> None:
+        self.is_chore = names.chore_of(stage) is not None
+        chore_name = names.of_stage(stage)[0] if self.is_chore else None
+        self.step_of = {v.id: printable(chore_name or names.of(v.name)) for v in stage.vertices}
+        source = stage.vertices[0].operator
+        self.source_bytes = source.size if isinstance(source, Read) else 0
+
+
 class Meter:
     """Reads a record that the master's thread is still writing."""
 
     def __init__(self, record: JobRecord, names: StepNames) -> None:
         self._record = record
-        self._labels = [printable(names.label(stage)) for stage in record.plan.stages]
+        self._plans = [_StagePlan(stage, names) for stage in record.plan.stages]
 
     def status(self) -> Status:
         record = self._record
@@ -118,10 +142,11 @@ class Meter:
         return Status(stages, now, len(joined) - lost, lost, spilled)
 
     def _stage(self, stage: Stage, attempts: list[AttemptRecord], now: float) -> StageStatus:
-        label, is_chore = self._labels[stage.id], chore_of(stage) is not None
+        plan = self._plans[stage.id]
+        steps = dict.fromkeys(plan.step_of.values(), 0.0)
         sizes = self._record.task_bytes.get(stage.id, ())
         if not attempts:
-            return StageStatus(label, is_chore, len(sizes))
+            return StageStatus(steps, plan.is_chore, len(sizes))
         weights = [size + 1 for size in sizes]
         live = {
             a.attempt.task: a for a in attempts if a.outcome in (Outcome.FINISHED, Outcome.RUNNING)
@@ -136,16 +161,18 @@ class Meter:
             progress += weight * min(attempt.report.fraction or guess, 0.99)
         fraction, seconds = progress / sum(weights), _busy_seconds(attempts, now)
         can_tell = 0 < fraction < 1 and seconds > _SECONDS_BEFORE_ESTIMATING
-        source = stage.vertices[0].operator
+        for attempt in attempts[-_LATEST_ATTEMPTS:]:
+            for vertex, work in attempt.report.steps.items():
+                steps[plan.step_of[vertex]] += work.seconds
         return StageStatus(
-            label,
-            is_chore,
+            steps,
+            plan.is_chore,
             tasks=len(sizes),
             done=len(done),
             running=len(running),
             fraction=fraction,
             records=_records(stage, [*done, *running]),
-            bytes=int(fraction * (source.size if isinstance(source, Read) else sum(sizes))),
+            bytes=int(fraction * (plan.source_bytes or sum(sizes))),
             seconds=seconds,
             seconds_left=max(seconds * (1 - fraction) / fraction, 1) if can_tell else None,
             spilled_bytes=sum(a.report.spilled_bytes for a in attempts),
@@ -160,8 +187,8 @@ def _records(stage: Stage, attempts: list[AttemptRecord]) -> int:
         work = (attempt.report.steps.get(vertex.id) for attempt in attempts)
         most = max(most, sum(found.records for found in work if found))
         if most > len(attempts):
-            break
-    return most
+            return most
+    return max(most, sum(t.records for a in attempts for t in a.report.traffic.values()))
 
 
 def _busy_seconds(attempts: list[AttemptRecord], now: float) -> float:
