@@ -1,16 +1,30 @@
 """What the fork server imports and warms up once, so that no executor or worker has to."""
 
+from importlib import import_module
+
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
-import onyx_beam_runner.execution.engine  # noqa: F401
-import onyx_runtime.executor.supervisor
-import onyx_runtime.executor.worker  # noqa: F401
 from onyx_beam_runner.adapters.calls import direct_call
 from onyx_beam_runner.adapters.dofns import LoadedDoFn
 from onyx_runtime.data.frames import to_list
 
-# Arrow imports pandas on its first conversion.
+_MODULES = (
+    "onyx_beam_runner.execution.engine",
+    "onyx_runtime.executor.supervisor",
+    "onyx_runtime.executor.worker",
+    # Beam imports these only once a job runs.
+    "apache_beam.testing.test_stream",
+    "multiprocessing.dummy",
+    "multiprocessing.synchronize",
+)
+
+for _name in _MODULES:
+    import_module(_name)
+
+# Each of these is slow the first time: it imports pandas, or compiles regular expressions.
 to_list(pa.array([b""]).take(pa.array(np.zeros(1, np.int64))))
-direct_call(LoadedDoFn(beam.Map(str).fn, (), {}))
+direct_call(LoadedDoFn(beam.Map(str.split).fn, (), {}))
+PipelineOptions([]).view_as(SetupOptions)

@@ -16,7 +16,6 @@ from functools import cached_property, partial
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-import numpy as np
 import pyarrow as pa
 
 from onyx_ir.plan import Channel
@@ -51,7 +50,8 @@ def main(supervisor: int, stdout: int, stderr: int) -> NoReturn:
     os.set_inheritable(supervisor, False)
     redirect_output(stdout, stderr)
     faulthandler.enable()
-    np.random.seed()  # Unlike `random`, it is not reseeded by a fork.
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()  # Unlike `random`, it is not reseeded by a fork.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     # Arrow's own allocator keeps freed memory, which the budget cannot allow for.
     pa.set_memory_pool(pa.system_memory_pool())
