@@ -1,4 +1,4 @@
-"""The jobs as loops on one core, calling the same functions: what no runner can undercut by much."""
+"""The jobs as plain loops on one core, calling the same functions."""
 
 import json
 import sys

@@ -36,7 +36,7 @@ class Job:
     share: float = 1  # Of the input size: the multi-process mode takes minutes over some jobs.
 
 
-_TEXT, _EVENTS, _BOTH = ["words.txt"], ["events.json"], ["events.json", "users.csv"]
+_TEXT, _EVENTS, _BOTH = ("words.txt",), ("events.json",), ("events.json", "users.csv")
 _BEAM_ONLY = (ONYX, MULTI_PROCESS)
 JOBS = (
     Job("word_count", "Word count", _TEXT),
@@ -46,7 +46,7 @@ JOBS = (
     Job("stock_word_count", "Beam's own word count example", _TEXT),
     Job("side_input", "Dictionary side input", _BOTH),
     Job("metrics", "DoFn classes that count metrics", _EVENTS, _BEAM_ONLY),
-    Job("parquet", "Parquet in and out, with schemas", ["events.parquet"], _BEAM_ONLY),
+    Job("parquet", "Parquet in and out, with schemas", ("events.parquet",), _BEAM_ONLY),
     Job("sessions", "Session windows, custom CombineFn", _EVENTS, _BEAM_ONLY, share=0.25),
     Job("stateful", "Stateful DoFn with a timer", _EVENTS, _BEAM_ONLY, share=0.05),
     Job("word_count", "Word count of 12 lines", _TEXT, _BEAM_ONLY, share=0),

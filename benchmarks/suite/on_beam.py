@@ -88,8 +88,8 @@ class LargestPurchase(beam.DoFn):
     def process(
         self,
         row: tuple[str, int],
-        largest: Any = beam.DoFn.StateParam(LARGEST),  # noqa: B008
-        end: Any = beam.DoFn.TimerParam(END),  # noqa: B008
+        largest: Any = beam.DoFn.StateParam(LARGEST),
+        end: Any = beam.DoFn.TimerParam(END),
     ) -> None:
         so_far = largest.read()
         if so_far is None:
@@ -100,7 +100,7 @@ class LargestPurchase(beam.DoFn):
     def report(
         self,
         user: Any = beam.DoFn.KeyParam,
-        largest: Any = beam.DoFn.StateParam(LARGEST),  # noqa: B008
+        largest: Any = beam.DoFn.StateParam(LARGEST),
     ) -> Iterator[str]:
         yield f.format_total(user, largest.read())
 
