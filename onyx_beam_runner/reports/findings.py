@@ -12,6 +12,7 @@ _NOTABLE_SECONDS = 0.5
 _NOTABLE_SHARE = 0.1
 _MOST_SKEWS = 3
 _LARGE_SHUFFLE_BYTES = 50 << 20
+_LIFTED_COMBINE = ["Group", "Merge", "ExtractOutputs"]
 
 
 def findings(report: Report) -> list[Finding]:
@@ -29,7 +30,7 @@ def _time(report: Report) -> Iterator[Finding]:
         yield Finding("time", "No step took long enough to be worth tuning.")
         return
     text = f"“{step.name}” took the most time: {duration(step.seconds)}"
-    text += f", or {percent(step.seconds / total)} of all the steps’ work"
+    text += f" over all its tasks, or {percent(step.seconds / total)} of the total"
     if records := step.records_in or step.records_out:
         text += f", at {duration(step.seconds / records)} a record"
     if others and (share := others[0].seconds / total) > _NOTABLE_SHARE:
@@ -88,7 +89,7 @@ def _advice_for_skew(stage: Stage, edge: Edge) -> tuple[str, str]:
             "Each shard is written by one task. Let every task write its own, with",
             "num_shards=0",
         )
-    if stage.vertices[0].name.endswith("/Group"):
+    if [v.name.rpartition("/")[2] for v in stage.vertices[:3]] == _LIFTED_COMBINE:
         return "Merge a hot key’s accumulators in two rounds, with", ".with_hot_key_fanout(8)"
     advice = "All of a key’s records go to one task. Split the hot key, or shrink it before the"
     return f"{advice} shuffle with", "beam.CombinePerKey"

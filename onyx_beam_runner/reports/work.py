@@ -30,8 +30,8 @@ class Work:
             {a.attempt.task: record.committed.get(a.attempt[:2], a) for a in attempts}
             for attempts in self._attempts
         ]
-        self._vertices = {v.id: v for stage in self._plan.stages for v in stage.vertices}
-        self._step_of = {v.id: redact(names.of(v.name)) for v in self._vertices.values()}
+        vertices = (vertex for stage in self._plan.stages for vertex in stage.vertices)
+        self._step_of = {v.id: redact(names.of(v.name)) for v in vertices}
         self._traffic = [record.traffic(channel.id) for channel in self._plan.channels]
         self._savings = edge_savings(record)
         self._records: Counter[int] = Counter()
@@ -122,7 +122,7 @@ class Work:
         if saving := self._savings.get(channel.id):
             saving = replace(saving, explanation=self._redact(saving.explanation))
         return model.Edge(
-            source=self._step_of[edge.src],
+            source=self._source_of(edge, self._plan.stages[channel.producer]),
             target=self._step_of[edge.dst],
             from_stage=channel.producer,
             to_stage=stage.id,
@@ -136,6 +136,13 @@ class Work:
             cybertron=saving,
             properties=self._properties(edge.settings),
         )
+
+    def _source_of(self, edge: Edge, producer: Stage) -> str:
+        """An edge inside one of Beam's steps, such as a join, goes by the step that feeds it."""
+        parents, vertex = {inner.dst: inner.src for inner in producer.edges}, edge.src
+        while self._step_of[vertex] == self._step_of[edge.dst] and vertex in parents:
+            vertex = parents[vertex]
+        return self._step_of[vertex]
 
     def _skew(self, stage: Stage, edge: Edge) -> model.Skew | None:
         sizes: Sequence[int] = self._record.task_bytes.get(stage.id, ())

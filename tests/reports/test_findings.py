@@ -35,7 +35,7 @@ def test_the_advice_for_a_slow_step_fits_how_it_ran(seconds, report, option):
 
     [finding] = story.report().findings
 
-    assert finding.text.startswith("“Work” took the most time: 20.0 s, or 100% of all")
+    assert finding.text.startswith("“Work” took the most time: 20.0 s over all its tasks, or 100%")
     assert finding.option == option
 
 

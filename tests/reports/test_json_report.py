@@ -7,6 +7,7 @@ import time
 import apache_beam as beam
 import pytest
 from apache_beam.metrics import Metrics
+from apache_beam.testing import test_stream
 
 from tests.reports import jobs
 from tests.support import wait_for
@@ -79,6 +80,27 @@ def test_a_users_composite_keeps_its_steps_and_copies_after_a_flatten_count_as_o
 
     counts = {step["name"]: step["records_in"] for step in steps}
     assert counts == {"A": None, "B": None, "Tidy/Halve": 16, "Tidy/Dedupe": 16, "End": 5}
+
+
+def test_each_side_of_a_join_is_named_after_the_step_that_feeds_it(tmp_path):
+    def build(p):
+        sizes = {"Users": 3, "Orders": 30}
+        sides = {name: p | name >> beam.Create([(1, 1)] * size) for name, size in sizes.items()}
+        _ = sides | "Join" >> beam.CoGroupByKey()
+
+    edges = jobs.json_report(build, tmp_path)["edges"]
+
+    joined = {edge["source"]: edge["records"] for edge in edges if edge["target"] == "Join"}
+    assert joined == {"Users": 3, "Orders": 30}
+
+
+def test_a_refused_pipeline_has_a_report(tmp_path):
+    stream = test_stream.TestStream().add_elements([1])
+
+    with pytest.raises(NotImplementedError):
+        jobs.run_reported(lambda p: p | stream, tmp_path / "job.json")
+
+    assert json.loads((tmp_path / "job.json").read_text())["state"] == "FAILED"
 
 
 def test_user_metrics_of_every_kind_are_listed_but_not_the_paths_written(tmp_path):

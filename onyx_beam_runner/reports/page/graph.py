@@ -35,6 +35,9 @@ def layers(report: Report) -> list[list[Node]]:
     for layer in sorted(rows):
         row = rows[layer]
         row.sort(key=lambda node: fmean([places[up] for up in node.above.values()] or [1]))
+        for node in row:
+            order = sorted(node.inputs, key=lambda source: places[node.above[source]])
+            node.inputs = {source: node.inputs[source] for source in order}
         places |= {node: (place + 0.5) / len(row) for place, node in enumerate(row)}
     return [rows[layer] for layer in sorted(rows)]
 

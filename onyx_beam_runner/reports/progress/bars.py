@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import TextIO
 
-from onyx_beam_runner.reports.progress.footer import FOOTER
+from onyx_beam_runner.reports.progress.footer import FOOTER, is_in_foreground
+from onyx_beam_runner.reports.progress.lines import LineDisplay
 from onyx_beam_runner.reports.progress.status import COLUMNS, StageStatus, Status
 from onyx_beam_runner.reports.progress.watcher import Display
 
@@ -21,8 +22,11 @@ class BarDisplay(Display):
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._is_unicode = (stream.encoding or "").lower().startswith("utf")
+        self._next_line = LineDisplay.quiet_seconds
 
     def show(self, status: Status) -> float:
+        if not is_in_foreground(self._stream.fileno()) and status.seconds >= self._next_line:
+            self._next_line = status.seconds + LineDisplay(self._stream).show(status)
         columns, rows = os.get_terminal_size(self._stream.fileno())
         lines = frame(status, (columns or 80) - 1, (rows or 24) // 2)
         if not self._is_unicode:

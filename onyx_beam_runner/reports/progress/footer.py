@@ -12,8 +12,8 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TextIO
 
@@ -22,6 +22,7 @@ _SAVE, _RESTORE = "\x1b7", "\x1b8"
 _CLEAR_RIGHT, _CLEAR_BELOW = "\x1b[K", f"{_DOWN}\r\x1b[J"
 _WRAP_OFF, _WRAP_ON = "\x1b[?7l", "\x1b[?7h"
 _SECONDS_THROUGH_A_PIPE = 0.1
+_LONGEST_WAIT = 1.0
 
 
 class Footer:
@@ -36,7 +37,7 @@ class Footer:
         self._hooks: list[tuple[Any, object]] = []
 
     def put(self, owner: object, terminal: TextIO, lines: Sequence[str]) -> None:
-        with self._lock:
+        with self._turn():
             self._fd, self._encoding = terminal.fileno(), terminal.encoding
             self._lines[owner] = lines
             for stream in (terminal, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
@@ -45,7 +46,7 @@ class Footer:
             self._draw()
 
     def remove(self, owner: object) -> None:
-        with self._lock:
+        with self._turn():
             self._lines.pop(owner, None)
             if not self._lines:
                 self._unhook()
@@ -55,6 +56,17 @@ class Footer:
         """In a forked child, which has no thread to finish what the parent was drawing."""
         self._lock, self._lines, self._is_drawn = threading.RLock(), {}, False
         self._unhook()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """A signal handler may interrupt a print and wait for the job, which must still end."""
+        lock = self._lock
+        is_held = lock.acquire(timeout=_LONGEST_WAIT)
+        try:
+            yield
+        finally:
+            if is_held:
+                lock.release()
 
     def _hook(self, stream: Any) -> None:
         """The stream stays the same object, so everyone who holds it clears the way first."""
@@ -73,11 +85,11 @@ class Footer:
     def _write(self, write: Callable[[str], int], is_terminal: bool, text: str) -> int:
         if not is_terminal:
             # It may reach the terminal a little later, through `tee`.
-            with self._lock:
+            with self._turn():
                 self._hidden_until = time.monotonic() + _SECONDS_THROUGH_A_PIPE
                 self._paint([])
             return write(text)
-        with self._lock:
+        with self._turn():
             self._paint([])
             count = write(text)
             self._is_mid_line = not text.endswith("\n") if text else self._is_mid_line
@@ -94,7 +106,7 @@ class Footer:
             return
         self._is_drawn = False
         with suppress(OSError):  # The user's own write must not fail for our sake.
-            if not _is_in_foreground(self._fd):
+            if not is_in_foreground(self._fd):
                 return
             lines = lines[: max((os.get_terminal_size(self._fd).lines or 24) - 2, 0)]
             room, text = max(len(lines), 1), "\r\n".join(lines)
@@ -107,7 +119,7 @@ class Footer:
                 data = data[os.write(self._fd, data) :]
 
 
-def _is_in_foreground(fd: int) -> bool:
+def is_in_foreground(fd: int) -> bool:
     """A job that the shell has put in the background must not draw over it."""
     try:
         return os.tcgetpgrp(fd) in (0, os.getpgrp())

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _LOGGER = logging.getLogger(__name__)
 _QUIET_SECONDS = 2.0
 # A job with very many tasks is looked at less often, to keep within this share of one core.
-_MOST_CPU_SHARE = 0.005
+_MOST_CPU_SHARE = 0.01
 
 
 class Display(ABC):
