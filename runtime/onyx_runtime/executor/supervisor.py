@@ -1,5 +1,6 @@
 """An executor's main process. It runs no user code, so the GIL never stalls a transfer."""
 
+import ctypes
 import os
 import pickle
 import shutil
@@ -31,9 +32,13 @@ from onyx_runtime.stores.base import StoreContext
 
 _OUTBOX_MESSAGES = 256  # Beyond that, a worker that prints faster than the driver reads must wait.
 _LARGEST_PUSH_BACKLOG = 64 << 20
+_M_ARENA_MAX = -8
 
 
 def main(container: int, fork_server: int) -> None:
+    # glibc gives each thread a heap, and frames freed by one thread are no use to the next.
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     connection = Connection(container)
     with suppress(EOFError, ConnectionError):
         greeting: m.Greeting = connection.recv()
