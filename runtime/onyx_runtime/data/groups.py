@@ -78,20 +78,25 @@ class Arrangement:
 
 
 class LazySequence(Sequence[Any]):
-    """Decodes a chunk at a time, as often as it is read. Otherwise like a list."""
+    """Decodes a chunk at a time, as often as it is read. To change it loads it, as a list."""
 
     def __init__(self, chunks: list[Chunk], decode: Callable[[Records], Iterable[Any]]) -> None:
         self._chunks, self._decode = chunks, decode
         self._starts = [0, *accumulate(chunk.size for chunk in chunks)]
         self._recent: tuple[int, list[Any]] = (-1, [])
+        self._loaded: list[Any] | None = None
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return self._starts[-1] if self._loaded is None else len(self._loaded)
 
     def __iter__(self) -> Iterator[Any]:
+        if self._loaded is not None:
+            return iter(self._loaded)
         return chain.from_iterable(self._decode(chunk.load()) for chunk in self._chunks)
 
     def __getitem__(self, index: Any) -> Any:
+        if self._loaded is not None:
+            return self._loaded[index]
         found = range(len(self))[index]
         if isinstance(found, range):
             return [self[position] for position in found]
@@ -99,6 +104,23 @@ class LazySequence(Sequence[Any]):
         if recent[0] != number:
             self._recent = recent = (number, list(self._decode(self._chunks[number].load())))
         return recent[1][found - self._starts[number]]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._load()[index] = value
+
+    def __delitem__(self, index: Any) -> None:
+        del self._load()[index]
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """A list's other methods, such as `sort`."""
+        if name.startswith("_") or not hasattr(list, name):
+            raise AttributeError(f"'list' object has no attribute {name!r}")
+        return lambda *args, **kwargs: getattr(self._load(), name)(*args, **kwargs)
+
+    def _load(self) -> list[Any]:
+        if self._loaded is None:
+            self._loaded = list(self)
+        return self._loaded
 
     def picked(self, rows: Sequence[int]) -> "LazySequence":
         """The items at these ascending positions, just as lazily."""
