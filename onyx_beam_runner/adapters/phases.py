@@ -9,7 +9,7 @@ from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.runners.pipeline_utils import validate_pipeline_graph
 from apache_beam.runners.portability.fn_api_runner import translations
 
-from onyx_beam_runner.adapters.rewrites import allow_many_bundles
+from onyx_beam_runner.adapters.rewrites import mend_composites
 
 _KEPT_WHOLE = frozenset(
     transform.urn
@@ -31,7 +31,7 @@ class SinkRole(Enum):
 def leaf_transforms(pipeline: proto.Pipeline) -> list[Any]:
     """In order, with combiners lifted and splittable DoFns expanded. Changes `pipeline`."""
     validate_pipeline_graph(pipeline)
-    allow_many_bundles(pipeline.components)
+    mend_composites(pipeline.components)
     phases = [translations.pack_combiners, translations.lift_combiners, translations.expand_sdf]
     _, stages = translations.create_and_optimize_stages(pipeline, phases, _KEPT_WHOLE)
     return [transform for stage in stages for transform in stage.transforms]

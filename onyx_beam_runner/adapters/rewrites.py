@@ -1,5 +1,6 @@
-"""Mending those of Beam's composites that are right only when their input is one bundle."""
+"""Mending those of Beam's composites that would act otherwise here than in a single bundle."""
 
+import inspect
 import re
 import time
 from collections import Counter
@@ -8,6 +9,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.io import fileio
+from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
 from onyx_beam_runner.adapters.dofns import LoadedDoFn, payload_of
@@ -22,11 +24,13 @@ _WRITE_TO_FILES_STEPS = (
 _OWN_TEMPORARY_FOLDER = re.compile(r".*\.temp[0-9a-f-]{36}", re.DOTALL)
 
 
-def allow_many_bundles(components: proto.Components) -> None:
+def mend_composites(components: proto.Components) -> None:
     file_writes = []
     for composite in components.transforms.values():
         if composite.annotations.get("python_type") == _FAN_OUT:
             _skip_fan_out_if_merging(components, composite)
+        elif composite.spec.urn == common_urns.composites.RESHUFFLE.urn:
+            _expand_reshuffle_if_special(components, composite)
         elif steps := _write_to_files_steps(components, composite):
             file_writes.append(steps)
     # One transform applied twice has one folder for both.
@@ -48,6 +52,20 @@ def _skip_fan_out_if_merging(components: proto.Components, composite: Any) -> No
     strategy = components.pcollections[source].windowing_strategy_id
     if components.windowing_strategies[strategy].merge_status != proto.MergeStatus.NON_MERGING:
         _first_leaf(components, composite).spec.payload = payload_of(_EveryKeyIsCold())
+
+
+def _expand_reshuffle_if_special(components: proto.Components, composite: Any) -> None:
+    """Our own shuffle knows of no `num_buckets`, and keeps the panes that Beam 2.64 dropped."""
+    if len(composite.subtransforms) < 2:
+        return
+    add_keys, per_key = (components.transforms[child] for child in composite.subtransforms[:2])
+    is_old = _first_leaf(components, per_key).unique_name.endswith("Map(reify_timestamps)")
+    found = LoadedDoFn.from_payload(proto.ParDoPayload.FromString(add_keys.spec.payload)).wrapped
+    for variable in ("fn", "self"):  # From Map's lambda, through Reshuffle's, to the transform.
+        is_function = inspect.isfunction(found)
+        found = inspect.getclosurevars(found).nonlocals.get(variable) if is_function else None
+    if is_old or (found and found.num_buckets != beam.Reshuffle._DEFAULT_NUM_BUCKETS):
+        composite.ClearField("spec")
 
 
 def _write_to_files_steps(components: proto.Components, composite: Any) -> list[Any]:

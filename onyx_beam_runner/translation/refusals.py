@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.io.fileio import MatchContinuously
 from apache_beam.io.iobase import BoundedSource, Read
 from apache_beam.io.unbounded_source import ReadFromUnboundedSource
 from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
@@ -75,6 +76,10 @@ def _is_foreign(environment: proto.Environment) -> bool:
     return bool(environment.urn != python_urns.EMBEDDED_PYTHON)
 
 
+def _never_stops(transform: Any) -> bool:
+    return bool(transform.stop_ts == MAX_TIMESTAMP)
+
+
 def _reason_against(transform: beam.PTransform | None) -> str | None:
     if isinstance(transform, TestStream):
         return "is a TestStream, and only bounded pipelines are supported"
@@ -86,6 +91,6 @@ def _reason_against(transform: beam.PTransform | None) -> str | None:
         transform.source, BoundedSource | beam.PTransform
     ):
         return _UNBOUNDED
-    if isinstance(transform, PeriodicImpulse) and transform.stop_ts == MAX_TIMESTAMP:
+    if isinstance(transform, PeriodicImpulse | MatchContinuously) and _never_stops(transform):
         return _UNBOUNDED
     return None
