@@ -1,0 +1,152 @@
+import json
+import os
+import time
+
+import apache_beam as beam
+import pyarrow as pa
+import pytest
+from apache_beam.io import fileio
+from apache_beam.io.iobase import BoundedSource, SourceBundle
+from apache_beam.io.range_trackers import OffsetRangeTracker, UnsplittableRangeTracker
+from apache_beam.options.value_provider import StaticValueProvider
+
+from tests.support import read_shards, run
+
+RECORDS = [{"n": n, "name": f"row {n}"} for n in range(50)]
+LINES = [json.dumps(record) for record in RECORDS]
+AVRO = {
+    "type": "record",
+    "name": "Row",
+    "fields": [{"name": "n", "type": "long"}, {"name": "name", "type": "string"}],
+}
+ARROW = pa.schema([("n", pa.int64()), ("name", pa.string())])
+FORMATS = {
+    "text": (LINES, beam.io.WriteToText, beam.io.ReadFromText),
+    "parquet": (RECORDS, lambda to: beam.io.WriteToParquet(to, ARROW), beam.io.ReadFromParquet),
+    "avro": (RECORDS, lambda to: beam.io.WriteToAvro(to, AVRO), beam.io.ReadFromAvro),
+    "tfrecord": ([s.encode() for s in LINES], beam.io.WriteToTFRecord, beam.io.ReadFromTFRecord),
+}
+
+
+def leave_old_files(folder, names):
+    for name in names:
+        (folder / name).write_text("old\n")
+        os.utime(folder / name, (time.time() - 60,) * 2)
+
+
+def write_lines(folder, lines=LINES, **options):
+    return run(lambda p: p | beam.Create(lines) | fileio.WriteToFiles(str(folder), **options))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_what_is_written_is_read_back_without_an_earlier_runs_shards(name, tmp_path):
+    records, write, read = FORMATS[name]
+    leave_old_files(tmp_path, ["out-00016-of-00017"])
+    written = run(lambda p: p | beam.Create(records) | write(str(tmp_path / "out"))).elements
+    assert len(written) > 1
+    assert sorted(written) == sorted(map(str, tmp_path.iterdir()))
+    found = run(lambda p: p | read(str(tmp_path / "out*"))).elements
+    assert sorted(found, key=str) == sorted(records, key=str)
+
+
+def test_write_to_files_replaces_only_its_own_earlier_shards(tmp_path):
+    others = ["out-00001-of-00017.bak", "out-1-of-17", "out-00020-of-00017", "b-00001-of-00017"]
+    leave_old_files(tmp_path, ["out-00000-of-00017", "out-00016-of-00017", *others])
+    results = write_lines(tmp_path, file_naming=fileio.default_file_naming("out")).elements
+    names = [result.file_name for result in results]
+    assert len(names) > 1
+    assert sorted(os.listdir(tmp_path)) == sorted(names + others)
+    assert sorted(line for name in names for line in (tmp_path / name).open()) == sorted(
+        f"{line}\n" for line in LINES
+    )
+
+
+def test_names_without_a_total_lose_only_the_shards_that_follow_ours(tmp_path):
+    leave_old_files(tmp_path, [f"part-{n}" for n in [*range(40), 2024]])
+    results = write_lines(tmp_path, file_naming=lambda w, p, n, *_: f"part-{n}").elements
+    assert set(os.listdir(tmp_path)) == {"part-2024", *(result.file_name for result in results)}
+
+
+def test_a_file_of_this_job_is_never_taken_for_an_earlier_one(tmp_path):
+    def build(p):
+        one = p | "One" >> beam.Create(["x"]) | "Few" >> fileio.WriteToFiles(str(tmp_path))
+        many = p | "Many" >> beam.Create(LINES) | "More" >> fileio.WriteToFiles(str(tmp_path))
+        return (one, many) | beam.Flatten()
+
+    run(build)
+    assert sorted(read_shards(tmp_path / "output")) == sorted(["x", *LINES])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"file_naming": fileio.single_file_naming("all")},
+        {"file_naming": lambda *_: "all"},
+        {"file_naming": fileio.default_file_naming("all"), "shards": 1},
+    ],
+)
+def test_a_sink_that_wants_one_file_gets_every_line_in_it(options, tmp_path):
+    write_lines(tmp_path, **options)
+    [file] = tmp_path.iterdir()
+    assert file.read_text().splitlines() == LINES
+
+
+def test_each_destination_gets_its_one_file(tmp_path):
+    lines = [f"{n % 30} {n}" for n in range(90)]
+    options = {"destination": lambda line: line.split()[0], "file_naming": lambda *at: at[-1]}
+    write_lines(tmp_path, lines, **options)
+    assert {file.name: file.read_text().splitlines() for file in tmp_path.iterdir()} == {
+        str(n): lines[n::30] for n in range(30)
+    }
+
+
+def test_a_failed_attempt_leaves_no_file_behind(tmp_path):
+    def fail_once(line):
+        if line == LINES[-1] and not (tmp_path / "failed").exists():
+            (tmp_path / "failed").touch()
+            raise OSError("once")
+        return line
+
+    def build(p):
+        lines = p | beam.Create(LINES) | beam.Map(fail_once)
+        return lines | fileio.WriteToFiles(str(tmp_path / "out"))
+
+    results = run(build, "--onyx_max_attempts=2").elements
+    assert (tmp_path / "failed").exists()
+    assert sorted(os.listdir(tmp_path / "out")) == sorted(result.file_name for result in results)
+    assert sorted(read_shards(tmp_path / "out" / "output")) == sorted(LINES)
+
+
+def test_a_temporary_folder_of_the_users_is_left_alone(tmp_path):
+    leave_old_files(tmp_path, ["notes"])
+    write_lines(tmp_path / "out", temp_directory=StaticValueProvider(str, str(tmp_path)))
+    assert sorted(os.listdir(tmp_path)) == ["notes", "out"]
+
+
+class Unmeasured(BoundedSource):
+    def __init__(self, size, parts):
+        self.size, self.parts = size, parts
+
+    def estimate_size(self):
+        if self.size is NotImplemented:
+            raise NotImplementedError
+        return self.size
+
+    def split(self, desired_bundle_size, start_position=None, stop_position=None):
+        return [
+            SourceBundle(None if self.size is None else 0.5, self, n, n + 1)
+            for n in range(self.parts)
+        ]
+
+    def get_range_tracker(self, start, stop):
+        return UnsplittableRangeTracker(OffsetRangeTracker(start, stop))
+
+    def read(self, tracker):
+        if tracker.try_claim(tracker.start_position()):
+            yield tracker.start_position()
+
+
+@pytest.mark.parametrize(("size", "parts"), [(None, 1), (NotImplemented, 9), (10**15, 3), (0, 0)])
+def test_a_source_need_not_know_its_size(size, parts):
+    found = run(lambda p: p | beam.io.Read(Unmeasured(size, parts))).elements
+    assert sorted(found) == list(range(parts))
