@@ -14,8 +14,13 @@ from onyx_runtime.stores.local import LocalFileStore, MemoryStore, MergedFile, S
 
 @pytest.mark.parametrize(
     ("kind", "memory", "files"),
-    [(MemoryStore, 10**6, 0), (SpillingStore, 10**6, 0), (SpillingStore, 9000, 2), (LocalFileStore, 10**6, 2)],
-)  # fmt: skip
+    [
+        (MemoryStore, 10**6, 0),
+        (SpillingStore, 10**6, 0),
+        (SpillingStore, 9000, 2),
+        (LocalFileStore, 10**6, 2),
+    ],
+)
 def test_frames_come_back_by_partition_until_their_channel_is_dropped(
     kind, memory, files, tmp_path
 ):

@@ -78,6 +78,17 @@ def test_only_a_small_block_is_inline():
 def test_a_push_sends_early_and_then_in_growing_batches():
     rows = [(b"%d" % (n % 3), bytes(10_000), b"") for n in range(600)]
     assert len(write(rows)[1]) == 1
-    _, sent = write(rows, replace(PULLED, dataflow=Dataflow.PUSH))
+    _, sent = write(rows, replace(PULLED, dataflow=Dataflow.PUSH, partitions=64))
     sizes = [sum(len(unpack(frame.data).values) for frame in batch) for batch in sent]
     assert sizes[0] < 30 and sizes[-2] > 2 * sizes[0]
+
+
+def test_a_hot_partition_is_cut_into_frames_of_bounded_size():
+    rows = [(b"%d" % max(n % 9, 5), b"%010000d" % n, b"") for n in range(600)]
+    [frames] = write(rows)[1]
+    found = [rows_of(unpack(frame.data)) for frame in frames]
+    assert max(map(len, found)) < 60
+    assert (
+        len({(frame.partition, some[0][0]) for frame, some in zip(frames, found, strict=True)}) == 4
+    )
+    assert sorted(row for some in found for row in some) == sorted(rows)

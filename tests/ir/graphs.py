@@ -48,10 +48,8 @@ def planned(dag, *passes):
 
 def outline(plan):
     """Each stage as its steps, task count and how its main input arrives."""
-    return sorted(
-        f"{' '.join(v.name for v in stage.vertices)} x{stage.parallelism} {stage.pattern or 'source'}"
-        for stage in plan.stages
-    )
+    words = ([*(v.name for v in s.vertices), f"x{s.parallelism}", s.pattern] for s in plan.stages)
+    return ", ".join(sorted(" ".join(filter(None, stage)) for stage in words))
 
 
 def final(*names):

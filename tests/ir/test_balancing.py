@@ -63,8 +63,14 @@ def adapted(sizes, *passes, runtime_passes=DEFAULT_RUNTIME_PASSES):
 
 @pytest.mark.parametrize(
     ("sizes", "tasks"),
-    [([0] * 64, 1), ([9, 9] + [0] * 62, 2), ([9] * 64, 4), ([16 << 20] * 64, 16), ([1 << 40] * 9, 9)],
-)  # fmt: skip
+    [
+        ([0] * 64, 1),
+        ([9, 9] + [0] * 62, 2),
+        ([9] * 64, 4),
+        ([16 << 20] * 64, 16),
+        ([1 << 40] * 9, 9),
+    ],
+)
 def test_the_task_count_follows_the_bytes(sizes, tasks):
     assert adapted(sizes).parallelism == tasks
 

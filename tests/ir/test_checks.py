@@ -56,10 +56,14 @@ def test_an_exception_in_a_pass_names_it():
         (["a -> b"], [choose(p.SCHEDULE_GROUP, a=2, b=1)], "leads to an earlier schedule group"),
         (["a => b"], [choose(p.STAGE, a=1, b=1)], "is a shuffle inside one stage"),
         (["a", "b"], [choose(p.STAGE, a=1, b=1)], "must hang together"),
-        (["a -> b"], [choose(p.STAGE, a=1, b=1), choose(p.PLACEMENT, b="x")], "differ in placement"),
+        (
+            ["a -> b"],
+            [choose(p.STAGE, a=1, b=1), choose(p.PLACEMENT, b="x")],
+            "differ in placement",
+        ),
         (["a -> b", "a => s *> b"], [choose(p.STAGE, a=1, b=1)], "wait for each other"),
     ],
-)  # fmt: skip
+)
 def test_a_setting_that_cannot_take_effect_is_refused(chains, passes, message):
     with pytest.raises(PlanError, match=message):
         planned(graph(*chains), *passes)

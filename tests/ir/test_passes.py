@@ -41,7 +41,7 @@ def test_the_explained_plan_names_the_pass_behind_each_property():
               pattern: shuffle  [the pipeline]
               dataflow: push  [push_shuffles]
               data store: disk  [store_on_disk]
-              partitioner: HashPartitioner, partitions: 256, key assignment: EvenRanges  [partition_shuffles]
+              partitioner: HashPartitioner, partitions: 64, key assignment: EvenRanges  [partition_shuffles]
               used data: discard, caching: no, compression: lz4  [default_transfers]
           step write
           step log  (after count)""")  # noqa: E501
@@ -63,22 +63,22 @@ def test_a_reason_cannot_drive_the_terminal():
 @pytest.mark.parametrize(
     ("chains", "passes", "stages"),
     [
-        (["a -> b -> c", "b -> d"], [], ["a b c d x1 source"]),
-        (["a => b ~> c >> d"], [], ["a x1 source", "b x4 shuffle", "c x8 shuffle", "d x1 many-to-one"]),
-        (["a -> b", "s *> b"], [], ["a b x1 source", "s x1 source"]),
-        (["a -> b", "a => s *> b"], [], ["a x1 source", "b x1 one-to-one", "s x4 shuffle"]),
-        (["a -> b -> c"], [choose(p.PARALLELISM, a=3)], ["a b c x3 source"]),
-        (["a -> b -> c"], [choose(p.PARALLELISM, b=3)], ["a x1 source", "b c x3 shuffle"]),
-        (["a -> b"], [choose(p.PARALLELISM, a=3, b=3)], ["a b x3 source"]),
-        (["a >> b -> c"], [choose(p.PARALLELISM, c=1)], ["a x1 source", "b c x1 many-to-one"]),
+        (["a -> b -> c", "b -> d"], [], "a b c d x1"),
+        (["a => b ~> c >> d"], [], "a x1, b x4 shuffle, c x8 shuffle, d x1 many-to-one"),
+        (["a -> b", "s *> b"], [], "a b x1, s x1"),
+        (["a -> b", "a => s *> b"], [], "a x1, b x1 one-to-one, s x4 shuffle"),
+        (["a -> b -> c"], [choose(p.PARALLELISM, a=3)], "a b c x3"),
+        (["a -> b -> c"], [choose(p.PARALLELISM, b=3)], "a x1, b c x3 shuffle"),
+        (["a -> b"], [choose(p.PARALLELISM, a=3, b=3)], "a b x3"),
+        (["a >> b -> c"], [choose(p.PARALLELISM, c=1)], "a x1, b c x1 many-to-one"),
         # Run-time passes may give `b` another count than the 4 that `c` must have.
-        (["a => b -> c"], [choose(p.PARALLELISM, c=4)], ["a x1 source", "b x4 shuffle", "c x4 shuffle"]),
-        (["a -> b -> c"], [choose(p.PLACEMENT, b="reserved")], ["a x1 source", "b x1 one-to-one", "c x1 one-to-one"]),
-        (["a -> b -> c"], [choose(p.STAGE, b=0)], ["a x1 source", "b c x1 one-to-one"]),
-        (["a -> b -> c"], [choose(p.SCHEDULE_GROUP, b=5)], ["a x1 source", "b c x1 one-to-one"]),
-        (["a ~> b"], [choose(p.PATTERN, b="one-to-one")], ["a b x1 source"]),
+        (["a => b -> c"], [choose(p.PARALLELISM, c=4)], "a x1, b x4 shuffle, c x4 shuffle"),
+        (["a -> b"], [choose(p.PLACEMENT, b="reserved")], "a x1, b x1 one-to-one"),
+        (["a -> b -> c"], [choose(p.STAGE, b=0)], "a x1, b c x1 one-to-one"),
+        (["a -> b -> c"], [choose(p.SCHEDULE_GROUP, b=5)], "a x1, b c x1 one-to-one"),
+        (["a ~> b"], [choose(p.PATTERN, b="one-to-one")], "a b x1"),
     ],
-)  # fmt: skip
+)
 def test_stages(chains, passes, stages):
     assert outline(planned(graph(*chains), *passes)) == stages
 

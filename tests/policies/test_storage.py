@@ -76,7 +76,7 @@ def test_a_reshuffle_spreads_elements_that_each_fill_a_buffer():
         large = pipeline | beam.Impulse() | beam.FlatMap(lambda _: [bytes(200_000)] * 8)
         return large | beam.Reshuffle() | "Use" >> beam.Map(len)
 
-    done = run(build, "--onyx_memory=1M")
+    done = run(build, "--onyx_memory=1M", "--onyx_cybertron=off")
     assert done.elements == [200_000] * 8
     assert len(attempts_of(done, "Use")) == 8
 

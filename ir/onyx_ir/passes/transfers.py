@@ -8,8 +8,8 @@ from onyx_ir.partitioning import EvenRanges, HashPartitioner, SpreadPartitioner
 from onyx_ir.passes.declaration import annotates
 from onyx_ir.properties import Compression, Dataflow, Pattern, Property, Store, UsedData
 
-# Many partitions a task let run-time passes balance; too many make frames tiny. Keys need more,
-# since no pass can part two hot keys that share a partition.
+# Many partitions a task let run-time passes balance; too many make frames tiny. Pulled keys get
+# more, since no pass can part two hot keys in one partition. A push leaves less to balance.
 _PARTITIONS_PER_TASK = 16
 _KEYED_PARTITIONS_PER_TASK = 64
 _MANY_PARTITIONS = 1024
@@ -27,8 +27,10 @@ def partition_shuffles(dag: Dag) -> Dag:
 
 
 def _shuffle_defaults(dag: Dag, edge: Edge) -> dict[Property[Any], Any]:
-    tasks = dag.vertex(edge.dst)[p.PARALLELISM]
-    per_task = _KEYED_PARTITIONS_PER_TASK if edge.keyed else _PARTITIONS_PER_TASK
+    consumer = dag.vertex(edge.dst)
+    tasks = consumer[p.PARALLELISM]
+    is_pushed = any(e.get(p.DATAFLOW, None) is Dataflow.PUSH for e in dag.main_inputs(consumer))
+    per_task = _KEYED_PARTITIONS_PER_TASK if edge.keyed and not is_pushed else _PARTITIONS_PER_TASK
     return {
         p.PARTITIONER: HashPartitioner() if edge.keyed else SpreadPartitioner(),
         p.PARTITIONS: max(min(max(tasks, 4) * per_task, _MANY_PARTITIONS), tasks),

@@ -19,6 +19,7 @@ from onyx_runtime.data.spill import Scratch
 _LARGEST_RUN = 1 << 30  # Arrow's offsets have 32 bits.
 _INDEX_BYTES = 24  # For each record, in an `Arrangement`.
 _ARRAYS_BYTES = 1000
+_LAZY_GROUP_BYTES = 1000  # What it costs to remember where a group is.
 
 
 class Grouper:
@@ -41,13 +42,13 @@ class Grouper:
         self._held_bytes += size + _ARRAYS_BYTES
 
     def groups(self, *, retained: bool = False) -> Iterator[SmallGroups | LargeGroup]:
-        """If the caller retains every group, all are lazy unless all fit in memory together."""
+        """If the caller retains every group, all but the tiniest are lazy unless all fit."""
         if not self._held:
             return iter(())
         if not self._runs:
             return self._from_memory(self._arrange_held(in_order=False))
         self._runs.add(self._arrange_held(in_order=True))
-        return self._runs.merged(group_limit=0 if retained else self._group_limit)
+        return self._runs.merged(_LAZY_GROUP_BYTES if retained else self._group_limit)
 
     def _arrange_held(self, in_order: bool) -> Arrangement:
         records = Records(*(pa.concat_arrays(parts) for parts in zip(*self._held, strict=True)))

@@ -13,15 +13,18 @@ from onyx_ir.properties import Dataflow
 from onyx_runtime.blocks import Frame
 from onyx_runtime.data.digest import add_to_digest
 from onyx_runtime.data.frames import Indices, Records, pack
+from onyx_runtime.data.groups import cut_by_weight
 from onyx_runtime.errors import OnyxError
 
 _LARGEST_BUFFER = (1 << 31) - (1 << 20)  # Arrow's offsets have 32 bits.
 _BUFFER_BYTES = 8 << 20
+_FRAME_BYTES = 1 << 18  # Readers hold a few frames from every executor.
 _PUSH_BUFFER_BYTES = 4 << 20
 _BYTES_PER_PARTITION = 32 << 10
 # The link idles until the first frames leave, and the task until the last arrive. So a push
 # starts with a small buffer, which grows as a share of all that it has taken in.
 _FIRST_PUSH_BYTES = 256 << 10
+_FIRST_BYTES_PER_PARTITION = 4 << 10
 _PUSH_SHARE = 8
 
 
@@ -55,7 +58,8 @@ class BlockWriter:
         self.stands_for: dict[int, int] = {}
         self.decode_key: Callable[[bytes], Any] = bytes
         wanted = _PUSH_BUFFER_BYTES if channel.dataflow is Dataflow.PUSH else _BUFFER_BYTES
-        self._largest = min(max(wanted, channel.partitions * _BYTES_PER_PARTITION), memory)
+        wanted = max(wanted, channel.partitions * _BYTES_PER_PARTITION)
+        self._largest = min(wanted, memory // 2)  # A flush holds more than one copy.
         self._channel, self._producer, self._send = channel, producer, send
         self._flushes = self._taken_in = 0
         self.room = self._capacity = self._next_capacity()
@@ -91,7 +95,8 @@ class BlockWriter:
     def _next_capacity(self) -> int:
         if self._channel.dataflow is not Dataflow.PUSH:
             return self._largest
-        return min(_FIRST_PUSH_BYTES + self._taken_in // _PUSH_SHARE, self._largest)
+        first = max(_FIRST_PUSH_BYTES, self._channel.partitions * _FIRST_BYTES_PER_PARTITION)
+        return min(first + self._taken_in // _PUSH_SHARE, self._largest)
 
     def _partitions(self) -> Indices:
         partitioner, count = self._channel.partitioner, self._channel.partitions
@@ -105,16 +110,19 @@ class BlockWriter:
 
     def _frames(self, records: Records, partitions: Indices) -> list[Frame]:
         count = self._channel.partitions
-        counts = np.bincount(partitions, minlength=count)
+        counts, sizes = np.bincount(partitions, minlength=count), records.sizes()
+        totals = np.bincount(partitions, sizes, count).astype(np.int64)
         self._records += counts
-        self._bytes += np.bincount(partitions, records.sizes(), count).astype(np.int64)
-        filled = np.flatnonzero(counts)
-        if len(filled) > 1:
+        self._bytes += totals
+        if counts.max() < len(partitions):
             # NumPy sorts the smallest integer types by radix.
-            small = partitions.astype(np.min_scalar_type(count))
-            records = records.take(np.argsort(small, kind="stable"))
-        cuts = np.concatenate([[0], np.cumsum(counts[filled])])
-        return list(map(Frame, filled.tolist(), pack(records, cuts, self._channel.compression)))
+            order = np.argsort(partitions.astype(np.min_scalar_type(count)), kind="stable")
+            records, sizes = records.take(order), sizes[order]
+        ends = np.cumsum(counts)
+        within = cut_by_weight(sizes, _FRAME_BYTES) if totals.max() > _FRAME_BYTES else [0]
+        cuts = np.union1d(ends, within)
+        owners = np.searchsorted(ends, cuts[:-1], side="right").tolist()
+        return list(map(Frame, owners, pack(records, cuts, self._channel.compression)))
 
     def _hold_or_send(self, frames: list[Frame]) -> None:
         self._wire_bytes += sum(len(frame.data) for frame in frames)

@@ -70,7 +70,9 @@ class Inputs:
             for lane, some in by_lane(len(block.homes) or 1).items():
                 holder = block.homes[lane] if block.homes else None
                 wanted[holder].append((piece._replace(lane=lane), some, block.receipt))
-        streams = [self._peers.fetch(holder, pieces) for holder, pieces in wanted.items()]
+        streams = [
+            self._peers.fetch(holder, pieces, len(wanted)) for holder, pieces in wanted.items()
+        ]
         return map(itemgetter(1), heapq.merge(inline, *streams, key=itemgetter(0)))
 
     def _cached(self, manifest: Manifest, partitions: Sequence[int]) -> Iterator[bytes]:

@@ -2,6 +2,8 @@
 
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from onyx_runtime.blocks import Frame
@@ -13,6 +15,8 @@ from onyx_runtime.transport.base import Address, MessageEnvironment
 T = TypeVar("T")
 
 _BATCH_BYTES = 1 << 20
+_BATCHES_AHEAD = 4
+_READ_AHEAD_BYTES = 8 << 20
 
 # A piece, the partitions wanted of it, and its receipt.
 Wanted = tuple[PieceId, Sequence[int], bytes]
@@ -33,30 +37,43 @@ class Peers:
         self._network = network
 
     def fetch(
-        self, holder: ExecutorId | None, wanted: Sequence[Wanted]
+        self, holder: ExecutorId | None, wanted: Sequence[Wanted], fetches: int = 1
     ) -> Iterator[tuple[PieceId, bytes]]:
-        """A holder of None is a shared store."""
+        """A holder of None is a shared store. A task's `fetches` share its read-ahead."""
         if holder is None or holder == self.me:
             yield from self._read(wanted, holder)
             return
+        # Each request earns one batch. Left to itself, gRPC buffers tens of megabytes a call.
+        size = min(max(_READ_AHEAD_BYTES // _BATCHES_AHEAD // fetches, 1 << 16), _BATCH_BYTES)
+        more: SimpleQueue[bytes | None] = SimpleQueue()
+        requests = chain(
+            [pickle.dumps((wanted, size))], [b""] * _BATCHES_AHEAD, iter(more.get, None)
+        )
         try:
-            for batch in self._call(holder, "fetch", wanted):
+            for batch in self._call(holder, "fetch", requests):
+                if not batch:
+                    return
+                more.put(b"")
                 yield from batch
+            raise UnreachableError(f"Executor {holder} stopped sending.")
         except UnreachableError as error:
             raise InputLostError(str(error), [piece for piece, _, _ in wanted], holder) from None
+        finally:
+            more.put(None)
 
     def put(self, target: ExecutorId, piece: PieceId, frames: Sequence[Frame], last: bool) -> bytes:
         """Returns once the target has stored the frames: with a receipt, after the `last`."""
         if target != self.me:
-            [receipt] = self._call(target, "put", (piece, frames, last))
+            [receipt] = self._call(target, "put", [pickle.dumps((piece, frames, last))])
             return bytes(receipt)
         self.blocks.append(piece, frames)
         return self.blocks.seal(piece) if last else b""
 
     def answer_fetch(self, requests: Iterator[bytes]) -> Iterator[bytes]:
-        for request in requests:
-            found = self._read(pickle.loads(request), self.me)
-            yield from _replies(batched((item, len(item[1])) for item in found))
+        """An empty batch marks the end."""
+        for wanted, size in map(pickle.loads, islice(requests, 1)):
+            batches = batched(((item, len(item[1])) for item in self._read(wanted, self.me)), size)
+            yield from _replies(next(batches, []) for _ in requests)
 
     def answer_put(self, requests: Iterator[bytes]) -> Iterator[bytes]:
         return _replies(self.put(self.me, *pickle.loads(request)) for request in requests)
@@ -76,21 +93,21 @@ class Peers:
         if damaged:
             raise InputLostError(next(iter(damaged.values())), list(damaged), holder)
 
-    def _call(self, executor: ExecutorId, handler: str, request: object) -> Iterator[Any]:
-        for reply in self._network.call(self.addresses[executor], handler, [pickle.dumps(request)]):
+    def _call(self, executor: ExecutorId, handler: str, requests: Iterable[bytes]) -> Iterator[Any]:
+        for reply in self._network.call(self.addresses[executor], handler, requests):
             if isinstance(found := pickle.loads(reply), OnyxError):
                 raise found
             yield found
 
 
-def batched(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+def batched(sized: Iterable[tuple[T, int]], limit: int = _BATCH_BYTES) -> Iterator[list[T]]:
     """Large messages and few calls are what make a transfer fast."""
     batch: list[T] = []
     total = 0
     for item, size in sized:
         batch.append(item)
         total += size
-        if total >= _BATCH_BYTES:
+        if total >= limit:
             yield batch
             batch, total = [], 0
     if batch:
