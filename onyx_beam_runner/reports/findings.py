@@ -51,6 +51,9 @@ def _advice_for(step: Step, report: Report) -> tuple[str, str]:
         if (step.records_in or 0) >= stage.slots and stage.vertices[0].step != step.name:
             return f"{advice}slots busy. Spread its records first, with", "beam.Reshuffle()"
         return f"{advice}slots busy: its input needs more, smaller pieces.", ""
+    if (queued := stage.queued_seconds / seconds) > 0.3:
+        advice = f"Its tasks waited {percent(min(queued, 1))} of the time for a free core"
+        return f"{advice}, so more executors on this machine would not help.", ""
     slots = report.slots
     is_plain = all(e.slots == 1 and e.type == report.executors[0].type for e in report.executors)
     if (cpu := stage.cpu_seconds / seconds) < 0.15:
@@ -75,7 +78,7 @@ def _skew(report: Report) -> Iterator[Finding]:
         text = f"The shuffle “{edge.name}” is skewed: one task got "
         text += f"{percent(edge.skew.largest_share)} of its {size(sum(sizes))}"
         if edge.skew.ratio:
-            text += f", {edge.skew.ratio:,.0f} times as much as each of the others"
+            text += f", {edge.skew.ratio:,.0f} times the others’ mean"
         if seconds := stage.task_seconds[sizes.index(max(sizes))]:
             text += f", and ran for {duration(seconds)}"
         yield Finding("skew", f"{text}.", *_advice_for_skew(stage, edge))

@@ -48,6 +48,7 @@ class Stage:
     tasks_finished: int
     task_seconds: Sequence[float]  # Of the attempt that counts, or 0 if none started.
     cpu_seconds: float
+    queued_seconds: float  # Ready to run, with no core free.
     spilled_bytes: int
     vertices: Sequence[Vertex]
     properties: Sequence[Property]

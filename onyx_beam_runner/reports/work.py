@@ -82,6 +82,7 @@ class Work:
             if all(v.get(prop, setting.value) == setting.value for v in stage.vertices)
         }
         seconds = self._task_seconds(stage)
+        reports = [attempt.report for attempt in self._counted[stage.id].values()]
         return model.Stage(
             id=stage.id,
             name=self._redact(" → ".join(self._names.of_stage(stage))),
@@ -92,9 +93,8 @@ class Work:
                 (stage.id, i) in self._record.committed for i in range(len(seconds))
             ),
             task_seconds=seconds,
-            cpu_seconds=round(
-                sum(a.report.cpu_seconds for a in self._counted[stage.id].values()), 4
-            ),
+            cpu_seconds=round(sum(report.cpu_seconds for report in reports), 4),
+            queued_seconds=round(sum(report.queued_seconds for report in reports), 4),
             spilled_bytes=sum(a.report.spilled_bytes for a in self._attempts[stage.id]),
             vertices=[self._vertex(vertex, shared) for vertex in stage.vertices],
             properties=self._properties(shared),

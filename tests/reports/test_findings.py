@@ -26,6 +26,7 @@ def run_stage(story, stage, task_bytes, seconds, **report):
     [
         ([5, 5, 5, 5], {}, "--onyx_executors=4"),
         ([5, 5, 5, 5], {"cpu_seconds": 0.1}, "--onyx_executors=8"),
+        ([5, 5, 5, 5], {"cpu_seconds": 0.5, "queued_seconds": 4.5}, ""),
         ([20], {}, "beam.Reshuffle()"),
     ],
 )

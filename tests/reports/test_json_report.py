@@ -1,5 +1,6 @@
 """What the report says of real jobs."""
 
+import hashlib
 import json
 import shutil
 import time
@@ -38,6 +39,23 @@ def test_the_slow_step_is_named_and_records_are_counted_under_the_users_names(tm
         *("seconds", "shuffle_bytes", "wire_bytes", "spilled_bytes"),
         *("task_attempts", "tasks_recomputed", "executors_lost"),
     }
+
+
+def test_a_quick_step_that_lets_go_of_the_gil_is_not_blamed_for_a_slow_one(tmp_path):
+    def compute(_):
+        end = time.thread_time() + 0.002
+        while time.thread_time() < end:
+            pass
+        return b"x" * 40_000
+
+    def build(p):
+        computed = p | beam.Create(range(600)) | "Compute" >> beam.Map(compute)
+        _ = computed | "Hash" >> beam.Map(lambda data: hashlib.sha256(data).digest())
+
+    steps = jobs.json_report(build, tmp_path, "--onyx_executors=1")["steps"]
+
+    seconds = {step["name"]: step["seconds"] for step in steps}
+    assert seconds["Compute"] > seconds["Hash"]
 
 
 def test_the_skewed_edge_is_named_with_what_cybertron_saved_on_it(tmp_path):

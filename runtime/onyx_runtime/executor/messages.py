@@ -83,6 +83,7 @@ class TaskReport:
     traffic: Mapping[int, Traffic] = field(default_factory=dict)  # By channel written.
     spilled_bytes: int = 0
     cpu_seconds: float = 0.0  # Of the worker and its children, once it has finished.
+    queued_seconds: float = 0.0  # Ready to run, with no core free.
     awaits_commit: bool = False
     engine: Any = None  # The engine's own results, such as user metrics.
 

@@ -8,7 +8,6 @@ import os
 import pickle
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -25,6 +24,7 @@ from onyx_runtime.data.frames import Records, unpack_all
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.data.writer import BlockWriter
 from onyx_runtime.errors import Failure, OnyxError
+from onyx_runtime.executor.clocks import cpu_seconds, queued_seconds, sampling_moments
 from onyx_runtime.executor.console import forward_logs, redirect_output
 from onyx_runtime.executor.engine import Engine, Program, Task
 from onyx_runtime.executor.messages import Progress, RunTask, Stop, TaskReport, Traffic
@@ -36,7 +36,6 @@ from onyx_runtime.scheduler.events import TaskFailed
 # A tiny block goes to the master, which saves its readers a call and survives any loss.
 _INLINE_BLOCK_BYTES = 32 << 10
 _INLINE_CHANNEL_BYTES = 1 << 20
-_SAMPLE_SECONDS = 0.02
 _PROGRESS_SECONDS = 0.25
 # Records are made and dropped by the million, and rarely form cycles.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
@@ -111,7 +110,7 @@ class _Worker:
             return Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))
         engine.retire(order.work.live_stages)
         task = self._task = self._new_task(order)
-        cpu_before = _cpu_seconds()
+        cpu_before, queued_before = cpu_seconds(), queued_seconds()
         try:
             engine.run(task)
             written = {channel: writer.close() for channel, writer in task.writers.items()}
@@ -126,7 +125,8 @@ class _Worker:
         report = replace(
             self._report(task),
             traffic=traffic,
-            cpu_seconds=_cpu_seconds() - cpu_before,
+            cpu_seconds=cpu_seconds() - cpu_before,
+            queued_seconds=queued_seconds() - queued_before,
             awaits_commit=task.awaits_commit,
             engine=task.results,
         )
@@ -156,14 +156,11 @@ class _Worker:
         return TaskReport(steps, fraction, spilled_bytes=task.scratch.spilled_bytes)
 
     def _sample(self, engine: Engine) -> None:
-        sampled = reported = time.monotonic()
-        while True:
-            time.sleep(_SAMPLE_SECONDS)
-            now = time.monotonic()
-            engine.sample(now - sampled)
-            sampled = now
-            if now - reported > _PROGRESS_SECONDS:
-                reported = now
+        unreported = 0.0
+        for seconds in sampling_moments():
+            engine.sample(seconds)
+            if (unreported := unreported + seconds) > _PROGRESS_SECONDS:
+                unreported = 0.0
                 with self._sending, suppress(OSError):
                     if task := self._task:
                         self._send(Progress(task.attempt, self._report(task)))
@@ -184,11 +181,6 @@ class _Worker:
     def _send(self, message: object) -> None:
         with self._sending:
             self._connection.send(message)
-
-
-def _cpu_seconds() -> float:
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
 
 
 def _inline_limit(channel: Channel, producers: int) -> float:
