@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -59,8 +58,7 @@ def _declared(setup: SetupOptions, downloads: Path) -> Iterator[str | LocalPacka
 def _downloaded(url: str, folder: Path) -> Path:
     path = folder / url.rpartition("/")[2]
     with FileSystems.open(url, compression_type=CompressionTypes.UNCOMPRESSED) as source:
-        with path.open("wb") as copy:
-            shutil.copyfileobj(source, copy)
+        path.write_bytes(b"".join(iter(lambda: source.read(1 << 20), b"")))
     return path
 
 

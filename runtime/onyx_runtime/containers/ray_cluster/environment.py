@@ -23,7 +23,11 @@ class UserCode:
 
 def runtime_env(inherited: Mapping[str, Any], uri: str, code: UserCode) -> dict[str, Any]:
     """An actor's fields replace those of a submitted job, so they must repeat them."""
-    environment: dict[str, Any] = {"py_modules": [*inherited.get("py_modules", ()), uri]}
+    environment: dict[str, Any] = {
+        "py_modules": [*inherited.get("py_modules", ()), uri],
+        # The fork server must outlive the actor for a moment, to remove the executor's folder.
+        "env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"},
+    }
     if code.requirements:
         pip = inherited.get("pip") or {"packages": []}
         environment["pip"] = {**pip, "packages": [*pip["packages"], *code.requirements]}
