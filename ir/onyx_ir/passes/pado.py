@@ -14,7 +14,11 @@ _TASKS_PER_SLOT_WHEN_CACHED = 4
 @annotates(p.PLACEMENT, requires=[p.PATTERN])
 def place_by_eviction_cost(dag: Dag) -> Dag:
     """Reserves the vertices whose loss would run many parents again."""
-    if RESERVED not in dag.resources.slots:
+    # Any type that is not evicted will do.
+    safe = min(
+        dag.resources.slots.keys() - {TRANSIENT}, key=lambda t: (t != RESERVED, t), default=""
+    )
+    if not safe:
         everywhere = dict.fromkeys(dag.vertices, p.ANYWHERE)
         return dag.defaulted(p.PLACEMENT, everywhere, "there are no reserved executors")
     placed: dict[Vertex, str] = {}
@@ -24,9 +28,9 @@ def place_by_eviction_cost(dag: Dag) -> Dag:
             placed[vertex] = placed[parent]
             continue
         gathers = any(edge.keyed for edge in dag.edges_into(vertex))
-        follows_reserved = parent is not None and placed[parent] == RESERVED
+        follows_reserved = parent is not None and placed[parent] == safe
         costly = gathers or (follows_reserved and not _reads_computed_side_input(dag, vertex))
-        best = RESERVED if costly or vertex.get(p.FINAL, False) else TRANSIENT
+        best = safe if costly or vertex.get(p.FINAL, False) else TRANSIENT
         placed[vertex] = vertex.get(p.PLACEMENT, best)
     has_transient = TRANSIENT in dag.resources.slots
     reason = "" if has_transient else "there are no transient executors: reserved ones stand in"

@@ -92,7 +92,8 @@ def _count_fruitless(job: JobState, state: StageState, task: TaskState, cause: s
     if job.fruitless[task] >= MOST_FRUITLESS_TRIES:
         raise OnyxError(
             f"The job makes no progress: a task was set back {MOST_FRUITLESS_TRIES} times while "
-            f"no new one finished. The last time, {cause}. It runs {_step_names(state.stage)}."
+            f"no new one finished. The last time, {cause}. It runs {_step_names(state.stage)}. "
+            "If executors are evicted this often, add a reserved one, or use --onyx_policy=remote."
         )
 
 

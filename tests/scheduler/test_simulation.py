@@ -1,0 +1,46 @@
+import pytest
+
+from onyx_runtime.scheduler import lineage
+from onyx_runtime.scheduler.state import Status
+from tests.scheduler.world import FAULTS, simulate
+
+
+def test_random_plans_end_with_each_record_once_under_every_fault():
+    counts = simulate(range(300))
+    assert counts["Finish"] == 300
+    assert all(counts[name] for name in (*FAULTS, "redone", "Abort", "Move", "Release", "Free"))
+
+
+def test_no_finished_consumer_is_redone_in_a_deterministic_job():
+    counts = simulate(range(100), chance_of_random=0)
+    assert counts["recomputed"] and not counts["redone"]
+
+
+def test_an_eviction_with_enough_notice_costs_nothing():
+    counts = simulate(range(100), faults=["drain"])
+    assert counts["Move"] and counts["Release"] and not counts["recomputed"]
+
+
+def test_pado_never_recomputes_delivered_output():
+    counts = simulate(range(100), faults=["evict a transient"], policies=[["pado"]])
+    assert counts["Launch"] > counts["Commit"] and not counts["recomputed"]
+
+
+def _every_block(job, channel, reader):
+    is_waiting = any(task.status is Status.WAITING and task.attempts for task in reader.tasks)
+    return list(channel.blocks) if is_waiting and not job.running else []
+
+
+@pytest.mark.parametrize(
+    ("name", "flawed", "complaint"),
+    [
+        ("_redo_consumers", lambda *_: None, "stale|lost or repeated"),
+        ("_unreadable", _every_block, "neither lost nor stale"),
+        ("_unreadable", lambda *_: [], "no progress|never ended"),
+        ("_is_sealed", lambda *_: False, "rolled back|not the committed ones"),
+    ],
+)
+def test_the_simulation_catches_a_flawed_scheduler(monkeypatch, name, flawed, complaint):
+    monkeypatch.setattr(lineage, name, flawed)
+    with pytest.raises(AssertionError, match=complaint):
+        simulate(range(2000))
