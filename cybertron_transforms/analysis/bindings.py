@@ -76,7 +76,8 @@ class Bindings:
             except ValueError:
                 return UNKNOWN
             return self._trusting(name, found)
-        found = function.__globals__.get(name, function.__builtins__.get(name, _MISSING))
+        inherited = function.__builtins__  # type: ignore[attr-defined]
+        found = function.__globals__.get(name, inherited.get(name, _MISSING))
         return self._global(function.__globals__, name, found)
 
     def attribute(self, owner: object, name: str) -> Value:
