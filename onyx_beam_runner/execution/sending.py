@@ -38,7 +38,8 @@ class Sender:
 
     def _write_append(self, code: Code, key: str, value: str, whole: str, context: str) -> None:
         writer = code.assign("writer", f"{code.bind(self)}.writer")
-        size = f"len({value}) + {RECORD_OVERHEAD}"
+        # By the whole size, so that where a buffer ends does not depend on what Cybertron did.
+        size = f"len({whole}) + {RECORD_OVERHEAD}"
         if self._wire.has_contexts:
             contexts = code.bind(self._wire.contexts)
             with code.block(f"if {context} is not {contexts}.latest:"):

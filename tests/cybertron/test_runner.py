@@ -210,11 +210,13 @@ def test_a_blocks_digest_does_not_depend_on_which_records_were_shrunk():
             if index == shrunk:
                 sender.shrinker.gate.shrink = None
             send(("k", {"n": 1, "blob": blob * 50}))
-        block = sender.writer.close()
-        return block.digest, block.bytes.sum()
+        room, block = sender.writer.room, sender.writer.close()
+        return block.digest, room, block.bytes.sum()
 
-    digests, sizes = zip(written("abc", 0), written("cab", 1), written("abc", 3), strict=True)
-    assert len(set(digests)) == 1
+    digests, rooms, sizes = zip(
+        written("abc", 0), written("cab", 1), written("abc", 3), strict=True
+    )
+    assert len(set(digests)) == len(set(rooms)) == 1
     assert sizes[0] > sizes[1] > sizes[2]
     assert written("abd", 3)[0] != digests[0]
 
