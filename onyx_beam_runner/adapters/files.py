@@ -13,7 +13,8 @@ from apache_beam.transforms.window import GlobalWindow, TimestampedValue
 from onyx_beam_runner.adapters.dofns import LoadedDoFn
 from onyx_beam_runner.translation.operators import ParDo
 
-_ANY_COUNT = 987_654_321  # Stands for a number, to find where a shard template puts it.
+# Stands for a number, to find where a shard template puts it. No path is likely to hold it.
+_ANY_COUNT = 918_273_645_546_372_819
 
 
 @dataclass(frozen=True)
@@ -87,20 +88,26 @@ def _delete_earlier_shards(_: None, sink: Any, folder: str, shards: Iterable[str
     if not sink.shard_name_template or re.search("[UVW]", sink.shard_name_template):
         sink.pre_finalize(folder, shards)
         return
-    prefix, suffix = sink.file_path_prefix.get(), sink.file_name_suffix.get()
-    sample = sink.shard_name_format % {"shard_num": _ANY_COUNT, "num_shards": _ANY_COUNT}
-    glob = filebasedsink._escape_glob
-    pieces = re.split(f"0*{_ANY_COUNT}", sample)
-    [found] = FileSystems.match([glob(prefix) + "*".join(map(glob, pieces)) + glob(suffix)])
-    shard = re.compile(r"(\d+)".join(map(re.escape, pieces)) + re.escape(suffix), re.ASCII)
+    pieces = re.split(f"0*{_ANY_COUNT}", _listed_name(sink, _ANY_COUNT, _ANY_COUNT))
+    [found] = FileSystems.match(["*".join(map(filebasedsink._escape_glob, pieces))])
+    # Only their widths tell two numbers apart where nothing stands between them.
+    widths = re.findall(r"%\(\w+\)0(\d+)d", sink.shard_name_format)
+    tails = (rf"(\d{{{n},}}){re.escape(text)}" for n, text in zip(widths, pieces[1:], strict=True))
+    shard = re.compile(re.escape(pieces[0]) + "".join(tails), re.ASCII)
     earlier = []
     for path in (file.path for file in found.metadata_list):
-        if match := shard.fullmatch(path.removeprefix(prefix)):
+        if match := shard.fullmatch(path):
             numbers = [int(number) for number in match.groups()]
             # Only a name that this very sink could have written, padding and all.
-            if path == sink._get_final_name(min(numbers), max(numbers)):
+            if path == _listed_name(sink, min(numbers), max(numbers)):
                 earlier.append(path)
     filebasedsink._delete_literal(earlier)
+
+
+def _listed_name(sink: Any, shard: int, total: int) -> str:
+    """A local folder's listing has no `//`, so a pattern with one would match nothing."""
+    name: str = sink._get_final_name(shard, total)
+    return name if FileSystems.get_scheme(name) else re.sub("/+", "/", name)
 
 
 def _publish_shards(

@@ -13,7 +13,7 @@ def write(prefix, values, executors, **options):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"file_name_suffix": ".txt"}, {"shard_name_template": "_SS_NN"}, {"num_shards": 3}],
+    [{}, {"file_name_suffix": ".txt"}, {"shard_name_template": "_SSNN"}, {"num_shards": 3}],
 )
 def test_a_rerun_replaces_shards_of_any_count(tmp_path, options):
     write(tmp_path / "o[u]t", range(40), 2, **{**options, "num_shards": 0})
@@ -26,7 +26,7 @@ def test_a_rerun_replaces_shards_of_any_count(tmp_path, options):
 
 def test_a_relative_prefix_is_replaced_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for prefix in ("out", "./out", "sub/../out"):
+    for prefix in ("out", "./out", "sub/../out", ".//out"):
         (tmp_path / "sub").mkdir(exist_ok=True)
         write(prefix, range(40), 2)
         write(prefix, ["new"], 1)
