@@ -106,6 +106,32 @@ def test_inlined_combiners_agree_with_beams_also_when_the_table_is_flushed(combi
     assert ours.result.record.traffic(channel.id).records > 2 * 3001
 
 
+class Histogram(beam.CombineFn):
+    def create_accumulator(self):
+        return bytearray(20_000)
+
+    def add_input(self, counts, value):
+        counts[value] += 1
+        return counts
+
+    def merge_accumulators(self, histograms):
+        return bytearray([sum(counts[0] for counts in histograms)])
+
+    def extract_output(self, counts):
+        return counts[0]
+
+
+def test_the_precombine_is_flushed_when_small_inputs_make_large_accumulators():
+    def build(pipeline):
+        pairs = pipeline | beam.Impulse() | beam.FlatMap(lambda _: [(k, 0) for k in range(200)] * 2)
+        return pairs | beam.CombinePerKey(Histogram())
+
+    found = run(build, "--onyx_memory=4M")
+    assert sorted(found.elements) == [(key, 2) for key in range(200)]
+    [channel] = [c for c in found.result.record.plan.channels if c.edge.keyed]
+    assert found.result.record.traffic(channel.id).records == 400
+
+
 def test_the_precombine_keeps_apart_keys_that_python_calls_equal():
     keys = [1, 1.0, True, "1", b"1", [1], (1,), 0.0, -0.0]
 

@@ -18,7 +18,6 @@ from onyx_beam_runner.execution.steps.combine import CombineStep
 from onyx_runtime.executor.engine import Task
 
 _ENTRY_BYTES = 150
-_ACCUMULATOR_BYTES = 100
 _LARGEST_TABLE = 256 << 20
 _LONGEST_SAMPLE_GAP = 512
 # Python objects take several times the space of their encoding.
@@ -58,7 +57,7 @@ class PrecombineStep(CombineStep):
         self._capacity = min(task.memory // 2, _LARGEST_TABLE)
         self.room = self._capacity
         self.until_sample = self._gap = 1
-        self._unweighed = 0
+        self._unweighed = self._accumulator_bytes = 0
 
     def write(self, code: Code, value: str, context: str) -> None:
         code.enter(self)
@@ -99,6 +98,12 @@ class PrecombineStep(CombineStep):
             if self._unweighed > self.room // 2:
                 self.flush()
 
+    def weigh_new(self, accumulator: object) -> int:
+        """A sketch or a histogram is large from the start, however small its inputs are."""
+        if len(self._accumulators) % _LONGEST_SAMPLE_GAP == 1:
+            self._accumulator_bytes = _weight(accumulator)
+        return self._accumulator_bytes
+
     def _weigh(self, slot: object) -> int:
         compact = self._accumulators[slot] = self.fn.compact(self._accumulators[slot])
         return int(_DECODED_FACTOR * self._accumulator_coder.estimate_size(compact))
@@ -131,16 +136,17 @@ class PrecombineStep(CombineStep):
         add, create = code.bind(self.fn.add_input), code.bind(self.fn.create_accumulator)
         found = code.assign("accumulator", f"{table}.get({slot}, {absent})")
         with code.block(f"if {found} is {absent}:"):
-            code.line(f"{table}[{slot}] = {add}({create}(), {value})")
-            self._write_take_room(code, key, _ACCUMULATOR_BYTES)
+            code.line(f"{table}[{slot}] = {found} = {add}({create}(), {value})")
+            code.line(f"{step}.room -= {step}.weigh_new({found})")
+            self._write_take_room(code, key)
         with code.block("else:"):
             code.line(f"{table}[{slot}] = {add}({found}, {value})")
         code.line(f"{step}.until_sample -= 1")
         with code.block(f"if not {step}.until_sample:"):
             code.line(f"{step}.sample({value})")
 
-    def _write_take_room(self, code: Code, key: str, extra: int = 0) -> None:
-        step, overhead = code.bind(self), _ENTRY_BYTES * (1 + self._is_windowed) + extra
+    def _write_take_room(self, code: Code, key: str) -> None:
+        step, overhead = code.bind(self), _ENTRY_BYTES * (1 + self._is_windowed)
         code.line(f"{step}.room -= {overhead} if type({key}) is int else {overhead} + len({key})")
         with code.block(f"if {step}.room < 0:"):
             code.line(f"{step}.flush()")
