@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import zlib
 
 import apache_beam as beam
 import pytest
@@ -78,3 +79,9 @@ def test_bad_utf8_raises_beams_error_and_names_the_file(tmp_path):
         run(lambda pipeline: pipeline | ReadFromText(str(tmp_path / "in.txt")))
     assert raised.value.object == b"caf\xe9 au lait"
     assert "in.txt" in "".join(raised.value.__notes__)
+
+
+def test_a_damaged_archive_is_named(tmp_path):
+    (tmp_path / "plain.gz").write_text("never compressed\n")
+    with pytest.raises(zlib.error, match=r"plain\.gz"):
+        run(lambda pipeline: pipeline | beam.io.ReadFromText(str(tmp_path / "*.gz")))

@@ -1,6 +1,7 @@
 """Bounded sources. The step's input is the parts that its task was given."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -57,8 +58,8 @@ class ReadStep(Step):
 
 
 def text_blocks(text: TextRange, block_bytes: int = _BLOCK_BYTES) -> Iterator[bytes]:
-    """Runs of whole lines, joined by plain newlines. A line belongs to the range in which it starts."""
-    with text.source.open_file(text.path) as file:
+    """Runs of whole lines, joined by plain newlines. A line belongs to the range it starts in."""
+    with _naming_the_file(text), text.source.open_file(text.path) as file:
         position = sum(len(file.readline()) for _ in range(text.header_lines))
         if text.start > position:
             file.seek(text.start - 1)
@@ -73,6 +74,16 @@ def text_blocks(text: TextRange, block_bytes: int = _BLOCK_BYTES) -> Iterator[by
             if b"\r" in block:
                 block = block.replace(b"\r\n", b"\n")
             yield block.removesuffix(b"\n")
+
+
+@contextmanager
+def _naming_the_file(text: TextRange) -> Iterator[None]:
+    """A decompressor does not say which of a pattern's files is damaged."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"in {text.path!r}")
+        raise
 
 
 def _fraction_read(tracker: Any, parts_done: int, parts: int) -> float:
