@@ -28,19 +28,21 @@ _PATCHES: "dict[str, Callable[[Any], None]]" = {
 
 
 def _command_line_names_us() -> bool:
-    if "--multiprocessing-fork" in sys.orig_argv:
-        return False  # A spawned child has the script's arguments, but runs no pipeline.
-    words = [word.lower() for argument in sys.argv[1:] for word in argument.split("=")]
+    # Not `sys.argv`: a worker takes on the driver's, and so does a child of `multiprocessing`.
+    words = [word.lower() for argument in sys.orig_argv for word in argument.split("=")]
     chosen = [words[i + 1] for i in range(len(words) - 1) if words[i] == "--runner"]
     return bool(chosen) and chosen[-1] in ("onyx", "onyxrunner", "onyx_beam_runner.onyxrunner")
 
 
 def _import_beam_with_a_head_start(run: "Callable[[], None]") -> None:
     """The fork server must import Beam too, and can do so while the driver does."""
+    from contextlib import suppress
+
     from onyx_beam_runner import PRELOAD
     from onyx_runtime.processes.launcher import fork_server, importing_for_good
 
-    fork_server(PRELOAD)
+    with suppress(OSError, ValueError):  # The runner tries again, and reports it.
+        fork_server(PRELOAD)
     with importing_for_good():
         run()
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 
 from apache_beam.portability.api import metrics_pb2
 from apache_beam.runners.runner import PipelineResult, PipelineState
@@ -82,9 +83,8 @@ def metric_infos(record: JobRecord) -> Iterator[bytes]:
 
 def _await_unattended_jobs() -> None:
     """A script that ends without waiting must neither lose its job nor hide its failure."""
-    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    exit_code = 0
-    for result in [found for found in _unattended if found._owner == os.getpid()]:
+    was_interrupted, exit_code = _ended_by_ctrl_c(), 0
+    for result in [found for found in list(_unattended) if found._owner == os.getpid()]:
         try:
             result.cancel() if was_interrupted else result.wait_until_finish()
         except KeyboardInterrupt:
@@ -94,9 +94,34 @@ def _await_unattended_jobs() -> None:
             exit_code = 1
     if exit_code:
         atexit._run_exitfuncs()
-        sys.stdout.flush()
+        with suppress(AttributeError, OSError, ValueError):  # It may be None, broken or closed.
+            sys.stdout.flush()
         os._exit(exit_code)  # By now there is no other way to change it.
 
 
+def _on_main_thread_end() -> None:
+    """A thread that still runs may yet wait for its job, and handle the failure itself."""
+    if _threads_that_delay_exit() and not _ended_by_ctrl_c():
+        with suppress(RuntimeError):  # Early releases of Python 3.12 start no thread by now.
+            threading.Thread(target=_outlast_other_threads, name="onyx-exit").start()
+            return
+    _await_unattended_jobs()
+
+
+def _outlast_other_threads() -> None:
+    while threads := _threads_that_delay_exit():
+        threads[0].join()
+    _await_unattended_jobs()
+
+
+def _ended_by_ctrl_c() -> bool:
+    return isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+
+
+def _threads_that_delay_exit() -> list[threading.Thread]:
+    others = set(threading.enumerate()) - {threading.main_thread(), threading.current_thread()}
+    return [thread for thread in others if not thread.daemon and thread.is_alive()]
+
+
 # Earlier than `atexit`, while the master can still start the threads that recovery needs.
-threading._register_atexit(_await_unattended_jobs)  # type: ignore[attr-defined]
+threading._register_atexit(_on_main_thread_end)  # type: ignore[attr-defined]

@@ -13,7 +13,13 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple, NoReturn
 
-from onyx_runtime.processes.launcher import STATUS, Request, importing_for_good, python_calling
+from onyx_runtime.processes.launcher import (
+    STATUS,
+    Request,
+    fill_closed_standard_streams,
+    importing_for_good,
+    python_calling,
+)
 
 # The driver's own forked children can keep the lifeline open after it dies.
 _OWNER_CHECK_SECONDS = 0.5
@@ -25,6 +31,8 @@ class _Child(NamedTuple):
 
 
 def main(preload: str, method: str, owner: int, requests: int, lifeline: int) -> NoReturn:
+    fill_closed_standard_streams()
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # With SIGCHLD blocked, no death is noticed.
     if method == "fork":
         logging.disable()  # The driver has shown the same complaints already.
         with importing_for_good():

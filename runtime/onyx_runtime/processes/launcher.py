@@ -75,7 +75,12 @@ class ForkServer:
     """A clean process that imports `preload` once, and is the parent of all that it starts."""
 
     def __init__(self, preload: str) -> None:
+        if os.name != "posix":
+            raise OSError("Onyx needs Linux or macOS. On Windows, run it under WSL.")
+        fill_closed_standard_streams()
         self.requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        for end in (self.requests, theirs):
+            end.setblocking(True)  # The script may have set a default timeout.
         lifeline, self._lifeline = os.pipe()
         self._owner = os.getpid()
         # Every process must encode a set in one order, and each has a core to itself.
@@ -99,8 +104,9 @@ class ForkServer:
         return self._owner == os.getpid() and self._process.poll() is None
 
     def close(self) -> None:
-        if self.is_usable:
+        if self._owner == os.getpid():  # A forked child may have reused the number.
             os.close(self._lifeline)
+        if self.is_usable:
             if not self.in_use:
                 self._process.kill()  # It may still be importing, and has nothing to clean.
             with suppress(subprocess.TimeoutExpired):
@@ -116,15 +122,24 @@ def fork_server(preload: str) -> ForkServer:
     """This process's server. The first call starts it, and does not wait for its imports."""
     key = preload, start_method()
     with _servers_lock:
-        if key not in _servers or not _servers[key].is_usable:
+        if key in _servers and not _servers[key].is_usable:
+            _servers.pop(key).close()
+        if key not in _servers:
             _servers[key] = ForkServer(preload)
         return _servers[key]
 
 
 @atexit.register
 def _close_servers() -> None:
-    for server in _servers.values():
-        server.close()
+    while _servers:
+        _servers.popitem()[1].close()
+
+
+def fill_closed_standard_streams() -> None:
+    """Or one of our sockets would take a stream's number, and get what is printed to it."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
 
 
 @contextmanager

@@ -28,7 +28,8 @@ def usable_memory() -> int:
 
 def disk_temp_dir() -> Path:
     """Spilling to a folder that lives in memory would free none."""
-    candidates = [Path(tempfile.gettempdir()), Path("/var/tmp"), Path.home(), Path.cwd()]
+    home = os.path.expanduser("~")  # `Path.home` raises for a user with none, as in a container.
+    candidates = [Path(tempfile.gettempdir()), Path("/var/tmp"), Path(home), Path.cwd()]
     on_disk = (path for path in candidates if os.access(path, os.W_OK) and not _is_in_memory(path))
     return next(on_disk, candidates[0])
 

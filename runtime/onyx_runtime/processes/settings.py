@@ -1,11 +1,18 @@
+import csv
+import decimal
 import importlib
+import locale
 import os
 import sys
 import tempfile
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from onyx_runtime.processes.launcher import hash_seed
+
+_reading_umask = threading.Lock()  # It can be read only by changing it.
 
 
 @dataclass(frozen=True)
@@ -17,21 +24,40 @@ class ProcessSettings:
     folder: str
     umask: int
     recursion_limit: int
+    int_digits_limit: int
+    csv_field_limit: int
+    decimal_context: decimal.Context
+    locale_name: str
     environment: dict[str, str] = field(repr=False)
 
     @classmethod
     def of_this_process(cls) -> "ProcessSettings":
-        umask = os.umask(0o077)
-        os.umask(umask)
-        environment = {**os.environ, "PYTHONHASHSEED": hash_seed()}
-        limit = sys.getrecursionlimit()
-        return cls(list(sys.path), list(sys.argv), os.getcwd(), umask, limit, environment)
+        with _reading_umask:
+            umask = os.umask(0o077)
+            os.umask(umask)
+        return cls(
+            path=list(sys.path),
+            argv=list(sys.argv),
+            folder=os.getcwd(),
+            umask=umask,
+            recursion_limit=sys.getrecursionlimit(),
+            int_digits_limit=sys.get_int_max_str_digits(),
+            csv_field_limit=csv.field_size_limit(),
+            decimal_context=decimal.getcontext().copy(),
+            locale_name=locale.setlocale(locale.LC_ALL),
+            environment={**os.environ, "PYTHONHASHSEED": hash_seed()},
+        )
 
     def apply(self) -> None:
         sys.path[:], sys.argv[:] = self.path, self.argv
         os.chdir(self.folder)
         os.umask(self.umask)
         sys.setrecursionlimit(self.recursion_limit)
+        sys.set_int_max_str_digits(self.int_digits_limit)
+        csv.field_size_limit(self.csv_field_limit)
+        decimal.setcontext(self.decimal_context)
+        with suppress(locale.Error):  # Another machine may not have it.
+            locale.setlocale(locale.LC_ALL, self.locale_name)
         os.environ.clear()
         os.environ.update(self.environment)
         time.tzset()
