@@ -21,6 +21,9 @@ from apache_beam.metrics.metrics_flag import MetricsFlag
 from apache_beam.options import pipeline_options_context
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, StreamingOptions
 from apache_beam.options.value_provider import RuntimeValueProvider
+from apache_beam.pipeline import Pipeline
+from apache_beam.pvalue import PValue
+from apache_beam.runners.runner import PipelineResult
 
 from onyx_beam_runner.adapters.key_classes import name_key_classes, tracked_key_classes
 from onyx_beam_runner.execution.module_files import ModuleFinder, module_files
@@ -53,8 +56,9 @@ class Session:
     def of_driver(cls, options: PipelineOptions) -> "Session":
         """Call it after the pipeline has been pickled, so that its classes are tracked."""
         main = dict(vars(sys.modules["__main__"]))
-        own = {name: value for name, value in main.items() if _is_defined_in_main(value)}
-        main_names = _pickle_each(own)
+        # Cloudpickle sends a function's globals with it; dill leaves them to be found in `__main__`.
+        is_wanted = _may_be_global if pickler.is_currently_dill() else _is_defined_in_main
+        main_names = _pickle_each({n: v for n, v in main.items() if n[:2] != "__" and is_wanted(v)})
         registries = _registries()
         key_classes = _pickle_each(tracked_key_classes())
         custom = [c for c in FileSystem.get_all_subclasses() if not _is_beams(c)]
@@ -67,7 +71,7 @@ class Session:
         """Returns what must be kept alive."""
         main = sys.modules["__main__"] = types.ModuleType("__main__")
         vars(main)["__getattr__"] = functools.partial(_load_into_main, self.main_names)
-        sys.meta_path.append(ModuleFinder(self.module_files))
+        ModuleFinder(self.module_files).install()
         name_key_classes(self.key_classes)
         options: PipelineOptions = loads(self.options)
         pickler.set_library(options.view_as(SetupOptions).pickle_library)
@@ -85,7 +89,12 @@ class Session:
                 kept.append(loads(data))
         with suppress(Exception), tempfile.NamedTemporaryFile() as file:
             Path(file.name).write_bytes(self.registries)
-            pickler.load_session(file.name)
+            cloudpickle_pickler.load_session(file.name)
+        if pickler.is_currently_dill():
+            pickler.dill_pickler.dill._dill._main_module = main
+            for name in self.main_names:
+                with suppress(Exception):
+                    getattr(main, name)
         return kept
 
 
@@ -115,13 +124,17 @@ def _pickle_each(values: Mapping[str, object]) -> dict[str, bytes]:
 
 def _registries() -> bytes:
     with suppress(Exception), tempfile.NamedTemporaryFile() as file:
-        pickler.dump_session(file.name)
+        cloudpickle_pickler.dump_session(file.name)
         return file.read()
     return b""
 
 
 def _is_defined_in_main(value: object) -> bool:
     return issubclass(type(value), type | types.FunctionType) and value.__module__ == "__main__"
+
+
+def _may_be_global(value: object) -> bool:
+    return not isinstance(value, Pipeline | PValue | PipelineResult)
 
 
 def _is_beams(kind: type) -> bool:

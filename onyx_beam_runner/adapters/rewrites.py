@@ -11,6 +11,7 @@ import apache_beam as beam
 from apache_beam.io import fileio
 from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
+from apache_beam.typehints.typecheck import AbstractDoFnWrapper
 
 from onyx_beam_runner.adapters.dofns import LoadedDoFn, payload_of
 from onyx_beam_runner.adapters.file_writes import PublishFiles, tells_shards_apart
@@ -60,7 +61,7 @@ def _expand_reshuffle_if_special(components: proto.Components, composite: Any) -
         return
     add_keys, per_key = (components.transforms[child] for child in composite.subtransforms[:2])
     is_old = _first_leaf(components, per_key).unique_name.endswith("Map(reify_timestamps)")
-    found = LoadedDoFn.from_payload(proto.ParDoPayload.FromString(add_keys.spec.payload)).wrapped
+    found = LoadedDoFn(_dofn(add_keys), (), {}).wrapped
     for variable in ("fn", "self"):  # From Map's lambda, through Reshuffle's, to the transform.
         is_function = inspect.isfunction(found)
         found = inspect.getclosurevars(found).nonlocals.get(variable) if is_function else None
@@ -96,4 +97,7 @@ def _first_leaf(components: proto.Components, transform: Any) -> Any:
 
 
 def _dofn(leaf: Any) -> Any:
-    return LoadedDoFn.from_payload(proto.ParDoPayload.FromString(leaf.spec.payload)).fn
+    fn = LoadedDoFn.from_payload(proto.ParDoPayload.FromString(leaf.spec.payload)).fn
+    while isinstance(fn, AbstractDoFnWrapper):  # As `--runtime_type_check` adds.
+        fn = fn.dofn
+    return fn

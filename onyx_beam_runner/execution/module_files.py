@@ -18,18 +18,24 @@ def module_files() -> dict[str, str]:
     files = {}
     for name, module in list(sys.modules.items()):
         # An exact type, since looking at a lazy module would load it.
-        file = vars(module).get("__file__") if type(module) is ModuleType else None
-        if isinstance(file, str) and not file.startswith(installed) and name != "__main__":
-            files[name] = file
-    files.pop("__mp_main__", None)  # Another name for the script, which must not run again.
+        if type(module) is ModuleType and vars(module).get("__name__") == name != "__main__":
+            file = vars(module).get("__file__")
+            if isinstance(file, str) and not file.startswith(installed):
+                files[name] = file
     return files
 
 
 class ModuleFinder(MetaPathFinder):
-    """For the end of a worker's `sys.meta_path`."""
+    """A worker's last resort."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
         self._files = files
+
+    def install(self) -> None:
+        # A driver that `multiprocessing` spawned has imported its script under this name.
+        if "__mp_main__" in self._files:
+            sys.modules.pop("__mp_main__", None)
+        sys.meta_path.append(self)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if os.path.exists(self._files.get(name, "")):

@@ -34,8 +34,9 @@ def leave_old_files(folder, names):
         os.utime(folder / name, (time.time() - 60,) * 2)
 
 
-def write_lines(folder, lines=LINES, **options):
-    return run(lambda p: p | beam.Create(lines) | fileio.WriteToFiles(str(folder), **options))
+def write_lines(folder, lines=LINES, flags=(), **options):
+    write = fileio.WriteToFiles(str(folder), **options)
+    return run(lambda p: p | beam.Create(lines) | write, *flags)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -82,6 +83,7 @@ def test_a_file_of_this_job_is_never_taken_for_an_earlier_one(tmp_path):
     [
         {"file_naming": fileio.single_file_naming("all")},
         {"file_naming": lambda *_: "all"},
+        {"file_naming": lambda *_: "all", "flags": ["--runtime_type_check"]},
         {"file_naming": fileio.default_file_naming("all"), "shards": 1},
     ],
 )
