@@ -27,10 +27,10 @@ CHOICES = {
 
 
 def builder(folder):
+    counter = beam.DoFn.StateParam(userstate.CombiningValueStateSpec("seen", sum))
+
     class Number(beam.DoFn):
-        def process(
-            self, pair, seen=beam.DoFn.StateParam(userstate.CombiningValueStateSpec("n", sum))
-        ):  # noqa: B008
+        def process(self, pair, seen=counter):
             seen.add(1)
             yield pair[0], seen.read()
 
