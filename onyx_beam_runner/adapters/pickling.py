@@ -56,7 +56,7 @@ class Session:
     def of_driver(cls, options: PipelineOptions) -> "Session":
         """Call it after the pipeline has been pickled, so that its classes are tracked."""
         main = dict(vars(sys.modules["__main__"]))
-        # Cloudpickle sends a function's globals with it; dill leaves them to be found in `__main__`.
+        # Cloudpickle sends a function's globals with it; dill looks for them in `__main__`.
         is_wanted = _may_be_global if pickler.is_currently_dill() else _is_defined_in_main
         main_names = _pickle_each({n: v for n, v in main.items() if n[:2] != "__" and is_wanted(v)})
         registries = _registries()

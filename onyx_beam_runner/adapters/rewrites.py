@@ -57,9 +57,10 @@ def _skip_fan_out_if_merging(components: proto.Components, composite: Any) -> No
 
 def _expand_reshuffle_if_special(components: proto.Components, composite: Any) -> None:
     """Our own shuffle knows of no `num_buckets`, and keeps the panes that Beam 2.64 dropped."""
-    if len(composite.subtransforms) < 2:
+    children = [components.transforms[child] for child in composite.subtransforms]
+    if not (children and children[0].unique_name.endswith("/AddRandomKeys")):
         return
-    add_keys, per_key = (components.transforms[child] for child in composite.subtransforms[:2])
+    add_keys, per_key = children[:2]
     is_old = _first_leaf(components, per_key).unique_name.endswith("Map(reify_timestamps)")
     found = LoadedDoFn(_dofn(add_keys), (), {}).wrapped
     for variable in ("fn", "self"):  # From Map's lambda, through Reshuffle's, to the transform.
