@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from statistics import mean
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
 
 from benchmarks.harness import print_table
 from onyx_beam_runner.extend import Dag, Policy, annotates, properties
@@ -50,10 +49,8 @@ class Shape:
 
 def imbalance(shape: Shape, policies: str) -> float:
     """The largest task's bytes over the mean. The task count is the runner's own choice."""
-    options = PipelineOptions(
-        [], runner="OnyxRunner", onyx_executors=shape.tasks // 2, onyx_policy=policies
-    )
-    pipeline = beam.Pipeline(options=options)
+    flags = [f"--onyx_executors={shape.tasks // 2}", f"--onyx_policy={policies}"]
+    pipeline = beam.Pipeline(argv=["--runner=OnyxRunner", "--onyx_progress=off", *flags])
     pairs = pipeline | beam.Create(range(_PRODUCERS)) | beam.FlatMap(shape.pairs)
     _ = pairs | "Group" >> beam.GroupByKey() | beam.MapTuple(lambda _, values: max(values))
     record = pipeline.run().record
@@ -70,7 +67,7 @@ def main() -> None:
     seeds = range(parser.parse_args().seeds)
     rows = []
     for keys, exponent, tasks in ((2000, 0.8, 16), (50_000, 0.92, 16), (50_000, 0.82, 32)):
-        shapes = [Shape(keys, exponent, 200_000, tasks, seed) for seed in seeds]
+        shapes = [Shape(keys, exponent, 100_000, tasks, seed) for seed in seeds]
         row = [keys, exponent, tasks, shapes[0].hottest_share]
         ratios = [[imbalance(s, policy) for s in shapes] for policy in (HASHING, "", "push")]
         rows.append([*row, *(f"{min(found):.2f}-{max(found):.2f}" for found in ratios)])
