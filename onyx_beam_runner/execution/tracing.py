@@ -10,17 +10,18 @@ from onyx_runtime.executor.trail import NO_STEP
 
 @contextmanager
 def tracing(cursor: Cursor, steps: Mapping[int, Step], trail: memoryview | None) -> Iterator[None]:
-    """The cursor changes class, since code is already bound to it and must cost no more untraced."""
+    """The cursor changes class: code is already bound to it, and untraced runs pay nothing."""
     if trail is None:
         yield
         return
+    word = trail
     vertices: dict[object, int] = {step: vertex for vertex, step in steps.items()}
 
     class TracingCursor(Cursor):
         __slots__ = ()
 
         def __setattr__(self, name: str, value: object) -> None:
-            trail[0] = vertices.get(value, NO_STEP)
+            word[0] = vertices.get(value, NO_STEP)
             super().__setattr__(name, value)
 
     cursor.__class__ = TracingCursor

@@ -35,11 +35,12 @@ def test_finished_consumers_are_redone_only_if_their_input_changed(tmp_path, is_
     assert any(found.is_recomputation for found in f.attempts_of(record, "Last")) == is_random
 
 
-def test_a_killed_worker_costs_only_its_own_task(tmp_path):
+def test_a_killed_worker_costs_only_its_own_task(tmp_path, caplog):
     fault = f.Fault(tmp_path / "fault", f.WORKER, nth=10)
     totals = run_and_check(tmp_path, written(grouping={"middle": fault})).totals()
     assert totals["task_attempts"] == totals["tasks"] + 1
     assert totals["executors_lost"] == 0
+    assert "A worker was killed by SIGKILL" in caplog.text
 
 
 def test_a_killed_fork_server_is_replaced(tmp_path):

@@ -1,5 +1,6 @@
 """A job's executors: asking for them, talking to them, and replacing those that go."""
 
+import logging
 import random
 from collections.abc import Callable, Iterator
 
@@ -14,6 +15,8 @@ from onyx_runtime.master.record import ExecutorRecord, JobRecord
 from onyx_runtime.plugins import Plugins
 from onyx_runtime.scheduler import events as e
 from onyx_runtime.transport.base import Address
+
+_LOGGER = logging.getLogger(__name__)
 
 # Push fixes its routes on the first executors that the scheduler sees, so let them gather.
 _GATHERING_SECONDS = 1.0
@@ -137,7 +140,10 @@ class Fleet:
     def _lose(self, event: c.ContainerExited) -> Iterator[e.Event]:
         executor = event.executor
         evicted = event.evicted or executor in self._evicted
-        cause = "was evicted" if evicted or executor in self._replaced else event.cause
+        is_expected = evicted or executor in self._replaced
+        cause = "was evicted" if is_expected else event.cause
+        level = logging.INFO if is_expected else logging.WARNING
+        _LOGGER.log(level, "Executor %d %s.", executor, cause)
         self._poisoned_at.pop(executor, None)
         self._record.note_lost(executor, cause)
         if link := self.links.pop(executor, None):

@@ -1,5 +1,6 @@
 """The master's loop: it turns messages into events, and the scheduler's commands into messages."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,9 +24,11 @@ from onyx_runtime.master.record import JobRecord
 from onyx_runtime.plugins import Plugins
 from onyx_runtime.scheduler import commands as c
 from onyx_runtime.scheduler.base import Rules
-from onyx_runtime.scheduler.events import Event, PiecesMoved, Tick
+from onyx_runtime.scheduler.events import Event, PiecesMoved, TaskCrashed, Tick
 from onyx_runtime.stores.remote import RemoteFileStore
 from onyx_runtime.stores.remote_folder import RemoteFolder
+
+_LOGGER = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
 _TEARDOWN_SECONDS_AFTER_FAILURE = 2.0
@@ -104,6 +107,9 @@ class Job:
         match item:
             case Heard(executor, m.Ended() as ended):
                 self.record.note_ended(executor, ended)
+                if isinstance(crash := ended.event, TaskCrashed):
+                    stage = self.record.plan.stages[crash.attempt.stage]
+                    _LOGGER.warning("A worker %s in %r.", crash.cause, stage.name)
                 return [ended.event]
             case Heard(_, PiecesMoved() as moved):
                 return [moved]

@@ -11,7 +11,7 @@ MOST_FRUITLESS_TRIES = 50
 _CRASHES_BEFORE_TRACING = 2
 _LOSSES_BEFORE_MASTER = 2
 _LOSSES_BEFORE_RESERVED = 4
-_MASTER_SHELTER_BYTES = 64 << 20
+_MASTER_SHELTER_BYTES = 256 << 20
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 2.0
 
@@ -75,7 +75,9 @@ def shelter_bytes(job: JobState, state: StageState, task: TaskState) -> int:
     """Without this, a stage that outlasts every executor would never be complete."""
     if task.losses < _LOSSES_BEFORE_MASTER or not state.stage.outputs:
         return 0
-    blocks = len(state.tasks) * len(state.stage.outputs)
+    # First come, first served: each block that is safe brings the stage's end within reach.
+    slots = sum(executor.slots for executor in job.cluster.accepting.values())
+    blocks = min(state.unfinished, slots) * len(state.stage.outputs)
     return max(_MASTER_SHELTER_BYTES - job.inline_bytes, 0) // blocks
 
 
