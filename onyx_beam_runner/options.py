@@ -18,7 +18,6 @@ from onyx_runtime.containers.executor_file import MOST_EXECUTORS
 from onyx_runtime.stores.remote_folder import is_url
 
 _SMALLEST_MEMORY = 1 << 20
-_RAY_WAIT_SECONDS = 600
 _REPORT_FORMATS = (".html", ".json")
 _HELP = {
     "onyx_policy": "Comma-separated policies: push, pull, memory, disk, remote, pado, module:name.",
@@ -54,7 +53,7 @@ class OnyxOptions(PipelineOptions):
 @dataclass(frozen=True)
 class RaySettings:
     address: str
-    wait_seconds: int
+    wait_seconds: int | None
     node_paths: tuple[Path, ...]
     setup: SetupOptions
 
@@ -118,7 +117,7 @@ def _ray(given: OnyxOptions) -> RaySettings | None:
         raise ValueError("--onyx_ray_address has no effect without --onyx_cluster=ray.")
     ray = RaySettings(
         address=str(given.onyx_ray_address or "auto").strip(),
-        wait_seconds=_count("onyx_ray_wait", given.onyx_ray_wait, 10**8) or _RAY_WAIT_SECONDS,
+        wait_seconds=_count("onyx_ray_wait", given.onyx_ray_wait, 10**8),
         node_paths=tuple(filter(None, map(_path, _listed(given.onyx_node_paths)))),
         setup=given.view_as(SetupOptions),
     )

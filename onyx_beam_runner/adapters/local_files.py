@@ -2,12 +2,10 @@
 
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from typing import Any
 
 from apache_beam.io.filebasedsource import FileBasedSource
-from apache_beam.io.filesystem import FileSystem
 from apache_beam.io.localfilesystem import LocalFileSystem
 
 Check = Callable[[str], None]
@@ -36,13 +34,6 @@ def watch_local_files(on_match: Check, on_read: Check, on_write: Check) -> None:
         return open_file(source, file_name)
 
     FileBasedSource.open_file = open_part_of_pattern
-
-
-def unwatched_match(pattern: str) -> list[str]:
-    files = LocalFileSystem(None)
-    files.exists = os.path.exists
-    [found] = FileSystem.match(files, [pattern])
-    return [file.path for file in found.metadata_list]
 
 
 def _checking(method: Callable[..., Any], parameter: str, check: Check) -> Callable[..., Any]:

@@ -7,7 +7,6 @@ stands for all of its `sys.path`, in order. Nothing but modules is taken.
 import ast
 import os
 import pkgutil
-import site
 import sys
 import zipfile
 from collections.abc import Collection, Iterable, Iterator
@@ -21,8 +20,8 @@ _SUFFIXES = (".py", *EXTENSION_SUFFIXES)
 _IMPORTING_CALLS = ("import_module", "__import__", "resolve_name")
 _ANY = "*"  # An import of a name that is worked out at run time.
 # Every node has these already, even if the driver's are checkouts.
-_PLATFORM = ("apache_beam", "ray", "cybertron_transforms", "onyx_beam_runner", "onyx_ir")
-_PLATFORM += ("onyx_runtime", "__main__", "__mp_main__", "sitecustomize", "usercustomize")
+_PLATFORM = {"apache_beam", "ray", "cybertron_transforms", "onyx_beam_runner", "onyx_ir"}
+_PLATFORM |= {"onyx_runtime", "__main__", "__mp_main__", "sitecustomize", "usercustomize"}
 
 
 def own_modules(provided: Collection[str], present: Collection[Path]) -> dict[str, bytes]:
@@ -47,9 +46,7 @@ def own_modules(provided: Collection[str], present: Collection[Path]) -> dict[st
 
 class _Installed:
     def __init__(self, present: Collection[Path]) -> None:
-        standard = Path(os.__file__).parent
-        folders = [standard, *site.getsitepackages(), site.getusersitepackages(), *present]
-        self._folders = [Path(folder).resolve() for folder in folders]
+        self._folders = [folder.resolve() for folder in (Path(os.__file__).parent, *present)]
 
     def holds(self, location: str) -> bool:
         path = Path(location).resolve()

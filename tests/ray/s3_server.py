@@ -18,6 +18,7 @@ cluster addr = 127.0.0.1
 auth cluster required = none
 auth service required = none
 auth client required = none
+ms mon client mode = crc
 run dir = {folder}
 crash dir = {folder}
 log file = {folder}/$name.log
@@ -45,7 +46,8 @@ def s3_server(folder):
     (folder / "osd").mkdir()
 
     def run(program, *arguments):
-        subprocess.run([program, "-c", configuration, *arguments], check=True, timeout=180)
+        command = [program, "-c", configuration, *arguments]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True, timeout=180)
 
     with ExitStack() as daemons:
 

@@ -98,6 +98,11 @@ def test_a_spot_executor_without_room_is_stood_in_for_and_joins_later(cluster, t
     assert sorted(job.result().elements) == EXPECTED
 
 
+def test_an_executor_larger_than_any_node_is_refused_at_once(spot):
+    with pytest.raises(OnyxError, match="no Ray node is that large"):
+        run_on_ray(lambda p: p | beam.Create([1]), "--onyx_memory=1T")
+
+
 @ray.remote(num_cpus=2)
 class Tenant:
     pass

@@ -6,6 +6,7 @@ from apache_beam.io import fileio
 
 from onyx_runtime.errors import OnyxError
 from tests.ray.cluster import OWN, run_on_ray
+from tests.remote.jobs import Background, Gate
 
 
 def copy_on(spot, folder):
@@ -21,6 +22,37 @@ def test_a_match_that_differs_on_a_node_fails_the_job(on_spot, unshared):
         run_on_ray(lambda p: p | fileio.MatchFiles(f"{unshared}/part-*"), *on_spot)
 
 
+def test_files_that_only_another_node_has_are_noticed_wherever_the_task_runs(
+    spot, unshared, tmp_path
+):
+    (unshared / "part-0").touch()
+    (copy_on(spot, unshared) / "part-1").touch()
+    gate = Gate(tmp_path)
+
+    def build(pipeline):
+        ready = pipeline | beam.Create(range(16)) | beam.ParDo(gate) | beam.combiners.ToList()
+        patterns = ready | beam.Map(lambda _: f"{unshared}/part-*")
+        return patterns | fileio.MatchAll() | beam.Map(lambda file: file.path)
+
+    job = Background(run_on_ray, build, "--onyx_policy=pado")  # It matches on the driver's node.
+    job.wait_until(lambda: gate.held_on("spot"))
+    gate.open()
+
+    with pytest.raises(OnyxError, match=f"matches other files on node {spot.ip}"):
+        job.result()
+
+
+def test_a_folder_can_be_declared_each_nodes_own(spot, on_spot, unshared):
+    (copy_on(spot, unshared) / "part-1").touch()
+
+    def build(pipeline):
+        return pipeline | fileio.MatchFiles(f"{unshared}/*") | beam.Map(lambda file: file.path)
+
+    found = run_on_ray(build, *on_spot, f"--onyx_node_paths={unshared}").elements
+
+    assert found == [f"{unshared}/part-1"]
+
+
 def test_output_that_would_stay_on_a_node_fails_the_job(spot, on_spot, unshared):
     copy = copy_on(spot, unshared)
 
@@ -30,7 +62,7 @@ def test_output_that_would_stay_on_a_node_fails_the_job(spot, on_spot, unshared)
     assert list(copy.iterdir()) == []
 
 
-def test_equal_copies_can_be_read_but_not_files_that_the_driver_lacks(spot, on_spot, unshared):
+def test_equal_copies_can_be_read_but_not_ones_that_differ(spot, on_spot, unshared):
     copy = copy_on(spot, unshared)
     for folder in (unshared, copy):
         (folder / "part-0").write_text("a\nb\n")
@@ -39,8 +71,8 @@ def test_equal_copies_can_be_read_but_not_files_that_the_driver_lacks(spot, on_s
         return pipeline | beam.io.ReadFromText(f"{unshared}/part-*")
 
     assert sorted(run_on_ray(build, *on_spot).elements) == ["a", "b"]
-    (copy / "part-1").write_text("c\n")
-    with pytest.raises(OnyxError, match="matches other files on a node"):
+    (copy / "part-0").write_text("a\nc\n")
+    with pytest.raises(OnyxError, match="differs from the driver's"):
         run_on_ray(build, *on_spot)
 
 

@@ -47,6 +47,12 @@ def connect(address: str) -> None:
             raise _not_inside("Ray Client")
 
 
+def check_connected() -> None:
+    """Many of Ray's calls would otherwise start a cluster of their own."""
+    if not ray.is_initialized():
+        raise OnyxError("The driver left the Ray cluster while its job was running.")
+
+
 def survey() -> Survey:
     free, draining = state.available_resources_per_node(), set(state.state.get_draining_nodes())
     nodes = [

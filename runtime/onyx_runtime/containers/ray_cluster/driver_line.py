@@ -1,6 +1,7 @@
-"""Letting a worker ask the driver a question, by way of its actor."""
+"""Letting a worker ask the driver or the other nodes a question, by way of its actor."""
 
 import os
+import pickle
 import secrets
 import sys
 import threading
@@ -35,7 +36,17 @@ def open_line(answer: Callable[[bytes], bytes]) -> None:
 
 def ask_driver(question: Callable[[], Any]) -> Any:
     """Calls `question` in the driver. If it raises there, the job fails."""
+    return _ask(question, everyone=False)
+
+
+def ask_everyone(question: Callable[[], Any]) -> tuple[Any, list[tuple[str, Any]]]:
+    """The driver's answer, and each node's by its address. They may be from an earlier asking."""
+    drivers, by_node = _ask(question, everyone=True)
+    return drivers, by_node
+
+
+def _ask(question: Callable[[], Any], everyone: bool) -> Any:
     key, address = os.environ[_VARIABLE].split()
     with Client(os.fsdecode(bytes.fromhex(address)), "AF_UNIX", key.encode()) as connection:
-        connection.send(question)
+        connection.send((pickle.dumps(question), everyone))
         return connection.recv()

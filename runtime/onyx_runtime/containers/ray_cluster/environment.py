@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,9 @@ from typing import Any
 from onyx_runtime.processes.settings import ProcessSettings
 
 _PACKAGE_FOLDERS = ("working_dir_files", "py_modules_files")
+
+# A package of a submitted job, and a path inside it. Each node has a copy, maybe somewhere else.
+InPackage = tuple[Path, str]
 
 
 @dataclass(frozen=True)
@@ -44,44 +46,54 @@ class DriverSettings:
     """The part of the driver's state that a node takes on. Its environment is no part of it."""
 
     code_uri: str
-    packages: Sequence[Path]  # A submitted job's. Each node has a copy, maybe somewhere else.
+    path_in_packages: Sequence[InPackage]
+    folder_in_packages: Sequence[InPackage]
     process: ProcessSettings
 
     @classmethod
     def of_this_process(cls, code_uri: str) -> "DriverSettings":
         process = replace(ProcessSettings.of_this_process(), environment={})
-        return cls(code_uri, unpacked_packages(), process)
+        return cls(code_uri, _in_packages(process.path), _in_packages([process.folder]), process)
 
     def on_this_node(self) -> ProcessSettings:
         own, driver = ProcessSettings.of_this_process(), self.process
-        # Ray adds these by name, and what a node has there may be anything.
-        script = os.path.realpath(
-            os.path.join(driver.folder, driver.argv[0] if driver.argv else "")
-        )
-        guessed = {driver.folder, os.path.dirname(script)}
         path = [
             *filter(None, [_unpacked(Path(self.code_uri).stem)]),
-            *self._copies(os.path.join(driver.folder, entry) for entry in driver.path),
-            *(entry for entry in own.path if entry not in guessed),
+            *_copies(self.path_in_packages),
+            *_guesses_last(own.path, driver),
         ]
-        folders = [*self._copies([driver.folder]), driver.folder, own.folder]
+        folders = [*_copies(self.folder_in_packages), driver.folder, own.folder]
         return replace(
             driver,
-            path=list(dict.fromkeys(map(str, path))),
-            folder=str(next(folder for folder in folders if os.access(folder, os.X_OK))),
+            path=list(dict.fromkeys(path)),
+            folder=next(folder for folder in folders if os.access(folder, os.X_OK)),
             environment=own.environment,
         )
 
-    def _copies(self, paths: Iterable[str]) -> list[Path]:
-        """This node's copies of those of the driver's paths that are in a package."""
-        copies = []
-        for path in paths:
-            for package in self.packages:
-                with suppress(ValueError):
-                    inside = Path(os.path.normpath(path)).relative_to(package)
-                    copies.append((_unpacked(package.name) or package) / inside)
-        return copies
+
+def _in_packages(paths: Iterable[str]) -> list[InPackage]:
+    packages = [folder.resolve() for folder in unpacked_packages()]
+    return [
+        (package, str(path.relative_to(package)))
+        for path in (Path(path).resolve() for path in paths)
+        for package in packages
+        if path.is_relative_to(package)
+    ]
 
 
-def _unpacked(name: str) -> Path | None:
-    return next((folder for folder in unpacked_packages() if folder.name == name), None)
+def _copies(places: Iterable[InPackage]) -> list[str]:
+    return [str(Path(_unpacked(package.name) or package, inside)) for package, inside in places]
+
+
+def _guesses_last(path: Sequence[str], driver: ProcessSettings) -> list[str]:
+    """Ray puts the names of two of the driver's folders first, whatever a node has there."""
+    script = os.path.realpath(os.path.join(driver.folder, *driver.argv[:1]))
+    guesses = [name for name in {driver.folder, os.path.dirname(script)} if name in path]
+    rest = list(path)
+    for name in guesses:
+        rest.remove(name)
+    return rest + guesses
+
+
+def _unpacked(name: str) -> str | None:
+    return next((str(folder) for folder in unpacked_packages() if folder.name == name), None)

@@ -16,7 +16,7 @@ from ray import exceptions
 from onyx_ir.properties import TRANSIENT
 from onyx_runtime.containers.base import Boot, ContainerEvent, ContainerFailed, ExecutorSpec
 from onyx_runtime.containers.ray_cluster.actor import OnyxExecutor, Question, versions
-from onyx_runtime.containers.ray_cluster.cluster_api import MARKET_LABEL, SPOT
+from onyx_runtime.containers.ray_cluster.cluster_api import MARKET_LABEL, SPOT, check_connected
 from onyx_runtime.containers.ray_cluster.environment import DriverSettings
 from onyx_runtime.containers.ray_cluster.sizing import reserved_memory
 from onyx_runtime.errors import Failure, OnyxError
@@ -25,7 +25,7 @@ from onyx_runtime.transport.base import TlsIdentity
 from onyx_runtime.transport.certificates import Authority
 
 _ACTOR = ray.remote(OnyxExecutor)
-_CONCURRENT_CALLS = 4
+_CONCURRENT_CALLS = 16
 _RETRY_SECONDS = 1.0
 _LINES_OF_A_SETUP_ERROR = 12
 
@@ -40,11 +40,13 @@ class Terms:
     driver: DriverSettings
     temp_dir: Path | None
     authority: Authority
+    ask_everyone: Callable[[bytes], object]
 
 
 @dataclass(frozen=True)
 class Placed:
     node: str
+    host: str
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Lease:
     def __init__(
         self, spec: ExecutorSpec, terms: Terms, tell: Callable[["Lease", LeaseEvent], None]
     ) -> None:
+        check_connected()
         self._terms, self._tell = terms, tell
         self._boots: SimpleQueue[Boot | None] = SimpleQueue()
         self._is_launched = self._is_ended = False
@@ -78,10 +81,15 @@ class Lease:
     def launch(self, boot: Boot) -> None:
         self._boots.put(boot)
 
+    def look(self, question: bytes) -> Any:
+        """Returns a reference to the node's answer."""
+        return self._actor.look.remote(question)
+
     def end(self) -> None:
         self._is_ended = True
         self._boots.put(None)
-        ray.kill(self._actor)
+        if ray.is_initialized():
+            ray.kill(self._actor)
 
     @staticmethod
     def end_cleanly(leases: Sequence["Lease"], seconds: float) -> None:
@@ -118,7 +126,7 @@ class Lease:
                     f"The version of {name} is {theirs[name]} on the Ray node {host}, and {ours} "
                     "in the driver. They must be the same."
                 )
-        self._tell(self, Placed(node))
+        self._tell(self, Placed(node, host))
         if (boot := self._boots.get()) is None:
             return
         # No private key crosses Ray's connections: the actor fills in its own.
@@ -134,9 +142,10 @@ class Lease:
 
     def _answer(self, question: Question) -> None:
         try:
-            answer = pickle.dumps(pickle.loads(question.pickled)())
-            self._call("answer", question.number, answer)
-        except exceptions.RayError:
+            pickled, everyone = pickle.loads(question.pickled)
+            answer = self._terms.ask_everyone(pickled) if everyone else pickle.loads(pickled)()
+            self._call("answer", question.number, pickle.dumps(answer))
+        except exceptions.RayActorError:
             pass  # The watching thread hears of it too.
         except Exception as error:
             self._fail(Failure.of(error).summary)

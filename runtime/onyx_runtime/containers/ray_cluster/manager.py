@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import ray
 from onyx_ir.properties import TRANSIENT
 from onyx_runtime.containers import base as c
 from onyx_runtime.containers.ray_cluster import cluster_api, sizing
+from onyx_runtime.containers.ray_cluster.census import Census
 from onyx_runtime.containers.ray_cluster.environment import DriverSettings, UserCode, runtime_env
 from onyx_runtime.containers.ray_cluster.lease import Died, Lease, LeaseEvent, Placed, Terms
 from onyx_runtime.errors import Failure, OnyxError
@@ -49,7 +51,7 @@ class _State:
     spec: c.ExecutorSpec
     boot: c.Boot | None = None  # None for a spare.
     expected_since: float = 0.0
-    node: str | None = None  # None until it is placed.
+    placed: Placed | None = None
     is_ready: bool = False
     is_draining: bool = False
 
@@ -72,6 +74,7 @@ class RayContainers(c.ContainerManager):
             DriverSettings.of_this_process(uri),
             request.temp_dir,
             Authority(),
+            Census(self._nodes_in_use).ask,
         )
         self._leases: dict[Lease, _State] = {}
         self._unclaimed: Counter[c.ExecutorSpec] = Counter()
@@ -92,12 +95,12 @@ class RayContainers(c.ContainerManager):
             spares = (
                 lease
                 for lease, state in self._leases.items()
-                if not state.boot and state.node and state.spec == boot.spec
+                if not state.boot and state.placed and state.spec == boot.spec
             )
             lease = next(spares, None) or self._lease(boot.spec)
             state = self._leases[lease]
             state.boot, state.expected_since = boot, time.monotonic()
-            if state.node:
+            if state.placed:
                 lease.launch(boot)
 
     def kill(self, executor: ExecutorId) -> None:
@@ -119,13 +122,17 @@ class RayContainers(c.ContainerManager):
         self._leases[lease] = _State(spec)
         return lease
 
+    def _nodes_in_use(self) -> dict[Placed, Lease]:
+        with self._lock:
+            return {s.placed: lease for lease, s in self._leases.items() if s.placed and s.is_ready}
+
     def _on(self, lease: Lease, event: LeaseEvent) -> None:
         with self._lock:
             if (state := self._leases.get(lease)) is None:
                 return
             match event:
-                case Placed(node):
-                    state.node = node
+                case Placed():
+                    state.placed = event
                     if state.boot:
                         lease.launch(state.boot)
                     else:
@@ -135,7 +142,7 @@ class RayContainers(c.ContainerManager):
                     lease.end()
                     if state.boot:
                         self._notify(c.ContainerExited(state.boot.executor, cause, evicted))
-                    elif not state.node:
+                    elif not state.placed:
                         self._lease(state.spec)
                 case _:
                     state.is_ready |= isinstance(event, c.ContainerReady)
@@ -146,12 +153,13 @@ class RayContainers(c.ContainerManager):
         published = time.monotonic()
         try:
             while not self._closed.wait(_POLL_SECONDS):
-                if not ray.is_initialized():
-                    raise OnyxError("The driver left the Ray cluster while its job was running.")
-                if time.monotonic() > published + cluster_api.PACKAGE_SECONDS / 3:
-                    published = time.monotonic()
-                    cluster_api.publish(self._request.code.archive)  # For nodes yet to come.
-                self._review(cluster_api.survey())
+                cluster_api.check_connected()
+                # The head may be briefly away. If it stays away, Ray ends the driver.
+                with suppress(ray.exceptions.RayError):
+                    if time.monotonic() > published + cluster_api.PACKAGE_SECONDS / 3:
+                        cluster_api.publish(self._request.code.archive)  # For nodes yet to come.
+                        published = time.monotonic()
+                    self._review(cluster_api.survey())
         except Exception as error:
             self._notify(c.ContainerFailed(Failure.of(error).summary))
 
@@ -160,8 +168,9 @@ class RayContainers(c.ContainerManager):
             if self._closed.is_set():
                 return
             for lease, state in self._leases.items():
-                if state.boot and state.is_working and state.node in survey.draining:
-                    self._on(lease, c.ContainerDraining(state.boot.executor))
+                if state.boot and state.placed and state.placed.node in survey.draining:
+                    if state.is_working:
+                        self._on(lease, c.ContainerDraining(state.boot.executor))
             self._limit_waiting(survey.nodes)
             if self._request.grows:
                 self._grow(survey.nodes)
@@ -170,10 +179,10 @@ class RayContainers(c.ContainerManager):
         now, patience = time.monotonic(), self._request.patience
         states = list(self._leases.values())
         working = {state.spec.type for state in states if state.is_working}
-        if any(state.node for state in states):
+        if any(state.placed for state in states):
             self._last_supplied = now
         for state in states:
-            if state.node or not state.boot:
+            if state.placed or not state.boot:
                 continue
             waited, wanted = now - state.expected_since, sizing.describe(state.spec)
             if min(waited, now - self._last_supplied) > patience:
@@ -199,7 +208,7 @@ class RayContainers(c.ContainerManager):
 
     def _grow(self, nodes: Sequence[sizing.Node]) -> None:
         """Room must be seen twice, or it may be that of an executor about to be replaced."""
-        pending = [state.spec for state in self._leases.values() if not state.node]
+        pending = [state.spec for state in self._leases.values() if not state.placed]
         unclaimed = Counter(sizing.filling(nodes, self._request.memory, pending))
         for spec in (unclaimed & self._unclaimed).elements():
             self._lease(spec)
