@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from statistics import median
+
+import numpy as np
 
 from onyx_beam_runner.reports.model import Edge, Finding, Report, Stage, Step
 from onyx_beam_runner.reports.wording import counted, duration, listed, percent, size
@@ -101,7 +102,7 @@ def _advice_for_skew(stage: Stage, edge: Edge) -> tuple[str, str]:
 def _stragglers(report: Report) -> Iterator[Finding]:
     even = [s for s in report.stages if s.tasks_finished >= 3 and not _skewed_inputs(s, report)]
     if stage := max(even, key=lambda stage: max(stage.task_seconds), default=None):
-        longest, usual = max(stage.task_seconds), median(stage.task_seconds)
+        longest, usual = max(stage.task_seconds), float(np.median(stage.task_seconds))
         notable = max(2 * _NOTABLE_SECONDS, 2 * _NOTABLE_SHARE * report.totals["seconds"])
         if longest > max(4 * usual, usual + notable) and stage.tasks_finished == stage.tasks:
             text = f"One task of “{stage.name}” ran for {duration(longest)}; "

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from statistics import fmean
+
+import numpy as np
 
 from onyx_beam_runner.reports.model import Edge, Report, Stage
 
@@ -34,7 +35,7 @@ def layers(report: Report) -> list[list[Node]]:
     places: dict[Node, float] = {}
     for layer in sorted(rows):
         row = rows[layer]
-        row.sort(key=lambda node: fmean([places[up] for up in node.above.values()] or [1]))
+        row.sort(key=lambda node: float(np.mean([places[up] for up in node.above.values()] or [1])))
         for node in row:
             order = sorted(node.inputs, key=lambda source: places[node.above[source]])
             node.inputs = {source: node.inputs[source] for source in order}
