@@ -57,7 +57,8 @@ JOBS: dict[str, Build] = {"als": recommender, "maps": sleeping_maps}
 
 def run(build: Build, scale: float, policy: str, calm_seconds: float | None = None) -> Run:
     """With `calm_seconds`, each transient executor is evicted three times in that long."""
-    poison = calm_seconds and calm_seconds / EVICTIONS_EACH
+    # The last replacement is on average half-way through its life when the job ends.
+    poison = calm_seconds and calm_seconds / (EVICTIONS_EACH + 0.5)
     transient = {"type": "transient", "num": TRANSIENT_EXECUTORS, "poison_sec": poison}
     with tempfile.TemporaryDirectory() as folder:
         executors, answer = Path(folder, "executors.json"), Path(folder, "answer")

@@ -1,7 +1,8 @@
 """Starting tasks. One starts only when all its input exists, so none holds a slot to wait."""
 
 from collections.abc import Iterable, Sequence
-from statistics import median
+
+import numpy as np
 
 from onyx_ir.properties import Pattern
 from onyx_runtime.errors import OnyxError
@@ -69,7 +70,8 @@ class Dispatcher:
             state = queue.state
             if not job.cluster.free or len(state.durations) < len(state.tasks) / 2:
                 continue
-            patience = max(_STRAGGLER_FACTOR * median(state.durations), _STRAGGLER_SECONDS)
+            usual = float(np.median(state.durations))
+            patience = max(_STRAGGLER_FACTOR * usual, _STRAGGLER_SECONDS)
             for attempt, running in list(job.running.items()):
                 if attempt.stage != state.stage.id or job.now - running.since < patience:
                     continue
