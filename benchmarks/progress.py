@@ -19,7 +19,7 @@ from benchmarks.suite.data import prepared
 from onyx_runtime.processes.machine import usable_cores
 
 
-def main(megabytes: float = 200, rounds: float = 5) -> None:
+def main(megabytes: float = 50, rounds: float = 7) -> None:
     ours, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (40, 120))
     drawn: list[bytes] = []
