@@ -1,6 +1,5 @@
 """Killing a job's own processes from inside it, at chosen points."""
 
-import json
 import os
 import signal
 import sys
@@ -21,12 +20,6 @@ WORKER, EXECUTOR, OTHER_WORKER, OTHER_EXECUTOR, FORK_SERVER = (
     "fork server",
 )
 PUBLISHING = ("os.rename", "os.remove", "os.rmdir", "shutil.rmtree")
-
-
-def executors(folder, *entries):
-    path = folder / "executors.json"
-    path.write_text(json.dumps(entries))
-    return f"--onyx_executors={path}"
 
 
 def count(path):

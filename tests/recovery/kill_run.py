@@ -6,6 +6,7 @@ from functools import partial
 
 import apache_beam as beam
 
+from tests.policies.kit import executors
 from tests.recovery import faults as f
 from tests.support import ONYX, read_shards, wait_for
 
@@ -92,7 +93,7 @@ def kill_run(folder, seed):
         folder,
         lambda pipeline, output: shuffled_twice(pipeline, is_random, **points) | sink(output),
         f"--onyx_policy={policy}",
-        f.executors(folder, *kinds),
+        executors(folder, *kinds),
     )
     assert fault.has_struck
     if not is_random and "num_shards" not in getattr(sink, "keywords", ()):

@@ -12,6 +12,7 @@ import pytest
 from onyx_ir.policy import Policy
 from onyx_runtime.master.record import Outcome
 from onyx_runtime.transport.grpc_environment import GrpcEnvironment
+from tests.policies.kit import executors
 from tests.recovery import faults as f
 from tests.recovery.kill_run import POLICIES, kill_run, run_and_check, shuffled_twice
 from tests.support import ONYX, run, wait_for
@@ -106,7 +107,7 @@ def test_a_step_that_keeps_crashing_fails_the_job_by_name(compiled):
 
 @pytest.mark.parametrize("policy", ["", "pado"])
 def test_a_step_that_keeps_killing_its_executor_fails_the_job_by_name(tmp_path, policy):
-    kinds = f.executors(tmp_path, {}, {"type": "transient"})
+    kinds = executors(tmp_path, {}, {"type": "transient"})
     with pytest.raises(RuntimeError, match=r"executor was killed by SIGKILL.*'Guilty'"):
         run(
             lambda p: p | beam.Impulse() | "Guilty" >> beam.Map(lambda _: f.kill(f.EXECUTOR)),
@@ -180,7 +181,7 @@ def test_a_job_ends_though_its_maps_outlast_every_executor(tmp_path, policy):
             if f.count(tmp_path / f"maps-{os.getpgid(0)}") == 4:
                 f.kill(f.EXECUTOR)
 
-    kinds = f.executors(tmp_path, {"type": "transient"})
+    kinds = executors(tmp_path, {"type": "transient"})
     build = written(mapping={"start": Dying()})
     record = run_and_check(tmp_path, build, f"--onyx_policy={policy}", kinds)
     assert record.totals()["executors_lost"] >= 2
@@ -194,7 +195,7 @@ def test_poison_evicts_an_executor_again_and_again(tmp_path):
 
     done = run(
         lambda p: p | beam.Create([7]) | beam.Map(until_two_have_gone),
-        f.executors(tmp_path, {"poison_sec": 0.6}),
+        executors(tmp_path, {"poison_sec": 0.6}),
     )
     assert done.elements == [7]
     causes = [found.cause for found in done.result.record.executors.values() if found.lost]

@@ -6,6 +6,7 @@ import pytest
 
 from examples import als
 from onyx_ir.properties import Pattern
+from tests.policies.kit import executors
 from tests.recovery import faults as f
 from tests.support import ONYX, REFERENCE, read_shards, run
 
@@ -15,7 +16,7 @@ PROBLEM = als.Problem(users=400, items=200, rounds=4, blocks=4)
 
 @pytest.fixture
 def mixed(tmp_path):
-    return f.executors(tmp_path, {}, {"type": "transient", "num": 2})
+    return executors(tmp_path, {}, {"type": "transient", "num": 2})
 
 
 def types_running(record, step):
@@ -80,7 +81,7 @@ def test_a_transient_executor_fetches_its_input_once_for_all_rounds(tmp_path):
             total = total | beam.Map(spoil) if number == 0 else total
         return total
 
-    kinds = f.executors(tmp_path, {}, {"type": "transient"})
+    kinds = executors(tmp_path, {}, {"type": "transient"})
     done = run(build, f"{PADO},disk", kinds, f"--onyx_temp_dir={tmp_path / 'spills'}")
     assert done.elements == [300_000]
     assert types_running(done.result.record, "Round 2") == {"transient"}
@@ -94,7 +95,7 @@ def test_without_transient_executors_it_still_works_and_says_so(capsys):
 
 
 def test_any_type_but_transient_can_stand_in_for_reserved(tmp_path):
-    done = run(counting, PADO, f.executors(tmp_path, {"type": "Compute"}, {"type": "Transient"}))
+    done = run(counting, PADO, executors(tmp_path, {"type": "Compute"}, {"type": "Transient"}))
     assert sorted(done.elements) == COUNTS
     assert types_running(done.result.record, "Map") == {"transient"}
     assert types_running(done.result.record, "Reduced") == {"compute"}
