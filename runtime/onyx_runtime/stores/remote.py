@@ -5,6 +5,7 @@ holds the index's digest and never passes through the folder, so whoever can wri
 make a block unreadable, but cannot have anything of theirs decoded.
 """
 
+import os
 import struct
 import time
 from collections import defaultdict
@@ -24,7 +25,7 @@ from onyx_runtime.data.spill import Extent, Scratch, SpillFile
 from onyx_runtime.errors import DamagedBlockError, OnyxError
 from onyx_runtime.ids import PieceId
 from onyx_runtime.stores.base import DataStore, StoreContext
-from onyx_runtime.stores.remote_folder import MARKER, explaining, open_folder, shown
+from onyx_runtime.stores.remote_folder import MARKER, explaining, is_url, open_folder, shown
 
 T = TypeVar("T")
 
@@ -54,6 +55,9 @@ class RemoteFileStore(DataStore):
         self._drafts: dict[PieceId, _Draft] = {}
         self._written: dict[int, list[str]] = defaultdict(list)
         self._deleter = ThreadPoolExecutor(1)
+        if is_url(self._location):
+            # Many S3 servers refuse the streamed checksums of newer clients. We have our own.
+            os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
         with explaining("open", self._location):
             self._files, self._folder = open_folder(self._location)
             marker = _retried(partial(self._files.get_file_info, f"{self._folder}/{MARKER}"))
