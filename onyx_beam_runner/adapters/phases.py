@@ -45,7 +45,8 @@ def sink_roles(components: proto.Components) -> dict[str, SinkRole]:
 def _roles(components: proto.Components, composite: Any) -> Iterator[tuple[str, SinkRole]]:
     names = [components.transforms[child].unique_name for child in composite.subtransforms]
     labels = [name.removeprefix(f"{composite.unique_name}/") for name in names]
-    if composite.annotations.get("python_type") == b"apache_beam.io.iobase.WriteImpl":
+    # By labels: a pipeline that was rebuilt from its proto, as in tests, has lost its classes.
+    if {"InitializeWrite", "FinalizeWrite"} <= set(labels) and "WriteImpl" in composite.unique_name:
         roles = {
             "InitializeWrite": SinkRole.PREPARES,
             "PreFinalize": SinkRole.PUBLISHES,

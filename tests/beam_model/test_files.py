@@ -10,7 +10,8 @@ from apache_beam.io.iobase import BoundedSource, SourceBundle
 from apache_beam.io.range_trackers import OffsetRangeTracker, UnsplittableRangeTracker
 from apache_beam.options.value_provider import StaticValueProvider
 
-from tests.support import read_shards, run
+from onyx_ir.properties import FINAL
+from tests.support import ONYX, read_shards, run
 
 RECORDS = [{"n": n, "name": f"row {n}"} for n in range(50)]
 LINES = [json.dumps(record) for record in RECORDS]
@@ -152,3 +153,11 @@ class Unmeasured(BoundedSource):
 def test_a_source_need_not_know_its_size(size, parts):
     found = run(lambda p: p | beam.io.Read(Unmeasured(size, parts))).elements
     assert sorted(found) == list(range(parts))
+
+
+def test_a_sink_is_known_in_a_pipeline_rebuilt_from_its_proto(tmp_path):
+    p = beam.Pipeline(argv=[ONYX])
+    _ = p | beam.Create(LINES) | beam.io.WriteToText(str(tmp_path / "out"))
+    stages = p.run(test_runner_api=True).record.plan.stages
+    final = [v.name for stage in stages for v in stage.vertices if v.get(FINAL, False)]
+    assert "WriteToText/Write/WriteImpl/FinalizeWrite" in final

@@ -95,3 +95,10 @@ def test_a_reshuffle_with_one_bucket_feeds_one_bundle():
         return numbers | beam.BatchElements(100, 100) | beam.Map(len)
 
     assert run(build).elements == [50]
+
+
+def test_batching_across_bundles_leaves_one_short_batch():
+    batch = beam.BatchElements(7, 7, max_batch_duration_secs=100)
+    batches = run(lambda p: p | beam.Create(range(101)) | batch).elements
+    assert sorted(map(len, batches)) == [3] + [7] * 14
+    assert sorted(n for found in batches for n in found) == list(range(101))
