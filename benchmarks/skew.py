@@ -63,7 +63,7 @@ def imbalance(shape: Shape, policies: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     seeds = range(parser.parse_args().seeds)
     rows = []
     for keys, exponent, tasks in ((2000, 0.8, 16), (50_000, 0.92, 16), (50_000, 0.82, 32)):

@@ -12,7 +12,7 @@ from onyx_ir.properties import Compression, Dataflow, Pattern, Property, Store, 
 # more, since no pass can part two hot keys in one partition. A push leaves less to balance.
 _PARTITIONS_PER_TASK = 16
 _KEYED_PARTITIONS_PER_TASK = 64
-_MANY_PARTITIONS = 1024
+_MANY_PARTITIONS = 2048
 
 
 @annotates(p.PARTITIONER, p.PARTITIONS, p.KEY_ASSIGNMENT, requires=[p.PARALLELISM])

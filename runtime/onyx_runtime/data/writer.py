@@ -25,7 +25,7 @@ _BYTES_PER_PARTITION = 32 << 10
 # starts with a small buffer, which grows as a share of all that it has taken in.
 _FIRST_PUSH_BYTES = 256 << 10
 _FIRST_BYTES_PER_PARTITION = 4 << 10
-_PUSH_SHARE = 8
+_PUSH_SHARE = 3
 
 
 @dataclass(frozen=True)
