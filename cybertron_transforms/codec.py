@@ -40,6 +40,7 @@ class Codec:
     def __init__(self, plan: Plan, coder: Coder) -> None:
         self.encode_whole: Callable[[Any], bytes] = coder.get_impl().encode
         self.decode_whole: Callable[[bytes], Any] = coder.get_impl().decode
+        self.needs_escapes = delivery.may_start_with_any_byte(coder)
         self._plan, self._coder, self._program = plan, coder, _load(plan, coder)
         self.decode = _decoder(self._program.get("restore"), self.decode_whole)
 

@@ -69,6 +69,8 @@ def _common(clauses: Guard) -> Clause:
 def _simplified(clauses: Iterable[Clause]) -> Guard:
     kept: dict[frozenset[Literal], Clause] = {}
     pending = list(clauses)[::-1]
+    if len(pending) <= 1:
+        return tuple(pending)
     while pending:
         clause = pending.pop()
         members = frozenset(clause)

@@ -53,6 +53,11 @@ def row_classes(coder: Coder) -> list[type]:
     return [named_tuple_from_schema(row.schema) for row in rows]
 
 
+def may_start_with_any_byte(coder: Coder) -> bool:
+    """False for the coders that start with UTF-8, a type's tag, or the high byte of a count."""
+    return type(coder) not in (coders.StrUtf8Coder, coders.FastPrimitivesCoder, coders.MapCoder)
+
+
 def has_text_coder(coder: Coder) -> bool:
     return any(type(part) in _TEXT for part in parts_of(coder))
 

@@ -20,6 +20,7 @@ class Shrinker:
     def __init__(self, codec: Codec, nanoseconds_per_byte: float | None) -> None:
         self.gate = Gate(codec, nanoseconds_per_byte)
         self.saved_bytes = self.records = 0
+        self._needs_escapes = codec.needs_escapes
 
     def start(self) -> None:
         self.saved_bytes = self.records = self.gate.switches = 0
@@ -30,15 +31,13 @@ class Shrinker:
 
     def write_shrink(self, code: Code, value: str, whole: str) -> str:
         """Returns the variable with the bytes to send. A closed gate costs no call."""
-        sent, shrink = (
-            code.variable("sent"),
-            code.assign("shrink", f"{code.bind(self.gate)}.shrink"),
-        )
+        sent = code.assign("sent", whole)
+        shrink = code.assign("shrink", f"{code.bind(self.gate)}.shrink")
         with code.block(f"if {shrink} is not None:"):
             code.line(f"{sent} = {shrink}({value}, {whole})")
-        with code.block("else:"):
-            is_plain = f"{whole}[:1] != {MAGIC!r}"
-            code.line(f"{sent} = {whole} if {is_plain} else {code.bind(escaped)}({whole})")
+        if self._needs_escapes:
+            with code.block(f"elif {whole}[:1] == {MAGIC!r}:"):
+                code.line(f"{sent} = {code.bind(escaped)}({whole})")
         return sent
 
     def write_account(self, code: Code, writer: str, sent: str, whole: str) -> None:

@@ -173,6 +173,21 @@ def test_auto_stops_in_the_middle_of_an_edge_where_it_does_not_pay():
     assert (edge.mode, edge.records_shrunk, edge.switches) == ("auto", SAMPLE_RECORDS, 1)
 
 
+def test_a_whole_record_that_looks_shrunk_arrives_intact_after_auto_has_stopped():
+    def build(pipeline):
+        records = pipeline | beam.Create([1]) | beam.FlatMap(lambda _: [b"\xf7\x01"] * 200)
+        return (
+            records
+            | beam.Map(bytes).with_output_types(bytes)
+            | beam.Reshuffle()
+            | beam.Map(lambda raw: raw[:2])
+        )
+
+    outcome = run(build)
+    assert outcome.elements == [b"\xf7\x01"] * 200
+    assert [edge.switches for edge in shrunk_edges(outcome)] == [1]
+
+
 def test_auto_goes_on_where_it_pays():
     def build(pipeline):
         pairs = (
