@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.io import filebasedsink, filebasedsource, iobase, textio
 from apache_beam.io.filesystems import FileSystems
+from apache_beam.transforms.core import CallableWrapperDoFn
 from apache_beam.transforms.window import GlobalWindow, TimestampedValue
 
 from onyx_beam_runner.adapters.dofns import LoadedDoFn
@@ -58,11 +59,11 @@ def plain_text_sink(dofn: LoadedDoFn) -> tuple[filebasedsink.FileBasedSink, byte
 
 def with_safe_finalisation(dofn: LoadedDoFn, operator: ParDo) -> LoadedDoFn:
     if operator.prepares_sink and _is_stock(dofn.args[0], "initialize_write", "_create_temp_dir"):
-        return LoadedDoFn(beam.Map(_make_folder).fn, [*dofn.args, operator.token], {})
+        return LoadedDoFn(CallableWrapperDoFn(_make_folder), [*dofn.args, operator.token], {})
     if dofn.wrapped is iobase._pre_finalize and _is_stock(dofn.args[0], "pre_finalize"):
-        return LoadedDoFn(beam.FlatMap(_delete_earlier_shards).fn, dofn.args, dofn.kwargs)
+        return LoadedDoFn(CallableWrapperDoFn(_delete_earlier_shards), dofn.args, dofn.kwargs)
     if dofn.wrapped is iobase._finalize_write and _is_stock(dofn.args[0], "finalize_write"):
-        return LoadedDoFn(beam.FlatMap(_publish_shards).fn, dofn.args, dofn.kwargs)
+        return LoadedDoFn(CallableWrapperDoFn(_publish_shards), dofn.args, dofn.kwargs)
     return dofn
 
 
@@ -71,7 +72,7 @@ def _is_stock(sink: object, *methods: str) -> bool:
     return all(getattr(type(sink), name, None) is getattr(stock, name) for name in methods)
 
 
-def _make_folder(_: None, sink: Any, token: str) -> str:
+def _make_folder(_: None, sink: Any, token: str) -> list[str]:
     """As Beam's, but a second attempt makes the same folder, so that none is left behind."""
     stem, _random = sink._create_temp_dir(sink.file_path_prefix.get()).rsplit("-", 1)
     folder = f"{stem}-{token}"
@@ -80,7 +81,7 @@ def _make_folder(_: None, sink: Any, token: str) -> str:
     except OSError:
         if not FileSystems.exists(folder):
             raise
-    return folder
+    return [folder]
 
 
 def _delete_earlier_shards(_: None, sink: Any, folder: str, shards: Iterable[str]) -> None:

@@ -19,7 +19,7 @@ from apache_beam.io.filesystem import FileSystem
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.metrics.metrics_flag import MetricsFlag
 from apache_beam.options import pipeline_options_context
-from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, StreamingOptions
+from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.options.value_provider import RuntimeValueProvider
 from apache_beam.pipeline import Pipeline
 from apache_beam.pvalue import PValue
@@ -74,11 +74,11 @@ class Session:
         ModuleFinder(self.module_files).install()
         name_key_classes(self.key_classes)
         options: PipelineOptions = loads(self.options)
-        pickler.set_library(options.view_as(SetupOptions).pickle_library)
+        values = options._all_options  # Each `view_as` would build a parser.
+        pickler.set_library(values["pickle_library"])
         scope = pipeline_options_context.scoped_pipeline_options(options)
         scope.__enter__()
-        version = options.view_as(StreamingOptions).update_compatibility_version
-        typecoders.registry.update_compatibility_version = version
+        typecoders.registry.update_compatibility_version = values["update_compatibility_version"]
         FileSystems.set_options(options)
         MetricsFlag.set_default_pipeline_options(options)
         RuntimeValueProvider.set_runtime_options({})

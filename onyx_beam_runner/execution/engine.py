@@ -1,6 +1,7 @@
 """The runtime's engine for Beam: it keeps a worker's stages alive from task to task."""
 
 import gc
+import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
@@ -20,6 +21,8 @@ from onyx_runtime.executor.engine import Engine, Task
 from onyx_runtime.executor.messages import StepWork
 from onyx_runtime.ids import Attempt
 
+_COLLECTION_GAP_SECONDS = 0.1  # Of CPU time: little can be built in less.
+
 
 class BeamEngine(Engine):
     def __init__(self, components: bytes, session: Session, channels: Sequence[Channel]) -> None:
@@ -27,6 +30,7 @@ class BeamEngine(Engine):
         errors.silence_beams_error_log()
         self._components = Components(proto.Components.FromString(components))
         self._channels = channels
+        self._collected_at = 0.0
         self._cursor = Cursor()
         self._stages: dict[int, tuple[Hashable, LiveStage]] = {}
         self._steps: Mapping[int, Step] = {}
@@ -66,8 +70,10 @@ class BeamEngine(Engine):
             for number in finished:
                 self._drop(number)
             self._steps = {}
-            if live_stages:
-                gc.collect()  # Steps and their code refer to each other, and hold side inputs.
+            # Steps and their code refer to each other, and may hold much: side inputs, models.
+            if live_stages and time.process_time() > self._collected_at + _COLLECTION_GAP_SECONDS:
+                gc.collect()
+                self._collected_at = time.process_time()
 
     def _stage_for(self, task: Task) -> LiveStage:
         """Steps keep their cached side inputs, so they serve only while those stay the same."""

@@ -3,13 +3,14 @@
 from importlib import import_module
 
 import apache_beam as beam
-import numpy as np
 import pyarrow as pa
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
 from onyx_beam_runner.adapters.calls import direct_call
 from onyx_beam_runner.adapters.dofns import LoadedDoFn
-from onyx_runtime.data.frames import to_list
+from onyx_ir.properties import Compression
+from onyx_runtime.data.frames import NOTHING, Records, pack, to_list, unpack
+from onyx_runtime.data.groups import Arrangement
 
 _MODULES = (
     "onyx_beam_runner.execution.engine",
@@ -25,6 +26,8 @@ for _name in _MODULES:
     import_module(_name)
 
 # Each of these is slow the first time: it imports pandas, or compiles regular expressions.
-to_list(pa.array([b""]).take(pa.array(np.zeros(1, np.int64))))
+_column = pa.array([b"a", b"b"])
+_frames = pack(Records(_column, _column, NOTHING), [0, 2], Compression.LZ4)
+to_list(Arrangement(unpack(*_frames), in_order=True).records(0, 1)[0].values)
 direct_call(LoadedDoFn(beam.Map(str.split).fn, (), {}))
 PipelineOptions([]).view_as(SetupOptions)
