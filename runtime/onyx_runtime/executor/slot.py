@@ -80,7 +80,7 @@ class Slot:
             with suppress(WorkerDiedError):
                 list(self._worker.obey(order))
                 if isinstance(order, Stop):
-                    self._worker.await_exit()
+                    self._worker.await_exit_handlers()
 
     def _run(self, order: RunTask, manifests: Sequence[Manifest]) -> None:
         if not self._worker.is_alive():

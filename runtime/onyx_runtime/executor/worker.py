@@ -93,6 +93,7 @@ class _Worker:
                         self._engine.retire(live_stages=())
                     self._finish(Done())
                     atexit._run_exitfuncs()
+                    self._finish(Done())
                     return
 
     def _finish(self, done: Done) -> None:

@@ -56,11 +56,13 @@ class WorkerHandle:
         self._output.drain()
         yield message
 
-    def await_exit(self) -> None:
-        """Gives user code's exit handlers a moment."""
+    def await_exit_handlers(self) -> None:
+        """Gives them a moment. The process itself can go with the executor's."""
         with suppress(WorkerDiedError):
             while self._connection.poll(_EXIT_SECONDS):
-                self._post(self._receive())
+                if isinstance(message := self._receive(), Done):
+                    break
+                self._post(message)
         self._output.drain()
 
     def kill(self) -> None:
