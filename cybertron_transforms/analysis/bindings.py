@@ -76,7 +76,7 @@ class Bindings:
             except ValueError:
                 return UNKNOWN
             return self._trusting(name, found)
-        inherited = function.__builtins__  # type: ignore[attr-defined]
+        inherited = function.__builtins__
         found = function.__globals__.get(name, inherited.get(name, _MISSING))
         return self._global(function.__globals__, name, found)
 

@@ -26,7 +26,7 @@ def merged_sessions(windows: Iterable[IntervalWindow]) -> dict[IntervalWindow, I
         else:
             runs.append([window])
             ends.append(window._end_micros)
-    merged = {}
+    merged: dict[IntervalWindow, IntervalWindow] = {}
     for run, end in zip(runs, ends, strict=True):
         if len(run) > 1:
             merged |= dict.fromkeys(run, IntervalWindow.from_micros(run[0]._start_micros, end))

@@ -125,7 +125,8 @@ class LiveStage:
     def _add_sender(self, edge: Edge) -> Sender:
         producer = self.steps[edge.src]
         wire = self._wire(edge)
-        shrinker = wire.cybertron and Shrinker(wire.cybertron, edge[CYBERTRON].nanoseconds_per_byte)
+        codec = wire.cybertron
+        shrinker = Shrinker(codec, edge[CYBERTRON].nanoseconds_per_byte) if codec else None
         sender = Sender(wire, producer, shrinker)
         producer.ports[edge.output].consumers.append(sender)
         return sender

@@ -61,7 +61,7 @@ def test_thousands_of_small_files_are_packed_into_few_tasks(tmp_path):
 
 
 def test_a_create_of_two_elements(tmp_path):
-    assert run(lambda p: p | beam.Create("a b".split()) | meet(tmp_path / "met")).elements == [
+    assert run(lambda p: p | beam.Create(["a", "b"]) | meet(tmp_path / "met")).elements == [
         "a",
         "b",
     ]

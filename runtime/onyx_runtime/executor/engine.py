@@ -31,7 +31,6 @@ class Task:
     # For the engine to fill in.
     fraction: Callable[[], float] | None = None  # Of its input; called from another thread.
     collected: dict[str, Any] = field(default_factory=dict)
-    memo: Any = None
     awaits_commit: bool = False
     results: Any = None
 

@@ -154,7 +154,7 @@ class _Run:
         if not isinstance(outcome := done.outcome, Computed):
             return outcome
         outputs = self._outputs.finish(outcome.written)
-        return TaskFinished(self._order.attempt, outputs, outcome.collected, outcome.memo)
+        return TaskFinished(self._order.attempt, outputs, outcome.collected)
 
     def _explain(self, error: Exception) -> TaskEnded:
         attempt = self._order.attempt

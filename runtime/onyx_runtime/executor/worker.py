@@ -131,7 +131,7 @@ class _Worker:
             awaits_commit=task.awaits_commit,
             engine=task.results,
         )
-        return Done(Computed(written, task.collected, task.memo), report)
+        return Done(Computed(written, task.collected), report)
 
     def _new_task(self, order: RunTask) -> Task:
         stage, memory = self._program.stages[order.attempt.stage], self._setup.memory

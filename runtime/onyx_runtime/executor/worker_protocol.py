@@ -42,7 +42,6 @@ class GiveUp:
 class Computed:
     written: Mapping[int, Written]
     collected: Mapping[str, Any]
-    memo: Any
 
 
 @dataclass(frozen=True)

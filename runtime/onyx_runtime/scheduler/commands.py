@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from onyx_runtime.blocks import Manifest
 from onyx_runtime.errors import Failure
@@ -16,7 +15,6 @@ class Work:
     partitions: Sequence[int] = (0,)  # Of the main input.
     split: bytes | None = None
     parallelism: int = 1
-    memo: Any = None
     live_stages: frozenset[int] = frozenset()  # A worker may tear the others down.
     records: int = 0  # In those partitions, if they are a shuffle's.
     shelter_bytes: int = 0  # Its output keeps getting lost: the master takes blocks this large.

@@ -132,7 +132,6 @@ class Dispatcher:
             partitions=task.partitions,
             split=state.stage.splits[task.index] if state.stage.splits else None,
             parallelism=len(state.tasks),
-            memo=task.memo,
             live_stages=self._live_stages,
             records=task.records,
             shelter_bytes=setbacks.shelter_bytes(self._job, state, task),

@@ -56,7 +56,6 @@ class TaskFinished:
     attempt: Attempt
     outputs: Mapping[int, Output]  # By channel.
     collected: Mapping[str, Any] = field(default_factory=dict)
-    memo: Any = None  # Handed to a recomputation, so that it can repeat this attempt's choices.
 
 
 @dataclass(frozen=True)

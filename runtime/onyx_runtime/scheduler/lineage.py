@@ -17,7 +17,7 @@ def commit(job: JobState, event: TaskFinished) -> None:
     attempt = event.attempt
     state, task, running = job.stages[attempt.stage], job.task(attempt), job.end(attempt)
     job.abort(state, task)
-    task.status, task.memo = Status.DONE, event.memo
+    task.status = Status.DONE
     state.unfinished -= 1
     setbacks.forgive(job, task)
     if state.stage.speculative:

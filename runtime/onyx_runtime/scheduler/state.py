@@ -33,7 +33,6 @@ class TaskState:
     exceptions: int = 0  # Since it last committed.
     crashes: int = 0  # Since it last committed.
     losses: int = 0  # Evictions while it ran, and times that its output was lost.
-    memo: Any = None
     records: int = 0  # Of a shuffle.
 
 
