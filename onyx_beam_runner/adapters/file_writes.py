@@ -41,6 +41,7 @@ class PublishFiles(beam.DoFn):
 
     def start_bundle(self) -> None:
         self._listings: dict[str, list[str]] = {}
+        self._settled: set[str] = set()  # Written or deleted, which a listing may not show.
 
     def process(self, group: tuple[Any, Sequence[FileResult]]) -> Iterator[FileResult]:
         destination, written = group
@@ -57,7 +58,9 @@ class PublishFiles(beam.DoFn):
             )
         _move([file.file_name for file in written], paths)
         earlier = self._earlier_shards(lambda *at: self._path(self._name(written[0], *at)), total)
-        filebasedsink._delete_literal(sorted(set(earlier) - set(paths)))
+        self._settled.update(paths)
+        filebasedsink._delete_literal(sorted(set(earlier) - self._settled))
+        self._settled.update(earlier)
         yield from results
 
     def finish_bundle(self) -> None:
@@ -123,6 +126,8 @@ def _local_files(folder: str, before: float) -> Iterator[str]:
 
 def _move(sources: list[str], targets: list[str]) -> None:
     """Beam ignores every failure here, since a second attempt finds the files gone."""
+    for target in filter(os.path.isdir, targets):  # Beam's copy would delete all that is in it.
+        raise IsADirectoryError(f"file_naming gives the name of a folder, {target!r}.")
     for folder in {os.path.dirname(target) for target in targets} - {""}:
         with suppress(OSError):
             FileSystems.mkdirs(folder)

@@ -79,6 +79,21 @@ def test_a_file_of_this_job_is_never_taken_for_an_earlier_one(tmp_path):
     assert sorted(read_shards(tmp_path / "output")) == sorted(["x", *LINES])
 
 
+def test_destinations_with_one_naming_delete_an_earlier_shard_once(tmp_path):
+    leave_old_files(tmp_path, ["output-00003-of-00017"])
+    write_lines(tmp_path, ["a", "b"], destination=lambda line: line)
+    assert os.listdir(tmp_path) == ["output-00000-of-00001"]
+
+
+@pytest.mark.parametrize("name", ["logs", ""])
+def test_a_folder_with_a_files_name_is_not_deleted(name, tmp_path):
+    (tmp_path / "logs").mkdir()
+    leave_old_files(tmp_path, ["logs/mine"])
+    with pytest.raises(Exception, match="the name of a folder"):
+        write_lines(tmp_path, file_naming=lambda *_: name)
+    assert (tmp_path / "logs" / "mine").read_text() == "old\n"
+
+
 @pytest.mark.parametrize(
     "options",
     [
