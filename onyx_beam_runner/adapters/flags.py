@@ -1,5 +1,7 @@
 """What the user typed, which Beam's options no longer show once they are parsed."""
 
+import sys
+
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 
 
@@ -9,10 +11,10 @@ def option_names(options: PipelineOptions) -> set[str]:
 
 
 def option_values(options: PipelineOptions) -> list[tuple[str, object]]:
-    """By name, whether Beam knows them or not. A name may come more than once."""
+    """By name, even those that the script's own parser took. A name may come more than once."""
     values: list[tuple[str, object]] = list(options._all_options.items())
     name = ""
-    for word in options._flags or ():
+    for word in (*(options._flags or ()), "--", *map(str, sys.argv[1:])):
         if word.startswith("--"):
             name, _, word = word[2:].partition("=")
         values.append((name, word))

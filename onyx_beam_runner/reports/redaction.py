@@ -16,7 +16,9 @@ _SECRET_NAME = re.compile(
 _DOUBTFUL_NAME = re.compile(r"(?:^|[-_])(?:key|pin|salt|sig)$", re.IGNORECASE)
 _FIELD = re.compile(r"[a-z_.]{1,24}")
 _URL_PASSWORD = re.compile(r"://[^\s/:@]{0,200}:([^\s/]{1,500})@")
-_PARAMETER = re.compile(r"""([\w.-]{1,100})["']?\s?[=:]\s?["']?(?=([^\s&;,"']{1,2000}))""")
+_NAME_GIVEN = r"""([\w.-]{1,100})["']?\s?[=:]\s?"""
+_PARAMETER = re.compile(_NAME_GIVEN + r"""["']?(?:(?:Bearer|Basic) )?(?=([^\s&;,"']{1,2000}))""")
+_QUOTED_PARAMETER = re.compile(_NAME_GIVEN + r"""(?=(["'])(.{1,2000}?)(?<!\\)\2)""")
 _SHORTEST_SECRET = 4  # Hiding every "1" or "no" would only garble the text.
 _MASK = "[hidden]"
 
@@ -52,6 +54,7 @@ def _secrets(name: str, value: object) -> Iterator[str]:
         text = str(value)
         yield from _URL_PASSWORD.findall(text)
         pairs = [(name, text), *_PARAMETER.findall(text)]
+        pairs += [(key, item) for key, _, item in _QUOTED_PARAMETER.findall(text)]
         yield from (item for key, item in pairs if _is_secret(key, item))
 
 

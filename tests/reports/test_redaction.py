@@ -13,6 +13,8 @@ from onyx_beam_runner.reports.redaction import Redactor
         ([], {"auth_token": "it\\s"}, r"got 'it\\s'", "got '[hidden]'"),
         ([], {"login": {"user": "anna", "pwd": "pw12"}}, "anna pw12", "anna [hidden]"),
         (['--config={"token": "t0k3n"}'], {}, "bad t0k3n", "bad [hidden]"),
+        (['--config={"password": "a, b c"}'], {}, "bad a, b c", "bad [hidden]"),
+        (["--header=Authorization: Bearer t0k3n"], {}, "Bearer t0k3n", "Bearer [hidden]"),
         (["--db=postgres://anna:pw12@db/x"], {}, "pw12 refused", "[hidden] refused"),
         (["--input=https://h/f?v=2024&sig=Ab3d"], {}, "v=2024&sig=Ab3d", "v=2024&sig=[hidden]"),
         (["--key=Zx81Qq"], {}, "Zx81Qq", "[hidden]"),
@@ -23,3 +25,9 @@ from onyx_beam_runner.reports.redaction import Redactor
 )
 def test_only_values_that_may_be_secrets_are_hidden(flags, keywords, text, expected):
     assert Redactor(option_values(PipelineOptions(flags, **keywords)))(text) == expected
+
+
+def test_an_option_that_the_scripts_own_parser_took_is_hidden(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["job.py", "words.txt", "--db_password", "hunter2"])
+    redact = Redactor(option_values(PipelineOptions(["--token=t0k3n"])))
+    assert redact("words.txt hunter2 t0k3n") == "words.txt [hidden] [hidden]"
