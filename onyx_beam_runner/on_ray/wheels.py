@@ -20,7 +20,8 @@ from onyx_beam_runner.on_ray.requirements import LocalPackage
 
 _LINES_OF_A_BUILD_ERROR = 15
 _SECRET_NAME = re.compile(r"(^|/)(\.env(\.(?!example|sample|template).*)?|[^/]*\.env)$")
-_PRIVATE_KEY = re.compile(rb"^-----BEGIN [A-Z ]*PRIVATE KEY-----$", re.MULTILINE)
+# A key file, or a string such as a service account's JSON has. Code may well name the first line.
+_PRIVATE_KEY = re.compile(rb"(?m)-----BEGIN [A-Z ]*PRIVATE KEY-----(\r?$|(\\r)?\\n[\w+/]{16})")
 
 
 @dataclass(frozen=True)

@@ -118,3 +118,22 @@ def test_what_cannot_be_sent_is_refused(script, flag, message):
         user_code(SetupOptions([flag]))
 
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".env", "KEY=1"),
+        ("key.pem", "-----BEGIN RSA PRIVATE KEY-----\nnot a key"),
+        ("key.pem", "-----BEGIN RSA PRIVATE KEY-----\r\nnot a key"),
+        ("account.json", r'{"private_key": "-----BEGIN PRIVATE KEY-----\nNotARealKeyAtAll0\n"}'),
+    ],
+)
+def test_a_package_that_includes_a_key_is_refused(name, text, script, tmp_path, monkeypatch):
+    script({"job.py": "", "setup.py": ""})
+    files = {"shop/pem.py": r'START = "-----BEGIN PRIVATE KEY-----\n"', f"shop/{name}": text}
+    wheel = write_wheel(tmp_path, "shop", files)
+    monkeypatch.setattr("onyx_beam_runner.on_ray.wheels._built", lambda *_: wheel)
+
+    with pytest.raises(ValueError, match=f"includes shop/{name}"):
+        user_code(SetupOptions(["--setup_file=./setup.py"]))
