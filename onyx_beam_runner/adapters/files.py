@@ -1,14 +1,17 @@
 """The insides of Beam's text source and file sinks."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.io import filebasedsink, filebasedsource, iobase, textio
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.transforms.core import CallableWrapperDoFn
+from apache_beam.portability.api import beam_runner_api_pb2 as proto
+from apache_beam.transforms.core import CallableWrapperDoFn, DoFnInfo
 from apache_beam.transforms.window import GlobalWindow, TimestampedValue
 
 from onyx_beam_runner.adapters.dofns import LoadedDoFn
@@ -65,6 +68,27 @@ def with_safe_finalisation(dofn: LoadedDoFn, operator: ParDo) -> LoadedDoFn:
     if dofn.wrapped is iobase._finalize_write and _is_stock(dofn.args[0], "finalize_write"):
         return LoadedDoFn(CallableWrapperDoFn(_publish_shards), dofn.args, dofn.kwargs)
     return dofn
+
+
+def spare_each_others_shards(pre_finalize_steps: Sequence[Any]) -> None:
+    """Sinks that share their names would take each other's shards for an earlier run's."""
+    by_names = defaultdict(list)
+    for step in pre_finalize_steps if len(pre_finalize_steps) > 1 else ():
+        payload = proto.ParDoPayload.FromString(step.spec.payload)
+        dofn = LoadedDoFn.from_payload(payload)
+        if dofn.wrapped is iobase._pre_finalize and _is_stock(sink := dofn.args[0], "pre_finalize"):
+            parts = ("file_path_prefix", "shard_name_format", "file_name_suffix")
+            names = "".join(str(getattr(sink, part, "")) for part in parts)
+            by_names[os.path.abspath(names)].append((step, payload, dofn))
+    for sharing in by_names.values():
+        for step, payload, dofn in sharing if len(sharing) > 1 else ():
+            info = DoFnInfo.create(CallableWrapperDoFn(_delete_as_beam_does), dofn.args, {})
+            payload.do_fn.CopyFrom(info.to_runner_api(None))
+            step.spec.payload = payload.SerializeToString()
+
+
+def _delete_as_beam_does(_: None, sink: Any, folder: str, shards: Iterable[str]) -> None:
+    sink.pre_finalize(folder, shards)
 
 
 def _is_stock(sink: object, *methods: str) -> bool:

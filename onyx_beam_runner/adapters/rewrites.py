@@ -18,6 +18,7 @@ from apache_beam.utils.timestamp import Timestamp
 
 from onyx_beam_runner.adapters.dofns import LoadedDoFn, payload_of
 from onyx_beam_runner.adapters.file_writes import PublishFiles, tells_shards_apart
+from onyx_beam_runner.adapters.files import spare_each_others_shards
 
 _WRITE_TO_FILES_STEPS = (
     "ParDo(_WriteUnshardedRecordsFn)",
@@ -29,7 +30,7 @@ _OWN_TEMPORARY_FOLDER = re.compile(r".*\.temp[0-9a-f-]{36}", re.DOTALL)
 
 def mend_composites(components: proto.Components) -> None:
     """They are known by their steps' labels, which subclasses and rebuilt pipelines keep."""
-    file_writes = []
+    file_writes, pre_finalize_steps = [], []
     for composite in components.transforms.values():
         children = [components.transforms[child] for child in composite.subtransforms]
         labels = [child.unique_name.removeprefix(f"{composite.unique_name}/") for child in children]
@@ -42,6 +43,9 @@ def mend_composites(components: proto.Components) -> None:
             _expand_reshuffle_if_special(composite, *steps[:2])
         elif set(labels).issuperset(_WRITE_TO_FILES_STEPS):
             file_writes.append([steps[labels.index(label)] for label in _WRITE_TO_FILES_STEPS])
+        elif "PreFinalize" in labels and composite.unique_name.endswith("/WriteImpl"):
+            pre_finalize_steps.append(steps[labels.index("PreFinalize")])
+    spare_each_others_shards(pre_finalize_steps)
     # One transform applied twice has one folder for both.
     users = Counter(str(_dofn(move).temporary_directory) for _, _, move in file_writes)
     for write, spill, move in file_writes:

@@ -54,6 +54,18 @@ def test_files_that_the_sink_could_not_have_written_are_kept(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {*others, "out-00000-of-00001"}
 
 
+def test_two_sinks_with_one_prefix_keep_each_others_shards(tmp_path):
+    write(tmp_path / "other", ["old"], 1, num_shards=2)
+    with beam.Pipeline(argv=[ONYX, "--onyx_executors=2"]) as pipeline:
+        lines = pipeline | beam.Create(["a", "b"])
+        shards = lines | "Three" >> beam.io.WriteToText(f"{tmp_path}/out", num_shards=3)
+        count = shards | beam.combiners.Count.Globally()
+        _ = count | "One" >> beam.io.WriteToText(f"{tmp_path}/./out", num_shards=1)
+        _ = lines | "Other" >> beam.io.WriteToText(f"{tmp_path}/other", num_shards=1)
+    assert sorted(read_shards(tmp_path / "out")) == ["3", "a", "b"]
+    assert sorted(read_shards(tmp_path / "other")) == ["a", "b"]
+
+
 def test_shards_keep_the_order_of_the_input(tmp_path):
     write(tmp_path / "out", range(100), 2)
     assert read_shards(tmp_path / "out") == list(map(str, range(100)))
