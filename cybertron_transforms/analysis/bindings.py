@@ -76,7 +76,7 @@ class Bindings:
             except ValueError:
                 return UNKNOWN
             return self._trusting(name, found)
-        inherited = function.__builtins__
+        inherited = getattr(function, "__builtins__")  # noqa: B009 - Unknown to some type stubs.
         found = function.__globals__.get(name, inherited.get(name, _MISSING))
         return self._global(function.__globals__, name, found)
 

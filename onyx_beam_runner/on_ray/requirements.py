@@ -12,6 +12,7 @@ _OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links)
 _LOCATION = re.compile(r"(?:[\w.-]+\s*(\[.*\])?\s*@\s*)?([^\s;\[]+)(\[.*\])?\s*(?:;(.*))?")
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar", ".zip")
 _CREDENTIALS = re.compile(r"(\w+)://([^/\s]+)@")
+_QUERY_SECRET = re.compile(r"[?&][\w-]*(?:token|key|sig|secret|pass|auth)[\w-]*=([^&#\s]+)", re.I)
 
 
 class LocalPackage(NamedTuple):
@@ -45,14 +46,15 @@ def read_requirements(file: Path, above: tuple[Path, ...] = ()) -> Iterator[str 
 
 def refuse_credentials(line: str) -> None:
     """pip fills in a `${NAME}` from the node's own environment."""
+    secrets = _QUERY_SECRET.findall(line)
     for scheme, login in _CREDENTIALS.findall(line):
-        secret = login.rpartition(":")[2]
-        is_plain_user = scheme == "ssh" and secret == login
-        if not is_plain_user and not re.fullmatch(r"\$\{\w+\}", secret):
-            raise ValueError(
-                f"The requirement {shown(line)!r} holds a password or token, which other users of "
-                "the cluster could read. Write it as ${NAME}, and set NAME on the nodes."
-            )
+        if scheme != "ssh" or ":" in login:
+            secrets.append(login.rpartition(":")[2])
+    if not all(re.fullmatch(r"\$\{\w+\}", secret) for secret in secrets):
+        raise ValueError(
+            f"The requirement {shown(line.partition('?')[0])!r} holds a password or token, which "
+            "other users of the cluster could read. Write it as ${NAME}, and set NAME on the nodes."
+        )
 
 
 def _local_package(line: str) -> LocalPackage | None:

@@ -16,6 +16,8 @@ _SECRET_NAME = re.compile(
 _DOUBTFUL_NAME = re.compile(r"(?:^|[-_])(?:key|pin|salt|sig)$", re.IGNORECASE)
 _FIELD = re.compile(r"[a-z_.]{1,24}")
 _URL_PASSWORD = re.compile(r"://[^\s/:@]{0,200}:([^\s/]{1,500})@")
+# In an option, which is one URL: a token in place of the user, or a password with a slash.
+_URL_LOGIN = re.compile(r"://(?:([\w.~%-]{16,500}):?|[^\s/:@]{0,200}:(?!\d+/)(\S{1,500}))@")
 _NAME_GIVEN = r"""([\w.-]{1,100})["']?\s?[=:]\s?"""
 _PARAMETER = re.compile(_NAME_GIVEN + r"""["']?(?:(?:Bearer|Basic) )?(?=([^\s&;,"']{1,2000}))""")
 _QUOTED_PARAMETER = re.compile(_NAME_GIVEN + r"""(?=(["'])(.{1,2000}?)(?<!\\)\2)""")
@@ -53,6 +55,7 @@ def _secrets(name: str, value: object) -> Iterator[str]:
     elif value is not None and not isinstance(value, bool):
         text = str(value)
         yield from _URL_PASSWORD.findall(text)
+        yield from map("".join, _URL_LOGIN.findall(text))
         pairs = [(name, text), *_PARAMETER.findall(text)]
         pairs += [(key, item) for key, _, item in _QUOTED_PARAMETER.findall(text)]
         yield from (item for key, item in pairs if _is_secret(key, item))

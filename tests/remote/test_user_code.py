@@ -106,6 +106,7 @@ def test_a_requirements_file_is_flattened(tmp_path):
     ("flag", "message"),
     [
         ("--requirements_file=private.txt", "holds a password or token"),
+        ("--requirements_file=signed.txt", "holds a password or token"),
         ("--requirements_file=absent.txt", "cannot read absent.txt"),
         ("--setup_file=job.py", "must name a setup.py or pyproject.toml"),
         ("--extra_package=absent.whl", "absent.whl does not exist"),
@@ -113,6 +114,7 @@ def test_a_requirements_file_is_flattened(tmp_path):
 )
 def test_what_cannot_be_sent_is_refused(script, flag, message):
     script({"job.py": "", "private.txt": "--index-url https://me:hunter2@example.invalid/simple"})
+    script({"job.py": "", "signed.txt": "lib @ https://example.invalid/lib.whl?v=1&sig=hunter2"})
 
     with pytest.raises(ValueError, match=message) as raised:
         user_code(SetupOptions([flag]))

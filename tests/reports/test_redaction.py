@@ -17,6 +17,8 @@ from onyx_beam_runner.reports.redaction import Redactor
         (["--header=Authorization: Bearer t0k3n"], {}, "Bearer t0k3n", "Bearer [hidden]"),
         (["--db=postgres://anna:pw12@db/x"], {}, "pw12 refused", "[hidden] refused"),
         (["--input=https://h/f?v=2024&sig=Ab3d"], {}, "v=2024&sig=Ab3d", "v=2024&sig=[hidden]"),
+        (["--db=postgres://anna:a/b1@db/x"], {}, "a/b1 refused", "[hidden] refused"),
+        (["--repo=https://0123456789abcdef@h/x"], {}, "//0123456789abcdef@h", "//[hidden]@h"),
         (["--key=Zx81Qq"], {}, "Zx81Qq", "[hidden]"),
         ([], {}, "at mysql://anna:p@ss@db/x", "at mysql://anna:[hidden]@db/x"),
         (["--group_key=user", "--tokenizer=bert"], {}, "bert by user", "bert by user"),
