@@ -9,7 +9,12 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from cybertron_transforms.analysis.rebinding import Rebindings, assigned_from_outside, rebindings
-from cybertron_transforms.analysis.source import nested_code, source_file, source_text
+from cybertron_transforms.analysis.source import (
+    nested_code,
+    notebook_cells,
+    source_file,
+    source_text,
+)
 from cybertron_transforms.analysis.tracker import RefusalError, Tracker
 from cybertron_transforms.analysis.values import UNKNOWN, Partial, Value, const, is_constant, live
 from cybertron_transforms.assumptions import Assumption, fingerprint
@@ -66,6 +71,9 @@ class Bindings:
         for namespace in (function.__globals__, vars(module) if module else {}):
             self.namespaces[id(namespace)] = namespace
         self._search(source_file(function))
+        if "__file__" not in function.__globals__:  # Any cell of a notebook may assign to them.
+            for cell in notebook_cells():
+                self._search(cell)
 
     def variable(self, function: FunctionType, name: str) -> Value:
         """A global, built-in or closure variable of the function."""

@@ -47,7 +47,8 @@ if TYPE_CHECKING:
     Model = Callable[[Interpreter, Arguments, Hashable], Value | None]
 
 _SCALAR_TYPES = (str, bytes, int, float, bool, dict, list, tuple)
-_EAGER = (sorted, min, max, sum, any, all, list, tuple, set, frozenset, dict, next)
+# Not `dict`, which stores a function given as `key=`.
+_EAGER = (sorted, min, max, sum, any, all, list, tuple, set, frozenset, next)
 
 
 def model_of(function: object) -> Model | None:

@@ -21,6 +21,12 @@ def source_text(file: str) -> str:
     return "".join(linecache.getlines(file))
 
 
+def notebook_cells() -> list[str]:
+    """The sources that Python holds in memory alone, which have no modification time."""
+    entries = list(linecache.cache.items())
+    return [file for file, entry in entries if len(entry) == 4 and entry[1] is None]
+
+
 def source_file(function: FunctionType) -> str:
     """Beam's pickler may have made the code's own file name relative."""
     file = function.__code__.co_filename

@@ -13,6 +13,7 @@ from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard, Literal
 from cybertron_transforms.analysis.terms import Ref, Term
 from cybertron_transforms.analysis.values import (
     UNKNOWN,
+    Carried,
     Choice,
     Output,
     Seq,
@@ -121,7 +122,7 @@ class Tracker:
                     self._record(value, whole=True)
                 case Choice():
                     self.each_option(value, self.escape)
-                case Seq(pool):
+                case Seq(pool) | Carried(pool):
                     self._escape_pool(pool)
                 case Table(pools, pairs):
                     for pool in (*dict(pools).values(), pairs):

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import inspect
+import linecache
 import sys
 import textwrap
 from typing import Any
@@ -12,6 +13,7 @@ import apache_beam as beam
 import pytest
 
 from cybertron_transforms import Codec, OpaqueReader, Step, plan_edge
+from cybertron_transforms.analysis.tracker import MAX_OPTIONS
 from tests.cybertron.harness import GENERIC_CODER, chain, compare
 
 BLOB = "x" * 100
@@ -59,6 +61,13 @@ def closure_made_in_a_comprehension_sees_a_later_record(values):
         if v["n"] == 1:
             readers = [lambda: v["a"] for _ in "x"]  # noqa: B023
     yield readers[0]()
+
+
+def stored_key_function_sees_a_later_record(values):
+    chosen = None
+    settings = dict(key=lambda: chosen["a"])  # noqa: C408
+    chosen = values[0]
+    yield settings["key"]()
 
 
 def generator_sees_a_later_column(values):
@@ -245,6 +254,7 @@ def class_body_reads_the_record(values):
         loop_variable_outlives_the_loop,
         closure_sees_a_later_record,
         closure_made_in_a_comprehension_sees_a_later_record,
+        stored_key_function_sees_a_later_record,
         generator_sees_a_later_column,
         nonlocal_changes_the_column,
         handler_sees_a_half_done_body,
@@ -375,6 +385,33 @@ def test_a_global_that_another_module_rebinds_is_not_trusted(module):
     settings = module("patched_settings", READS_A_GLOBAL)
     module("patcher", "import patched_settings as s\ndef setup():\n    s.COL" + "UMN = 'a'\n")
     assert not plan_edge(chain(settings.consume), grouped=True).shrinks
+
+
+def test_a_global_that_another_notebook_cell_rebinds_is_not_trusted(monkeypatch):
+    def plan_for(*cells):
+        namespace = {"__name__": "notebook"}
+        for index, cell in enumerate([textwrap.dedent(READS_A_GLOBAL), *cells]):
+            file = f"<cell {index}>"
+            monkeypatch.setitem(linecache.cache, file, (0, None, cell.splitlines(True), file))
+            exec(compile(cell, file, "exec"), namespace)
+        return plan_edge(chain(namespace["consume"]), grouped=True)
+
+    assert plan_for("def setup():\n    pass\n").shrinks
+    assert not plan_for("def setup():\n global COLUMN\n COLUMN = 'a'\n").shrinks
+    assert not plan_for("class Fn:\n def setup(self):\n  global COLUMN\n  COLUMN = 'a'\n").shrinks
+
+
+@pytest.mark.parametrize("branches", [MAX_OPTIONS - 2, MAX_OPTIONS, MAX_OPTIONS + 2])
+def test_a_variable_with_too_many_values_keeps_what_earlier_records_gave_it(module, branches):
+    others = "".join(f"\n            elif v['n'] == {-i - 1}: note = {i}" for i in range(branches))
+    source = f"""
+    def consume(group):
+        note = None
+        for v in group[1]:
+            if v['n'] == 0: note = v['a']{others}
+            if v['n'] == 3: yield note
+    """
+    compare(module("many_branches", source).consume, rows())
 
 
 def test_a_method_that_setup_replaces_is_not_followed():
