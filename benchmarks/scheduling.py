@@ -22,11 +22,11 @@ from onyx_ir.plan import Plan, expand
 from onyx_ir.policies import BUILT_IN
 from onyx_ir.policy import LAYOUT_PASSES, SIZING_PASSES, optimise
 from onyx_ir.resources import Resources
-from onyx_runtime.blocks import Block
 from onyx_runtime.master.record import JobRecord
+from onyx_runtime.protocol.blocks import Block
+from onyx_runtime.protocol.commands import Fail, Finish, Launch
+from onyx_runtime.protocol.events import Event, ExecutorJoined, Output, TaskFinished, Tick
 from onyx_runtime.scheduler.base import Rules
-from onyx_runtime.scheduler.commands import Fail, Finish, Launch
-from onyx_runtime.scheduler.events import Event, ExecutorJoined, Output, TaskFinished, Tick
 from onyx_runtime.scheduler.standard import StandardScheduler
 
 _EVENTS_AT_ONCE = 32

@@ -11,20 +11,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cybertron_transforms.codec import Codec
-    from cybertron_transforms.plan import Plan
+    from cybertron_transforms.plan import ShrinkPlan
     from cybertron_transforms.planner import plan_edge
     from cybertron_transforms.readers import OpaqueReader, Step
     from cybertron_transforms.techniques import Techniques
     from cybertron_transforms.transform import GroupAndConsume
 
-__all__ = ["Codec", "GroupAndConsume", "OpaqueReader", "Plan", "Step", "Techniques", "plan_edge"]
+__all__ = [
+    "Codec",
+    "GroupAndConsume",
+    "OpaqueReader",
+    "ShrinkPlan",
+    "Step",
+    "Techniques",
+    "plan_edge",
+]
 
 # Loaded on first use, so that a worker does not import the analysis.
 _MODULES = {
     "Codec": "codec",
     "GroupAndConsume": "transform",
     "OpaqueReader": "readers",
-    "Plan": "plan",
+    "ShrinkPlan": "plan",
     "Step": "readers",
     "Techniques": "techniques",
     "plan_edge": "planner",

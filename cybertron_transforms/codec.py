@@ -15,7 +15,7 @@ from typing import Any
 import msgpack
 from apache_beam.coders import Coder
 
-from cybertron_transforms.plan import Plan
+from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.wire import boxes, delivery, ranges
 from cybertron_transforms.wire.classes import Classes
 from cybertron_transforms.wire.marker import DROPPED
@@ -37,7 +37,7 @@ def escaped(whole: bytes) -> bytes:
 class Codec:
     """One edge's encoder and decoder. Only one thread at a time may encode."""
 
-    def __init__(self, plan: Plan, coder: Coder) -> None:
+    def __init__(self, plan: ShrinkPlan, coder: Coder) -> None:
         self.encode_whole: Callable[[Any], bytes] = coder.get_impl().encode
         self.decode_whole: Callable[[bytes], Any] = coder.get_impl().decode
         self.needs_escapes = delivery.may_start_with_any_byte(coder)
@@ -141,7 +141,7 @@ def _compiled(source: str) -> CodeType:
     return compile(source, "<cybertron shadow>", "exec")
 
 
-def _load(plan: Plan, coder: Coder) -> dict[str, Any]:
+def _load(plan: ShrinkPlan, coder: Coder) -> dict[str, Any]:
     if plan.shadow is None:
         return {}
     rows = delivery.row_classes(coder)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from cybertron_transforms.assumptions import Assumption
+from cybertron_transforms.usercode.assumptions import Assumption
 
 
 @dataclass(frozen=True)
-class Plan:
+class ShrinkPlan:
     """How to shrink the values of one edge. It holds only strings and numbers, so it pickles.
 
     Attributes:
@@ -26,7 +26,7 @@ class Plan:
     carriers: tuple[str, ...] = ()
 
     @classmethod
-    def taken_whole_by(cls, reader: str) -> Plan:
+    def taken_whole_by(cls, reader: str) -> ShrinkPlan:
         return cls((f"whole record: {reader} takes it as it is",))
 
     @property

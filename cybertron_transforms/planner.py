@@ -11,7 +11,7 @@ from apache_beam.coders import Coder
 from apache_beam.typehints import row_type, typehints
 
 from cybertron_transforms.analysis.consumers import UnanalysableError, find_uses
-from cybertron_transforms.plan import Plan
+from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.readers import Reader
 from cybertron_transforms.shadow.program import can_shrink, generate
 from cybertron_transforms.shadow.summary import describe_place, summarize
@@ -33,7 +33,7 @@ def plan_edge(
     coder: Coder | None = None,
     value_type: Any = None,
     techniques: Techniques = ALL_TECHNIQUES,
-) -> Plan:
+) -> ShrinkPlan:
     """Analyses the readers of one edge. It never raises: in doubt, the plan keeps records whole.
 
     Args:
@@ -46,31 +46,31 @@ def plan_edge(
     try:
         return _plan(readers, grouped, coder, value_type, techniques)
     except UnanalysableError as refusal:
-        return Plan((f"whole record: {describe_place(refusal.place)} ({refusal})",))
+        return ShrinkPlan((f"whole record: {describe_place(refusal.place)} ({refusal})",))
     except Exception as error:
         _LOGGER.debug("Cybertron could not analyse an edge", exc_info=True)
-        return Plan((f"whole record: the analysis failed with {error!r}",))
+        return ShrinkPlan((f"whole record: the analysis failed with {error!r}",))
 
 
 def _plan(
     readers: Sequence[Reader], grouped: bool, coder: Coder | None, hint: Any, techniques: Techniques
-) -> Plan:
+) -> ShrinkPlan:
     if coder is not None and (custom := custom_coder_in(coder)) is not None:
-        return Plan((f"whole record: it has a coder of its own, {type(custom).__name__}",))
+        return ShrinkPlan((f"whole record: it has a coder of its own, {type(custom).__name__}",))
     hinted = [*_classes_in(hint), *(row_classes(coder) if coder is not None else ())]
     findings = find_uses(readers, grouped, dict.fromkeys(hinted))
     tree = UsageTree(findings.records, findings.uses, techniques.conditional)
     explanation = tuple(line for record in tree.records for line in summarize(record, techniques))
     if not any(can_shrink(record, techniques) for record in tree.records):
-        return Plan(explanation)
+        return ShrinkPlan(explanation)
     shadow = generate(tree, techniques)
     if shadow.count("\n") > MAX_SHADOW_LINES:
-        return Plan(("whole record: the shadow would be too large",))
+        return ShrinkPlan(("whole record: the shadow would be too large",))
     compile(
         shadow, "<shadow>", "exec"
     )  # Python limits nesting; a worker must not be the first to know.
     classes = tuple(map(name_of, findings.classes[:MAX_CLASSES]))
-    return Plan(explanation, shadow, classes, (*findings.assumptions,), (*findings.carriers,))
+    return ShrinkPlan(explanation, shadow, classes, (*findings.assumptions,), (*findings.carriers,))
 
 
 def _classes_in(hint: Any) -> Iterator[type]:

@@ -15,7 +15,7 @@ import apache_beam as beam
 from apache_beam.metrics import MetricsFilter
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from cybertron_transforms.plan import Plan
+from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.transform import METRICS_NAMESPACE, GroupAndConsume
 
 
@@ -23,7 +23,7 @@ from cybertron_transforms.transform import METRICS_NAMESPACE, GroupAndConsume
 class CheckResult:
     """The sizes count values only, and are zero if the consumer raised."""
 
-    plan: Plan
+    plan: ShrinkPlan
     bytes_before: int
     bytes_after: int
     error: str | None

@@ -13,7 +13,7 @@ from apache_beam.transforms import ptransform, userstate
 from apache_beam.typehints import trivial_inference, typehints
 
 from cybertron_transforms.codec import Codec
-from cybertron_transforms.plan import Plan
+from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.planner import plan_edge
 from cybertron_transforms.readers import OpaqueReader, Reader, Step
 from cybertron_transforms.techniques import ALL_TECHNIQUES, Techniques
@@ -32,7 +32,7 @@ class GroupAndConsume(beam.PTransform):
 
     def __init__(self, consumer: beam.PTransform, techniques: Techniques = ALL_TECHNIQUES) -> None:
         super().__init__()
-        self.plan: Plan | None = None
+        self.plan: ShrinkPlan | None = None
         self.coder: beam.coders.Coder | None = None
         self._consumer = consumer
         self._techniques = techniques
@@ -46,11 +46,11 @@ class GroupAndConsume(beam.PTransform):
         coder = self.coder = beam.coders.registry.get_coder(value_type)
 
         @functools.cache
-        def final_plan() -> Plan:
+        def final_plan() -> ShrinkPlan:
             # By the time the pipeline runs, it may have more readers and its globals new values.
             return make_plan(_Graph(pairs.pipeline, result))
 
-        def make_plan(graph: _Graph) -> Plan:
+        def make_plan(graph: _Graph) -> ShrinkPlan:
             self.plan = plan_edge(
                 graph.readers_of(decoded),
                 grouped=True,
@@ -80,7 +80,7 @@ class GroupAndConsume(beam.PTransform):
 class _PlannedParDo(beam.ParDo):
     """Gives its DoFn the plan at the last moment, when the pipeline is serialised."""
 
-    def __init__(self, dofn: _CodecDoFn, get_plan: Callable[[], Plan]) -> None:
+    def __init__(self, dofn: _CodecDoFn, get_plan: Callable[[], ShrinkPlan]) -> None:
         super().__init__(dofn)
         self._get_plan = get_plan
 
@@ -92,7 +92,7 @@ class _PlannedParDo(beam.ParDo):
 class _CodecDoFn(beam.DoFn):
     def __init__(self, coder: beam.coders.Coder) -> None:
         super().__init__()
-        self.plan = Plan(())
+        self.plan = ShrinkPlan(())
         self._coder = coder
 
     def setup(self) -> None:

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 __all__ = ["OnyxRunner"]
 
-PRELOAD = "onyx_beam_runner.execution.preload"
+PRELOAD = "onyx_beam_runner.engine.preload"
 
 
 def __getattr__(name: str) -> object:

@@ -9,10 +9,10 @@ from onyx_ir.passes.declaration import annotates, reshapes
 from onyx_ir.plan import Plan, Stage
 from onyx_ir.policy import Policy
 from onyx_ir.runtime_passes import Statistics, adapts
-from onyx_runtime.blocks import Frame, Manifest, ManifestId
 from onyx_runtime.errors import Failure, StorageFullError, UnreachableError
-from onyx_runtime.ids import Attempt, PieceId
-from onyx_runtime.scheduler import commands, events
+from onyx_runtime.protocol import commands, events
+from onyx_runtime.protocol.blocks import Frame, Manifest, ManifestId
+from onyx_runtime.protocol.ids import Attempt, PieceId
 from onyx_runtime.scheduler.base import Executor, Rules, Scheduler, SchedulingPolicy, WaitingTask
 from onyx_runtime.scheduler.standard import StandardScheduler
 from onyx_runtime.stores.base import DataStore, StoreContext

@@ -10,9 +10,9 @@ from typing import Any
 
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
-from onyx_beam_runner.adapters.flags import given_direct_num_workers, option_names
-from onyx_beam_runner.passes.cybertron import Mode
-from onyx_beam_runner.policies import load_policy
+from onyx_beam_runner.compat.flags import given_direct_num_workers, option_names
+from onyx_beam_runner.planning.pass_list import load_policy
+from onyx_beam_runner.planning.passes.cybertron import Mode
 from onyx_ir.policy import Policy
 from onyx_runtime.containers.executor_file import MOST_EXECUTORS
 from onyx_runtime.stores.remote_folder import is_url

@@ -11,9 +11,9 @@ from contextlib import suppress
 from apache_beam.portability.api import metrics_pb2
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
-from onyx_beam_runner.execution.errors import rebuild
+from onyx_beam_runner.engine.errors import rebuild
 from onyx_beam_runner.metric_results import OnyxMetrics, step_times
-from onyx_beam_runner.translation.operators import Read
+from onyx_beam_runner.model.operators import Read
 from onyx_runtime.errors import Failure
 from onyx_runtime.master.job import Job
 from onyx_runtime.master.record import JobRecord

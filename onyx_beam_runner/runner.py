@@ -13,18 +13,18 @@ from apache_beam.transforms.environments import EmbeddedPythonEnvironment, Envir
 from apache_beam.transforms.resources import resource_hints_from_options
 
 from onyx_beam_runner import PRELOAD, hook
-from onyx_beam_runner.adapters.phases import leaf_transforms
-from onyx_beam_runner.adapters.pickling import Session
-from onyx_beam_runner.cluster import containers_for, engine_for, resources_of
-from onyx_beam_runner.execution.engine import BeamEngine
+from onyx_beam_runner.clusters.choice import containers_for, engine_for, resources_of
+from onyx_beam_runner.compat.phases import leaf_transforms
+from onyx_beam_runner.engine.beam_engine import BeamEngine
 from onyx_beam_runner.options import Settings
-from onyx_beam_runner.passes.cybertron import cybertron_pass
-from onyx_beam_runner.passes.hints import check_placements
-from onyx_beam_runner.policies import passes_for
+from onyx_beam_runner.planning.pass_list import passes_for
+from onyx_beam_runner.planning.passes.cybertron import cybertron_pass
+from onyx_beam_runner.planning.passes.hints import check_placements
+from onyx_beam_runner.planning.refusals import refuse, refused_leaves, refused_transforms
+from onyx_beam_runner.planning.translate import translate
 from onyx_beam_runner.reports.reporter import Reporter
 from onyx_beam_runner.result import OnyxResult
-from onyx_beam_runner.translation.refusals import refuse, refused_leaves, refused_transforms
-from onyx_beam_runner.translation.translate import translate
+from onyx_beam_runner.shipping.session import Session
 from onyx_ir.explain import explain
 from onyx_ir.plan import Plan, expand
 from onyx_ir.policy import optimise

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from onyx_beam_runner.options import OnyxOptions
-from onyx_beam_runner.policies import BUILT_IN
+from onyx_beam_runner.planning.pass_list import BUILT_IN
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

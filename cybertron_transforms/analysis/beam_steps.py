@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from apache_beam.transforms import core, util
 
-from cybertron_transforms.analysis.source import nested_code
+from cybertron_transforms.usercode.source import nested_code
 
 DoFn = core.DoFn
 

@@ -8,16 +8,16 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
-from cybertron_transforms.analysis.rebinding import Rebindings, assigned_from_outside, rebindings
-from cybertron_transforms.analysis.source import (
+from cybertron_transforms.analysis.tracker import RefusalError, Tracker
+from cybertron_transforms.analysis.values import UNKNOWN, Partial, Value, const, is_constant, live
+from cybertron_transforms.usercode.assumptions import Assumption, fingerprint
+from cybertron_transforms.usercode.rebinding import Rebindings, assigned_from_outside, rebindings
+from cybertron_transforms.usercode.source import (
     nested_code,
     notebook_cells,
     source_file,
     source_text,
 )
-from cybertron_transforms.analysis.tracker import RefusalError, Tracker
-from cybertron_transforms.analysis.values import UNKNOWN, Partial, Value, const, is_constant, live
-from cybertron_transforms.assumptions import Assumption, fingerprint
 
 _FRAME_READERS = (builtins.locals, builtins.eval, builtins.exec, builtins.breakpoint)
 _FRAME_NAMES = frozenset({"f_locals", "getargvalues", "capture_locals"})

@@ -14,12 +14,10 @@ from cybertron_transforms.analysis.bindings import (
     is_library_function,
     lifted,
 )
-from cybertron_transforms.analysis.frames import Arguments, Frame
+from cybertron_transforms.analysis.frames import Arguments, CallFrame
 from cybertron_transforms.analysis.guards import NEVER
 from cybertron_transforms.analysis.methods import call_on_record
 from cybertron_transforms.analysis.record_classes import RecordClasses
-from cybertron_transforms.analysis.scopes import parameters, scope_of
-from cybertron_transforms.analysis.source import FunctionNode, source_file, syntax_of
 from cybertron_transforms.analysis.statements import Statements
 from cybertron_transforms.analysis.terms import Ref
 from cybertron_transforms.analysis.tracker import Place, RefusalError
@@ -38,6 +36,8 @@ from cybertron_transforms.analysis.values import (
     is_tracked,
     live,
 )
+from cybertron_transforms.usercode.scopes import parameters, scope_of
+from cybertron_transforms.usercode.source import FunctionNode, source_file, syntax_of
 from cybertron_transforms.wire.classes import name_of
 
 MAX_CALL_DEPTH = 10
@@ -205,7 +205,7 @@ class Interpreter(Statements):
         if given is None:
             return None
         outer, guard, place = getattr(self, "frame", None), tracker.guard, tracker.place
-        frame = self.frame = Frame(tracker, node, home, (site,), captured)
+        frame = self.frame = CallFrame(tracker, node, home, (site,), captured)
         tracker.place = Place(source_file(home), node.lineno)
         self._running.append(node)
         for name in (parameter.arg for parameter in parameters(node.args)):

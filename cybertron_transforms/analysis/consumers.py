@@ -25,8 +25,8 @@ from cybertron_transforms.analysis.values import (
     is_tracked,
     live,
 )
-from cybertron_transforms.assumptions import Assumption
 from cybertron_transforms.readers import OpaqueReader, Reader, Step
+from cybertron_transforms.usercode.assumptions import Assumption
 
 MAX_RUNS = 24
 

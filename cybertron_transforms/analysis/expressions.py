@@ -9,9 +9,8 @@ from collections.abc import Sequence
 
 from cybertron_transforms.analysis import guards, operations
 from cybertron_transforms.analysis.bindings import Bindings
-from cybertron_transforms.analysis.frames import Frame
+from cybertron_transforms.analysis.frames import CallFrame
 from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
-from cybertron_transforms.analysis.scopes import Comprehension, parameters
 from cybertron_transforms.analysis.tracker import Place, RefusalError, Tracker
 from cybertron_transforms.analysis.values import (
     NONE,
@@ -25,10 +24,11 @@ from cybertron_transforms.analysis.values import (
     Value,
     const,
 )
+from cybertron_transforms.usercode.scopes import Comprehension, parameters
 
 
 class Expressions(ABC):
-    frame: Frame
+    frame: CallFrame
 
     def __init__(self) -> None:
         self.tracker = Tracker()
@@ -166,7 +166,7 @@ class Expressions(ABC):
         tracker, outer, guard = self.tracker, self.frame, self.tracker.guard
         iterable = self.evaluate(node.generators[0].iter)
         captured = outer.capture(node, runs_at_once)
-        self.frame = Frame(tracker, node, outer.home, outer.path, captured)
+        self.frame = CallFrame(tracker, node, outer.home, outer.path, captured)
         for clause in node.generators:
             if clause is not node.generators[0]:
                 iterable = self.evaluate(clause.iter)

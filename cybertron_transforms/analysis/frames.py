@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from types import FunctionType
 
 from cybertron_transforms.analysis.guards import Guard
-from cybertron_transforms.analysis.scopes import ScopeNode, scope_of
 from cybertron_transforms.analysis.tracker import Tracker
 from cybertron_transforms.analysis.values import UNKNOWN, Carried, Value, options
+from cybertron_transforms.usercode.scopes import ScopeNode, scope_of
 
 Variables = dict[str, Value]
 
@@ -27,7 +27,7 @@ class Arguments:
         return [*self.positional, *self.keywords.values()]
 
 
-class Frame:
+class CallFrame:
     def __init__(
         self,
         tracker: Tracker,

@@ -9,9 +9,9 @@ from cybertron_transforms.analysis import guards, operations
 from cybertron_transforms.analysis.expressions import Expressions
 from cybertron_transforms.analysis.frames import Variables
 from cybertron_transforms.analysis.guards import NEVER, Guard
-from cybertron_transforms.analysis.scopes import names_bound_in
 from cybertron_transforms.analysis.tracker import Place, RefusalError
 from cybertron_transforms.analysis.values import UNKNOWN, Value
+from cybertron_transforms.usercode.scopes import names_bound_in
 
 State = tuple[Guard, Variables]
 

@@ -42,7 +42,7 @@ class Cache(dict[K, V]):
         return value
 
 
-class Shape(NamedTuple):
+class ClassLayout(NamedTuple):
     code: int | str  # Stands for the class in a message.
     read: Callable[[Any], Any] | None = None
 
@@ -104,15 +104,15 @@ class Classes:
 
     def object_shapes(
         self, fields: tuple[str, ...], members: Sequence[tuple[str, str]]
-    ) -> Cache[type, Shape | None]:
+    ) -> Cache[type, ClassLayout | None]:
         """`members` are the (class, method) pairs that the analysis followed."""
 
-        def shape(cls: type) -> Shape | None:
+        def shape(cls: type) -> ClassLayout | None:
             code = self._code_for(cls)
             if code is None or any(owner != name_of(cls) for owner, _ in members):
                 return None
             read = _reader(cls, fields, frozenset(member for _, member in members))
-            return read and Shape(code, read)
+            return read and ClassLayout(code, read)
 
         return Cache(shape)
 
@@ -126,11 +126,11 @@ class Classes:
         cls = self._classes[code]
         return items if cls is list else tuple.__new__(cls, items)
 
-    def _sequence_shape(self, cls: type) -> Shape | None:
+    def _sequence_shape(self, cls: type) -> ClassLayout | None:
         if cls in _SEQUENCES:
-            return Shape(self._table.index(cls))
+            return ClassLayout(self._table.index(cls))
         code = self._code_for(cls) if issubclass(cls, tuple) else None
-        return None if code is None else Shape(code)
+        return None if code is None else ClassLayout(code)
 
     def _code_for(self, cls: type) -> int | str | None:
         if not is_plain_class(cls, is_row=cls in self._rows):

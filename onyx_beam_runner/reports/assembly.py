@@ -16,7 +16,7 @@ from onyx_beam_runner.reports.losses import losses
 from onyx_beam_runner.reports.redaction import Redactor
 from onyx_beam_runner.reports.step_names import StepNames
 from onyx_beam_runner.reports.wording import shortened
-from onyx_beam_runner.reports.work import Work
+from onyx_beam_runner.reports.work import WorkSummary
 from onyx_beam_runner.result import metric_infos
 from onyx_runtime.errors import Failure
 from onyx_runtime.master.record import AttemptRecord, JobRecord
@@ -33,7 +33,7 @@ def assemble(
     names: StepNames,
     redact: Redactor,
 ) -> model.Report:
-    work = Work(record, names, redact)
+    work = WorkSummary(record, names, redact)
     started = datetime.now().astimezone() - timedelta(seconds=record.now())
     report = model.Report(
         name=redact(_script_name()),

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from onyx_beam_runner.execution.shrinking import Saving
-from onyx_beam_runner.passes.cybertron import CYBERTRON
+from onyx_beam_runner.engine.edges.shrinking import Saving
+from onyx_beam_runner.planning.passes.cybertron import CYBERTRON
 from onyx_runtime.master.record import JobRecord
 
 

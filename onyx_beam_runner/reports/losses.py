@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from onyx_beam_runner.reports.model import Loss
-from onyx_runtime.ids import ExecutorId
 from onyx_runtime.master.record import AttemptRecord, JobRecord, Outcome
+from onyx_runtime.protocol.ids import ExecutorId
 
 # A transfer may break a moment before the master hears of the death that broke it.
 _NOTICE_SECONDS = 1.0

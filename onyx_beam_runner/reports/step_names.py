@@ -3,7 +3,7 @@
 import apache_beam as beam
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
-from onyx_beam_runner.translation.operators import ParDo
+from onyx_beam_runner.model.operators import ParDo
 from onyx_ir.plan import Stage
 
 # Beam's classes whose insides the user wrote: chains, `@ptransform_fn` and YAML.

@@ -20,7 +20,7 @@ _NOTABLE_BYTES = 64 << 10
 _NOTABLE_SECONDS = 0.5
 
 
-class Work:
+class WorkSummary:
     """Each task counts once: by its committed attempt, or else by its last."""
 
     def __init__(self, record: JobRecord, names: StepNames, redact: Redactor) -> None:

@@ -6,7 +6,7 @@ import pickle
 import apache_beam as beam
 from apache_beam.transforms.core import CallableWrapperDoFn
 
-from cybertron_transforms import Codec, OpaqueReader, Plan, Step, Techniques, plan_edge
+from cybertron_transforms import Codec, OpaqueReader, ShrinkPlan, Step, Techniques, plan_edge
 from cybertron_transforms.wire.marker import raise_if_touched
 
 GENERIC_CODER = beam.coders.FastPrimitivesCoder()
@@ -14,7 +14,7 @@ GENERIC_CODER = beam.coders.FastPrimitivesCoder()
 
 @dataclasses.dataclass
 class Comparison:
-    plan: Plan
+    plan: ShrinkPlan
     decoded: list
     sizes_before: list
     sizes_after: list

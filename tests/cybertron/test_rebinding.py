@@ -2,7 +2,7 @@
 
 import pytest
 
-from cybertron_transforms.analysis.rebinding import rebindings
+from cybertron_transforms.usercode.rebinding import rebindings
 
 
 @pytest.mark.parametrize(

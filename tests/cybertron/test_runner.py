@@ -10,15 +10,15 @@ from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from cybertron_transforms.gate import SAMPLE_RECORDS
 from cybertron_transforms.wire.marker import DROPPED
-from onyx_beam_runner.cluster import containers_for, resources_of
-from onyx_beam_runner.execution.code import Code
-from onyx_beam_runner.execution.components import Components
-from onyx_beam_runner.execution.metrics import Cursor
-from onyx_beam_runner.execution.sending import Sender
-from onyx_beam_runner.execution.shrinking import Shrinker
-from onyx_beam_runner.execution.wire import Wire
+from onyx_beam_runner.clusters.choice import containers_for, resources_of
+from onyx_beam_runner.compat.metrics import Cursor
+from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.edges.sending import Sender
+from onyx_beam_runner.engine.edges.shrinking import Shrinker
+from onyx_beam_runner.engine.edges.wire import Wire
+from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.options import Settings
-from onyx_beam_runner.passes.cybertron import CYBERTRON
+from onyx_beam_runner.planning.passes.cybertron import CYBERTRON
 from onyx_beam_runner.reports.cybertron import edge_savings
 from onyx_beam_runner.runner import plan_pipeline
 from onyx_runtime.data.writer import BlockWriter

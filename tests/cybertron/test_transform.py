@@ -8,7 +8,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
 
 from benchmarks.cybertron.workloads import WORKLOADS
-from cybertron_transforms import Codec, GroupAndConsume, Plan
+from cybertron_transforms import Codec, GroupAndConsume, ShrinkPlan
 from cybertron_transforms.testing import check_consumer
 from cybertron_transforms.transform import _LazyGroup
 
@@ -78,5 +78,5 @@ def test_the_utility_reports_a_difference():
 
 def test_a_lazy_group_can_be_read_twice_and_encoded():
     coder = beam.coders.StrUtf8Coder()
-    group = _LazyGroup((b"a", b"b"), Codec(Plan(()), coder))
+    group = _LazyGroup((b"a", b"b"), Codec(ShrinkPlan(()), coder))
     assert list(group) == list(group) == pickle.loads(pickle.dumps(group)) == ["a", "b"]

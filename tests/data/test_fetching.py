@@ -3,13 +3,13 @@
 import pytest
 
 from onyx_ir.properties import Compression
-from onyx_runtime.blocks import Frame
 from onyx_runtime.data.frames import pack
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.executor.block_manager import BlockManager
-from onyx_runtime.executor.messages import ChannelSetup
 from onyx_runtime.executor.peers import InputLostError, Peers
-from onyx_runtime.ids import PieceId
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.ids import PieceId
+from onyx_runtime.protocol.messages import ChannelSetup
 from onyx_runtime.stores.base import StoreContext
 from onyx_runtime.stores.local import SpillingStore
 from onyx_runtime.transport.base import Credentials

@@ -4,10 +4,10 @@ from itertools import pairwise
 
 import pytest
 
-from onyx_runtime.blocks import Frame
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.errors import StorageFullError
-from onyx_runtime.ids import PieceId
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.ids import PieceId
 from onyx_runtime.stores.base import StoreContext
 from onyx_runtime.stores.local import LocalFileStore, MemoryStore, MergedFile, SpillingStore
 

@@ -8,7 +8,7 @@ import apache_beam as beam
 import pytest
 from apache_beam.options.pipeline_options import SetupOptions
 
-from onyx_beam_runner.on_ray.user_code import user_code
+from onyx_beam_runner.shipping.archive import user_code
 from onyx_runtime.errors import OnyxError
 from tests.ray.cluster import HEAD_IP, RAY, run_on_ray
 from tests.remote.packages import write_files, write_wheel

@@ -1,13 +1,13 @@
 import pytest
 
 from onyx_ir.properties import Store
-from onyx_runtime.blocks import Frame
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.errors import DamagedBlockError
 from onyx_runtime.executor import block_manager
-from onyx_runtime.executor.messages import ChannelSetup
-from onyx_runtime.ids import PieceId
 from onyx_runtime.plugins import Plugins
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.ids import PieceId
+from onyx_runtime.protocol.messages import ChannelSetup
 from onyx_runtime.stores.base import StoreContext
 
 

@@ -6,10 +6,10 @@ import stat
 import apache_beam as beam
 import pytest
 
-from onyx_runtime.blocks import Frame
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.errors import DamagedBlockError, OnyxError
-from onyx_runtime.ids import PieceId
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.ids import PieceId
 from onyx_runtime.stores.base import StoreContext
 from onyx_runtime.stores.remote import RemoteFileStore
 from onyx_runtime.stores.remote_folder import RemoteFolder

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from apache_beam.options.pipeline_options import SetupOptions
 
-from onyx_beam_runner.on_ray.modules import own_modules
-from onyx_beam_runner.on_ray.requirements import LocalPackage, read_requirements
-from onyx_beam_runner.on_ray.user_code import user_code
+from onyx_beam_runner.shipping.archive import user_code
+from onyx_beam_runner.shipping.modules import own_modules
+from onyx_beam_runner.shipping.requirements import LocalPackage, read_requirements
 from tests.remote.packages import write_files, write_wheel
 
 
@@ -22,7 +22,7 @@ def script(tmp_path, monkeypatch):
     main.__file__ = str(tmp_path / "job.py")
     path = [str(tmp_path / name) for name in ("first", ".", "last", "lib.zip")]
     driver = types.SimpleNamespace(modules={"__main__": main}, path=path)
-    monkeypatch.setattr("onyx_beam_runner.on_ray.modules.sys", driver)
+    monkeypatch.setattr("onyx_beam_runner.shipping.modules.sys", driver)
     monkeypatch.setattr(sys, "path", [*path, *sys.path])
     monkeypatch.chdir(tmp_path)
     return lambda files: write_files(tmp_path, files)
@@ -135,7 +135,7 @@ def test_a_package_that_includes_a_key_is_refused(name, text, script, tmp_path, 
     script({"job.py": "", "setup.py": ""})
     files = {"shop/pem.py": r'START = "-----BEGIN PRIVATE KEY-----\n"', f"shop/{name}": text}
     wheel = write_wheel(tmp_path, "shop", files)
-    monkeypatch.setattr("onyx_beam_runner.on_ray.wheels._built", lambda *_: wheel)
+    monkeypatch.setattr("onyx_beam_runner.shipping.wheels._built", lambda *_: wheel)
 
     with pytest.raises(ValueError, match=f"includes shop/{name}"):
         user_code(SetupOptions(["--setup_file=./setup.py"]))

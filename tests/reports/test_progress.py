@@ -11,7 +11,7 @@ import pytest
 from onyx_beam_runner.reports.progress import watcher
 from onyx_beam_runner.reports.progress.bars import frame
 from onyx_beam_runner.reports.progress.status import Meter, StageStatus, Status
-from onyx_runtime.executor.messages import StepWork, TaskReport
+from onyx_runtime.protocol.messages import StepWork, TaskReport
 from tests.reports.jobs import ODD_NAME, Story, map_and_group
 from tests.support import ONYX, run, wait_for
 

@@ -1,7 +1,7 @@
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from onyx_beam_runner.adapters.flags import option_values
+from onyx_beam_runner.compat.flags import option_values
 from onyx_beam_runner.reports.redaction import Redactor
 
 

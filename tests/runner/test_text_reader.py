@@ -11,8 +11,8 @@ from apache_beam.io import ReadFromText
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onyx_beam_runner.adapters.files import plain_text_range
-from onyx_beam_runner.execution.steps import read
+from onyx_beam_runner.compat.files import plain_text_range
+from onyx_beam_runner.engine.steps import read
 from tests.runner.tuned_path import compiled_steps
 from tests.support import REFERENCE, run
 

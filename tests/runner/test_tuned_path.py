@@ -12,10 +12,10 @@ from apache_beam.transforms.window import IntervalWindow, Sessions, WindowFn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onyx_beam_runner.adapters.intervals import merged_sessions
-from onyx_beam_runner.execution.code import Code
-from onyx_beam_runner.execution.inlining import faster_twin, inlined_tuple
-from onyx_beam_runner.execution.metrics import Cursor
+from onyx_beam_runner.compat.intervals import merged_sessions
+from onyx_beam_runner.compat.metrics import Cursor
+from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.codegen.inlining import faster_twin, inlined_tuple
 from tests.runner.tuned_path import compiled_steps, records_into
 from tests.support import REFERENCE, run
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from onyx_ir.dag import MAIN
 from onyx_ir.properties import Pattern
-from onyx_runtime.blocks import lane_of
-from onyx_runtime.ids import Attempt, PieceId
+from onyx_runtime.protocol.blocks import lane_of
+from onyx_runtime.protocol.ids import Attempt, PieceId
 
 _RECORDS_PER_SOURCE_TASK = 5
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from onyx_ir.properties import RESERVED, Store
-from onyx_runtime.blocks import Block
+from onyx_runtime.protocol.blocks import Block
+from onyx_runtime.protocol.commands import Commit, Launch, StageSized
+from onyx_runtime.protocol.events import ExecutorJoined, Output, TaskFinished
 from onyx_runtime.scheduler.base import Rules
-from onyx_runtime.scheduler.commands import Commit, Launch, StageSized
-from onyx_runtime.scheduler.events import ExecutorJoined, Output, TaskFinished
 from onyx_runtime.scheduler.standard import StandardScheduler
 
 

@@ -1,9 +1,8 @@
 """Pado, draining and copies of stragglers."""
 
 from onyx_ir.properties import TRANSIENT, Pattern
-from onyx_runtime.ids import Attempt, PieceId
-from onyx_runtime.scheduler.commands import Abort, Finish, Launch, Move, Release
-from onyx_runtime.scheduler.events import (
+from onyx_runtime.protocol.commands import Abort, Finish, Launch, Move, Release
+from onyx_runtime.protocol.events import (
     ExecutorDraining,
     ExecutorExpected,
     ExecutorLost,
@@ -12,6 +11,7 @@ from onyx_runtime.scheduler.events import (
     TaskInterrupted,
     Tick,
 )
+from onyx_runtime.protocol.ids import Attempt, PieceId
 from tests.scheduler.plans import chain
 from tests.scheduler.story import Story, joined
 

@@ -4,9 +4,8 @@ import pickle
 
 from onyx_ir.properties import RESERVED, TRANSIENT, Pattern
 from onyx_runtime.errors import Failure
-from onyx_runtime.ids import Attempt, PieceId
-from onyx_runtime.scheduler.commands import Abort, Fail, Finish, Free, Launch
-from onyx_runtime.scheduler.events import (
+from onyx_runtime.protocol.commands import Abort, Fail, Finish, Free, Launch
+from onyx_runtime.protocol.events import (
     ExecutorExpected,
     ExecutorLost,
     TaskCrashed,
@@ -14,6 +13,7 @@ from onyx_runtime.scheduler.events import (
     TaskInterrupted,
     Tick,
 )
+from onyx_runtime.protocol.ids import Attempt, PieceId
 from onyx_runtime.scheduler.setbacks import MOST_CRASHES, MOST_FRUITLESS_TRIES
 from tests.scheduler.plans import chain
 from tests.scheduler.story import Story, joined

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from onyx_ir.properties import ANYWHERE, RESERVED, TRANSIENT, Store
-from onyx_runtime.blocks import Block
 from onyx_runtime.errors import Failure
-from onyx_runtime.ids import PieceId
-from onyx_runtime.scheduler import commands as c
-from onyx_runtime.scheduler import events as e
+from onyx_runtime.protocol import commands as c
+from onyx_runtime.protocol import events as e
+from onyx_runtime.protocol.blocks import Block
+from onyx_runtime.protocol.ids import PieceId
 from onyx_runtime.scheduler.base import Rules
 from onyx_runtime.scheduler.setbacks import MOST_CRASHES
 from onyx_runtime.scheduler.standard import StandardScheduler

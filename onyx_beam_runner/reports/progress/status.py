@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from onyx_beam_runner.model.operators import Read
 from onyx_beam_runner.reports.step_names import StepNames
 from onyx_beam_runner.reports.wording import counted, duration, rounded, size, whole_duration
-from onyx_beam_runner.translation.operators import Read
 from onyx_ir.explain import printable
 from onyx_ir.plan import Stage
 from onyx_runtime.master.record import AttemptRecord, JobRecord, Outcome

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onyx_ir.properties import RESERVED
-from onyx_runtime.ids import ExecutorId
+from onyx_runtime.protocol.ids import ExecutorId
 from onyx_runtime.transport.base import Address, Credentials
 
 

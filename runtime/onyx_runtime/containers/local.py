@@ -16,10 +16,10 @@ from onyx_runtime.containers.base import (
     ExecutorSpec,
     Notify,
 )
-from onyx_runtime.executor.messages import Greeting
-from onyx_runtime.ids import ExecutorId
 from onyx_runtime.processes.launcher import Process, Request, fork_server
 from onyx_runtime.processes.settings import ProcessSettings
+from onyx_runtime.protocol.ids import ExecutorId
+from onyx_runtime.protocol.messages import Greeting
 
 _CLOSE_SECONDS = 1.5
 

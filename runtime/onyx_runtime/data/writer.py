@@ -10,11 +10,11 @@ import pyarrow as pa
 from onyx_ir.partitioning import Keys
 from onyx_ir.plan import Channel
 from onyx_ir.properties import Dataflow
-from onyx_runtime.blocks import Frame
 from onyx_runtime.data.digest import add_to_digest
 from onyx_runtime.data.frames import Indices, Records, pack
 from onyx_runtime.data.groups import cut_by_weight
 from onyx_runtime.errors import OnyxError
+from onyx_runtime.protocol.blocks import Frame
 
 _LARGEST_BUFFER = (1 << 31) - (1 << 20)  # Arrow's offsets have 32 bits.
 _BUFFER_BYTES = 8 << 20

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from onyx_ir.properties import Store
-from onyx_runtime.blocks import Frame
 from onyx_runtime.data.frames import is_intact
 from onyx_runtime.errors import DamagedBlockError
-from onyx_runtime.executor.messages import ChannelSetup
-from onyx_runtime.ids import PieceId
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.ids import PieceId
+from onyx_runtime.protocol.messages import ChannelSetup
 from onyx_runtime.stores.base import DataStore, StoreContext
 
 CACHED = -1  # In place of a piece's task: this executor's copy of a whole input.

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from onyx_runtime.executor.messages import Logged, Printed
+from onyx_runtime.protocol.messages import Logged, Printed
 
 _LONGEST_LINE = 1 << 20
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onyx_ir.plan import Channel, Stage
-from onyx_runtime.blocks import ManifestId
 from onyx_runtime.data.frames import Records
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.data.writer import BlockWriter
 from onyx_runtime.errors import Failure
-from onyx_runtime.executor.messages import StepWork
-from onyx_runtime.ids import Attempt
-from onyx_runtime.scheduler.commands import Work
+from onyx_runtime.protocol.blocks import ManifestId
+from onyx_runtime.protocol.commands import Work
+from onyx_runtime.protocol.ids import Attempt
+from onyx_runtime.protocol.messages import StepWork
 
 
 @dataclass

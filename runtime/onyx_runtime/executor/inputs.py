@@ -9,11 +9,11 @@ from functools import cache
 from itertools import count
 from operator import itemgetter
 
-from onyx_runtime.blocks import Frame, Manifest, ManifestId, lane_of
 from onyx_runtime.errors import DamagedBlockError
 from onyx_runtime.executor.block_manager import CACHED
 from onyx_runtime.executor.peers import InputLostError, Peers, Wanted
-from onyx_runtime.ids import ExecutorId, PieceId
+from onyx_runtime.protocol.blocks import Frame, Manifest, ManifestId, lane_of
+from onyx_runtime.protocol.ids import ExecutorId, PieceId
 
 
 @dataclass

@@ -4,11 +4,11 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from onyx_runtime.blocks import Block, Frame, lane_of
 from onyx_runtime.data.writer import Written
 from onyx_runtime.executor.peers import Peers
-from onyx_runtime.ids import Attempt, ExecutorId, PieceId
-from onyx_runtime.scheduler.events import Output
+from onyx_runtime.protocol.blocks import Block, Frame, lane_of
+from onyx_runtime.protocol.events import Output
+from onyx_runtime.protocol.ids import Attempt, ExecutorId, PieceId
 
 # Each piece is sent by one thread, in order. A few are enough to keep a link full.
 _SENDERS = 8

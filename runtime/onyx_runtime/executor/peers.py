@@ -6,10 +6,10 @@ from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from onyx_runtime.blocks import Frame
 from onyx_runtime.errors import DamagedBlockError, Failure, OnyxError, UnreachableError
 from onyx_runtime.executor.block_manager import BlockManager
-from onyx_runtime.ids import ExecutorId, PieceId
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.ids import ExecutorId, PieceId
 from onyx_runtime.transport.base import Address, MessageEnvironment
 
 T = TypeVar("T")

@@ -8,24 +8,24 @@ from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
-from onyx_runtime.blocks import Manifest
 from onyx_runtime.errors import Failure, UnreachableError
 from onyx_runtime.executor.inputs import Inputs
-from onyx_runtime.executor.messages import RunTask, Stop, TaskReport
 from onyx_runtime.executor.outputs import Outputs
 from onyx_runtime.executor.peers import InputLostError, Peers, batched
 from onyx_runtime.executor.trail import last_step
 from onyx_runtime.executor.worker_handle import WorkerDiedError, WorkerHandle
-from onyx_runtime.executor.worker_protocol import Computed, Done, GiveUp, Read, Write
-from onyx_runtime.ids import Attempt
-from onyx_runtime.scheduler.commands import Commit
-from onyx_runtime.scheduler.events import (
+from onyx_runtime.protocol.blocks import Manifest
+from onyx_runtime.protocol.commands import Commit
+from onyx_runtime.protocol.events import (
     TaskCrashed,
     TaskEnded,
     TaskFailed,
     TaskFinished,
     TaskInterrupted,
 )
+from onyx_runtime.protocol.ids import Attempt
+from onyx_runtime.protocol.messages import RunTask, Stop, TaskReport
+from onyx_runtime.protocol.worker_messages import Computed, Done, GiveUp, ReadFrames, WriteFrames
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,8 @@ class _Run:
         self._reading.clear()
         self._outputs.close()
 
-    def _answer(self, request: Read | Write) -> list[bytes]:
-        if isinstance(request, Write):
+    def _answer(self, request: ReadFrames | WriteFrames) -> list[bytes]:
+        if isinstance(request, WriteFrames):
             self._outputs.write(request.channel, request.frames)
             return []
         position = request.position

@@ -13,21 +13,21 @@ from functools import partial
 from multiprocessing.connection import Connection
 from queue import Queue
 
-from onyx_runtime.blocks import Manifest
 from onyx_runtime.containers.base import ContainerDraining, ContainerFailed, ContainerReady
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.errors import DamagedBlockError, Failure, OnyxError
-from onyx_runtime.executor import messages as m
 from onyx_runtime.executor.block_manager import BlockManager
 from onyx_runtime.executor.inputs import Inputs
 from onyx_runtime.executor.peers import Peers, batched
 from onyx_runtime.executor.slot import Slot, SlotServices
 from onyx_runtime.executor.worker_handle import WorkerHandle
-from onyx_runtime.executor.worker_protocol import WorkerSetup
-from onyx_runtime.ids import ExecutorId, PieceId
 from onyx_runtime.plugins import Plugins
-from onyx_runtime.scheduler.commands import Abort, Commit, Free, Move
-from onyx_runtime.scheduler.events import PiecesMoved, TaskEnded
+from onyx_runtime.protocol import messages as m
+from onyx_runtime.protocol.blocks import Manifest
+from onyx_runtime.protocol.commands import Abort, Commit, Free, Move
+from onyx_runtime.protocol.events import PiecesMoved, TaskEnded
+from onyx_runtime.protocol.ids import ExecutorId, PieceId
+from onyx_runtime.protocol.worker_messages import WorkerSetup
 from onyx_runtime.stores.base import StoreContext
 
 _OUTBOX_MESSAGES = 256  # Beyond that, a worker that prints faster than the driver reads must wait.

@@ -4,7 +4,7 @@ import mmap
 from pathlib import Path
 
 from onyx_runtime.data.spill import Scratch
-from onyx_runtime.ids import Attempt
+from onyx_runtime.protocol.ids import Attempt
 
 NO_STEP = -1
 _SIZE = 8

@@ -19,7 +19,6 @@ import pyarrow as pa
 
 from onyx_ir.plan import Channel
 from onyx_ir.properties import Store
-from onyx_runtime.blocks import Frame
 from onyx_runtime.data.frames import Records, unpack_all
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.data.writer import BlockWriter
@@ -27,11 +26,19 @@ from onyx_runtime.errors import Failure, OnyxError
 from onyx_runtime.executor.clocks import cpu_seconds, queued_seconds, sampling_moments
 from onyx_runtime.executor.console import forward_logs, redirect_output
 from onyx_runtime.executor.engine import Engine, Program, Task
-from onyx_runtime.executor.messages import Progress, RunTask, Stop, TaskReport, Traffic
 from onyx_runtime.executor.trail import open_trail
-from onyx_runtime.executor.worker_protocol import Computed, Done, GiveUp, Read, WorkerSetup, Write
-from onyx_runtime.scheduler.commands import Commit
-from onyx_runtime.scheduler.events import TaskFailed
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.commands import Commit
+from onyx_runtime.protocol.events import TaskFailed
+from onyx_runtime.protocol.messages import Progress, RunTask, Stop, TaskReport, Traffic
+from onyx_runtime.protocol.worker_messages import (
+    Computed,
+    Done,
+    GiveUp,
+    ReadFrames,
+    WorkerSetup,
+    WriteFrames,
+)
 
 # A tiny block goes to the master, which saves its readers a call and survives any loss.
 _INLINE_BLOCK_BYTES = 32 << 10
@@ -167,13 +174,13 @@ class _Worker:
                         self._send(Progress(task.attempt, self._report(task)))
 
     def _read(self, position: int) -> Iterator[Records]:
-        while frames := self._ask(Read(position)):
+        while frames := self._ask(ReadFrames(position)):
             yield from unpack_all(frames)
 
     def _write(self, channel: int, frames: list[Frame]) -> None:
-        self._ask(Write(channel, frames))
+        self._ask(WriteFrames(channel, frames))
 
-    def _ask(self, request: Read | Write) -> Any:
+    def _ask(self, request: ReadFrames | WriteFrames) -> Any:
         self._send(request)
         if isinstance(answer := self._connection.recv(), GiveUp):
             raise TransferFailed("a transfer failed")

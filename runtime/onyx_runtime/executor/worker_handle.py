@@ -5,9 +5,9 @@ from contextlib import suppress
 from multiprocessing import Pipe
 
 from onyx_runtime.executor.console import OutputPipes
-from onyx_runtime.executor.messages import Logged, Progress
-from onyx_runtime.executor.worker_protocol import Done, Read, WorkerSetup, Write
 from onyx_runtime.processes.launcher import Process, Request
+from onyx_runtime.protocol.messages import Logged, Progress
+from onyx_runtime.protocol.worker_messages import Done, ReadFrames, WorkerSetup, WriteFrames
 
 _EXIT_SECONDS = 0.5
 
@@ -46,10 +46,10 @@ class WorkerHandle:
         with suppress(OSError):  # The next receive finds out why.
             self._connection.send(message)
 
-    def obey(self, order: object) -> Iterator[Read | Write | Done]:
+    def obey(self, order: object) -> Iterator[ReadFrames | WriteFrames | Done]:
         self.send(order)
         while not isinstance(message := self._receive(), Done):
-            if isinstance(message, Read | Write):
+            if isinstance(message, ReadFrames | WriteFrames):
                 yield message
             elif isinstance(message, Progress | Logged):
                 self._post(message)

@@ -8,12 +8,12 @@ import cloudpickle
 
 from onyx_runtime.containers import base as c
 from onyx_runtime.errors import OnyxError
-from onyx_runtime.executor.messages import JobSetup, PeerGone
-from onyx_runtime.ids import ExecutorId
 from onyx_runtime.master.link import Bulletin, Link
 from onyx_runtime.master.record import ExecutorRecord, JobRecord
 from onyx_runtime.plugins import Plugins
-from onyx_runtime.scheduler import events as e
+from onyx_runtime.protocol import events as e
+from onyx_runtime.protocol.ids import ExecutorId
+from onyx_runtime.protocol.messages import JobSetup, PeerGone
 from onyx_runtime.transport.base import Address
 
 _LOGGER = logging.getLogger(__name__)

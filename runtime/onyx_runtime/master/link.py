@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
-from onyx_runtime.blocks import Manifest, ManifestId
 from onyx_runtime.errors import UnreachableError
-from onyx_runtime.executor.messages import Logged, NewPeers, Printed, RunTask
-from onyx_runtime.ids import ExecutorId
-from onyx_runtime.scheduler.commands import Free, Launch, Move
+from onyx_runtime.protocol.blocks import Manifest, ManifestId
+from onyx_runtime.protocol.commands import Free, Launch, Move
+from onyx_runtime.protocol.ids import ExecutorId
+from onyx_runtime.protocol.messages import Logged, NewPeers, Printed, RunTask
 from onyx_runtime.transport.base import Address, MessageEnvironment
 
 _printing = threading.Lock()

@@ -8,10 +8,10 @@ from enum import StrEnum
 from onyx_ir.plan import Plan
 from onyx_ir.properties import Pattern
 from onyx_runtime.containers.base import ExecutorSpec
-from onyx_runtime.executor.messages import Ended, TaskReport, Traffic
-from onyx_runtime.ids import Attempt, ExecutorId
-from onyx_runtime.scheduler.commands import Abort, Command, Commit, Launch, StageSized
-from onyx_runtime.scheduler.events import TaskCrashed, TaskFailed, TaskFinished, TaskInterrupted
+from onyx_runtime.protocol.commands import Abort, Command, Commit, Launch, StageSized
+from onyx_runtime.protocol.events import TaskCrashed, TaskFailed, TaskFinished, TaskInterrupted
+from onyx_runtime.protocol.ids import Attempt, ExecutorId
+from onyx_runtime.protocol.messages import Ended, TaskReport, Traffic
 
 
 class Outcome(StrEnum):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from onyx_ir.plan import Plan, Stage
 from onyx_ir.runtime_passes import DEFAULT_RUNTIME_PASSES, RuntimePass
-from onyx_runtime.ids import Attempt, ExecutorId
-from onyx_runtime.scheduler.commands import Command
-from onyx_runtime.scheduler.events import Event
+from onyx_runtime.protocol.commands import Command
+from onyx_runtime.protocol.events import Event
+from onyx_runtime.protocol.ids import Attempt, ExecutorId
 
 
 @dataclass(eq=False)

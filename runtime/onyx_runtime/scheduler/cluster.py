@@ -2,7 +2,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from onyx_ir.properties import ANYWHERE, RESERVED, TRANSIENT
-from onyx_runtime.ids import Attempt, ExecutorId
+from onyx_runtime.protocol.ids import Attempt, ExecutorId
 from onyx_runtime.scheduler.base import Executor
 
 

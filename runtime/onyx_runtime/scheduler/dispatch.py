@@ -6,10 +6,10 @@ import numpy as np
 
 from onyx_ir.properties import Pattern
 from onyx_runtime.errors import OnyxError
-from onyx_runtime.ids import Attempt
+from onyx_runtime.protocol.commands import Launch, Work
+from onyx_runtime.protocol.ids import Attempt
 from onyx_runtime.scheduler import setbacks
 from onyx_runtime.scheduler.base import Executor, Rules, WaitingTask
-from onyx_runtime.scheduler.commands import Launch, Work
 from onyx_runtime.scheduler.queues import StageQueue
 from onyx_runtime.scheduler.routing import push_routes
 from onyx_runtime.scheduler.sizing import make_tasks

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from onyx_ir.properties import TRANSIENT
-from onyx_runtime.ids import ExecutorId, PieceId
-from onyx_runtime.scheduler.commands import Move, Release
-from onyx_runtime.scheduler.events import PiecesMoved
+from onyx_runtime.protocol.commands import Move, Release
+from onyx_runtime.protocol.events import PiecesMoved
+from onyx_runtime.protocol.ids import ExecutorId, PieceId
 from onyx_runtime.scheduler.state import JobState
 
 # What so many targets did not get is probably damaged, and is left to be computed again.

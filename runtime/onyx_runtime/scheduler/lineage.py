@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import cache
 
 from onyx_ir.properties import Pattern, UsedData
-from onyx_runtime.blocks import Block, lane_of
-from onyx_runtime.ids import ExecutorId, PieceId
+from onyx_runtime.protocol.blocks import Block, lane_of
+from onyx_runtime.protocol.commands import Commit, Free
+from onyx_runtime.protocol.events import Output, TaskFinished
+from onyx_runtime.protocol.ids import ExecutorId, PieceId
 from onyx_runtime.scheduler import setbacks
-from onyx_runtime.scheduler.commands import Commit, Free
-from onyx_runtime.scheduler.events import Output, TaskFinished
 from onyx_runtime.scheduler.state import ChannelState, JobState, StageState, Status
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 
 from onyx_ir.properties import TRANSIENT, Pattern
-from onyx_runtime.ids import ExecutorId
+from onyx_runtime.protocol.ids import ExecutorId
 from onyx_runtime.scheduler import setbacks
 from onyx_runtime.scheduler.base import Executor
 from onyx_runtime.scheduler.state import JobState, StageState, Status, TaskState

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from onyx_ir.properties import Dataflow, Pattern
-from onyx_runtime.ids import ExecutorId
+from onyx_runtime.protocol.ids import ExecutorId
 from onyx_runtime.scheduler.state import JobState, StageState
 
 Routes = dict[int, tuple[ExecutorId, ...]]

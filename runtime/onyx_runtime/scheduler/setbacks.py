@@ -2,7 +2,7 @@
 
 from onyx_ir.plan import Stage
 from onyx_runtime.errors import OnyxError
-from onyx_runtime.ids import Attempt
+from onyx_runtime.protocol.ids import Attempt
 from onyx_runtime.scheduler.state import JobState, StageState, TaskState
 
 # Chance rarely strikes one task this often; a task that is itself the cause would never stop.

@@ -7,8 +7,8 @@ from onyx_ir.errors import PlanError
 from onyx_ir.plan import Stage
 from onyx_ir.properties import Pattern
 from onyx_ir.runtime_passes import RuntimePass, Statistics, adapt
-from onyx_runtime.blocks import lane_of, partitions_of
-from onyx_runtime.scheduler.commands import StageSized
+from onyx_runtime.protocol.blocks import lane_of, partitions_of
+from onyx_runtime.protocol.commands import StageSized
 from onyx_runtime.scheduler.state import JobState, StageState, TaskState
 
 

@@ -4,11 +4,11 @@ from onyx_ir.errors import PlanError
 from onyx_ir.plan import Plan
 from onyx_ir.properties import TRANSIENT
 from onyx_runtime.errors import Failure, OnyxError
-from onyx_runtime.ids import ExecutorId
-from onyx_runtime.scheduler import events as e
+from onyx_runtime.protocol import events as e
+from onyx_runtime.protocol.commands import Command, Fail, Finish
+from onyx_runtime.protocol.ids import ExecutorId
 from onyx_runtime.scheduler import lineage, setbacks
 from onyx_runtime.scheduler.base import Executor, Rules, Scheduler
-from onyx_runtime.scheduler.commands import Command, Fail, Finish
 from onyx_runtime.scheduler.dispatch import Dispatcher
 from onyx_runtime.scheduler.draining import Drain
 from onyx_runtime.scheduler.state import JobState

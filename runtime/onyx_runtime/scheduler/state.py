@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from onyx_ir.plan import Channel, Plan, Stage
-from onyx_runtime.blocks import Block, Manifest, ManifestId
-from onyx_runtime.ids import Attempt, ExecutorId
+from onyx_runtime.protocol.blocks import Block, Manifest, ManifestId
+from onyx_runtime.protocol.commands import Abort, Command
+from onyx_runtime.protocol.ids import Attempt, ExecutorId
 from onyx_runtime.scheduler.base import Executor
 from onyx_runtime.scheduler.cluster import Cluster
-from onyx_runtime.scheduler.commands import Abort, Command
 
 
 class Status(Enum):

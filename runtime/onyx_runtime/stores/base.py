@@ -3,9 +3,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from onyx_runtime.blocks import Frame
 from onyx_runtime.data.spill import Scratch
-from onyx_runtime.ids import PieceId
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.ids import PieceId
 
 
 @dataclass(frozen=True)

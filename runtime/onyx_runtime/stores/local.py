@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from onyx_ir.properties import Store
-from onyx_runtime.blocks import Frame
 from onyx_runtime.data.spill import Extent, Scratch, SpillFile, out_of_memory
-from onyx_runtime.ids import PieceId
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.ids import PieceId
 from onyx_runtime.stores.base import DataStore, StoreContext
 
 _LARGEST_SEGMENT = 16 << 20

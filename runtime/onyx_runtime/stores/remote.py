@@ -20,10 +20,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onyx_ir.properties import Store
-from onyx_runtime.blocks import Frame
 from onyx_runtime.data.spill import Extent, Scratch, SpillFile
 from onyx_runtime.errors import DamagedBlockError, OnyxError
-from onyx_runtime.ids import PieceId
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.ids import PieceId
 from onyx_runtime.stores.base import DataStore, StoreContext
 from onyx_runtime.stores.remote_folder import MARKER, explaining, is_url, open_folder, shown
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onyx_runtime.ids import ExecutorId
+from onyx_runtime.protocol.ids import ExecutorId
 
 Handler = Callable[[Iterator[bytes]], Iterable[bytes]]
 

@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 
 from onyx_runtime.errors import OnyxError, UnreachableError
-from onyx_runtime.ids import ExecutorId
+from onyx_runtime.protocol.ids import ExecutorId
 from onyx_runtime.transport.base import (
     MEMBER_NAME,
     Address,

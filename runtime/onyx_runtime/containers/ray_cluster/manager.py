@@ -22,7 +22,7 @@ from onyx_runtime.containers.ray_cluster.census import Census
 from onyx_runtime.containers.ray_cluster.environment import DriverSettings, UserCode, runtime_env
 from onyx_runtime.containers.ray_cluster.lease import Died, Lease, LeaseEvent, Placed, Terms
 from onyx_runtime.errors import Failure, OnyxError
-from onyx_runtime.ids import ExecutorId
+from onyx_runtime.protocol.ids import ExecutorId
 from onyx_runtime.transport.base import Credentials
 from onyx_runtime.transport.certificates import Authority
 

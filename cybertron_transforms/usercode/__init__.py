@@ -1,0 +1,1 @@
+"""Finds the user's functions inside Beam's, their source, and what their names refer to."""

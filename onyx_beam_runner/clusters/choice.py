@@ -1,0 +1,65 @@
+"""From the options to the executors that a job runs on."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+from onyx_beam_runner import PRELOAD
+from onyx_beam_runner.options import Settings, writable_folder
+from onyx_ir.plan import Channel
+from onyx_ir.resources import Resources
+from onyx_runtime.containers.base import ContainerManager, ExecutorSpec
+from onyx_runtime.containers.executor_file import read_executor_file
+from onyx_runtime.containers.local import LocalContainers
+from onyx_runtime.errors import OnyxError
+from onyx_runtime.executor.engine import Engine
+from onyx_runtime.processes import machine
+
+# The rest is for the processes themselves, user code, and whatever else the machine does.
+_SHARE_OF_MEMORY = 0.3
+_SMALLEST_DEFAULT_MEMORY = 32 << 20
+
+
+def containers_for(settings: Settings) -> ContainerManager:
+    if settings.ray:
+        # A folder named `ray`, such as the one Ray makes in /tmp, is found too, but has no origin.
+        if not getattr(find_spec("ray"), "origin", None):
+            raise OnyxError("--onyx_cluster=ray needs Ray: pip install 'onyx-beam-runner[ray]'")
+        from onyx_beam_runner.clusters.on_ray import ray_containers
+
+        return ray_containers(settings, settings.ray)
+    temp_dir = writable_folder("onyx_temp_dir", settings.temp_dir or machine.disk_temp_dir(), 0o700)
+    return LocalContainers(_local_specs(settings), PRELOAD, temp_dir)
+
+
+def engine_for(
+    settings: Settings, make_engine: Callable[[Sequence[Channel]], Engine]
+) -> Callable[[Sequence[Channel]], Engine]:
+    if not settings.ray:
+        return make_engine
+    from onyx_beam_runner.clusters.shared_paths import checking_paths
+
+    return partial(checking_paths, make_engine, settings.ray.node_paths)
+
+
+def resources_of(containers: ContainerManager) -> Resources:
+    slots: Counter[str] = Counter()
+    for spec in containers.specs:
+        slots[spec.type] += spec.slots
+    task_memory = min(spec.task_memory for spec in containers.specs)
+    return Resources(dict(slots), task_memory, containers.networked)
+
+
+def _local_specs(settings: Settings) -> list[ExecutorSpec]:
+    if isinstance(settings.executors, Path):
+        specs = read_executor_file(settings.executors, settings.memory or 0)
+    else:
+        specs = [ExecutorSpec(settings.memory or 0)] * (
+            settings.executors or machine.usable_cores()
+        )
+    per_slot = _SHARE_OF_MEMORY * machine.usable_memory() / sum(spec.slots for spec in specs)
+    default = max(int(per_slot), _SMALLEST_DEFAULT_MEMORY)
+    return [replace(spec, memory=spec.memory or default * spec.slots) for spec in specs]

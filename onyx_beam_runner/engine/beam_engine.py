@@ -1,0 +1,93 @@
+"""The runtime's engine for Beam: it keeps a worker's stages alive from task to task."""
+
+import gc
+import time
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+
+from apache_beam.portability.api import beam_runner_api_pb2 as proto
+
+from onyx_beam_runner.compat.metrics import Cursor
+from onyx_beam_runner.engine import errors
+from onyx_beam_runner.engine.stage import LiveStage
+from onyx_beam_runner.engine.steps.base import LiveStep
+from onyx_beam_runner.engine.tracing import tracing
+from onyx_beam_runner.model.components import Components
+from onyx_beam_runner.shipping.session import Session
+from onyx_ir.dag import MAIN
+from onyx_ir.plan import Channel
+from onyx_ir.properties import CACHING
+from onyx_runtime.errors import Failure
+from onyx_runtime.executor.engine import Engine, Task
+from onyx_runtime.protocol.ids import Attempt
+from onyx_runtime.protocol.messages import StepWork
+
+_COLLECTION_GAP_SECONDS = 0.1  # Of CPU time: little can be built in less.
+
+
+class BeamEngine(Engine):
+    def __init__(self, components: bytes, session: Session, channels: Sequence[Channel]) -> None:
+        self._kept_alive = session.restore()
+        errors.silence_beams_error_log()
+        self._components = Components(proto.Components.FromString(components))
+        self._channels = channels
+        self._collected_at = 0.0
+        self._cursor = Cursor()
+        self._stages: dict[int, tuple[Hashable, LiveStage]] = {}
+        self._steps: Mapping[int, LiveStep] = {}
+        self._finalizers: dict[Attempt, list[Callable[[], None]]] = {}
+
+    def run(self, task: Task) -> None:
+        self._cursor.install()
+        self._steps = {}
+        stage = self._stage_for(task)
+        self._steps = stage.steps
+        try:
+            with tracing(self._cursor, stage.steps, task.trail):
+                stage.run(task)
+        except BaseException:
+            self._drop(task.stage.id)  # Its DoFns are in the middle of a bundle.
+            raise
+        if finalizers := stage.finalizers():
+            self._finalizers[task.attempt] = finalizers
+            task.awaits_commit = True
+
+    def sample(self, seconds: float) -> None:
+        if step := getattr(self._cursor, "step", None):
+            step.seconds += seconds
+
+    def step_work(self) -> Mapping[int, StepWork]:
+        return {v: StepWork(step.records(), step.seconds) for v, step in self._steps.items()}
+
+    def describe(self, error: BaseException) -> Failure:
+        return errors.describe(error)
+
+    def committed(self, attempt: Attempt) -> None:
+        for finalize in self._finalizers.pop(attempt, ()):
+            finalize()
+
+    def retire(self, live_stages: Collection[int]) -> None:
+        if finished := [number for number in self._stages if number not in live_stages]:
+            for number in finished:
+                self._drop(number)
+            self._steps = {}
+            # Steps and their code refer to each other, and may hold much: side inputs, models.
+            if live_stages and time.process_time() > self._collected_at + _COLLECTION_GAP_SECONDS:
+                gc.collect()
+                self._collected_at = time.process_time()
+
+    def _stage_for(self, task: Task) -> LiveStage:
+        """Steps keep their cached side inputs, so they serve only while those stay the same."""
+        inputs = zip(task.stage.inputs, task.input_ids, strict=True)
+        version = tuple(
+            name for found, name in inputs if found.edge.port != MAIN and found.edge[CACHING]
+        )
+        number = task.stage.id
+        if number in self._stages and self._stages[number][0] != version:
+            self._drop(number)
+        if number not in self._stages:
+            stage = LiveStage(task.stage, self._channels, self._components, self._cursor)
+            self._stages[number] = version, stage
+        return self._stages[number][1]
+
+    def _drop(self, number: int) -> None:
+        self._stages.pop(number)[1].teardown()

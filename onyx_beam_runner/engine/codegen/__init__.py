@@ -1,0 +1,1 @@
+"""Generates the Python loop that carries a record through a stage's steps."""

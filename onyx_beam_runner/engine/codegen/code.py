@@ -1,0 +1,154 @@
+"""Generating the loop that carries each record through a run of steps.
+
+Records travel as a bare value and a context: any `WindowedValue`, of which only the timestamp,
+windows and pane count. Many records share one, so nothing is allocated to move a record on.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import count
+from operator import length_hint
+from typing import Any, Protocol
+
+from apache_beam.utils.windowed_value import WindowedValue
+
+from onyx_beam_runner.compat.metrics import Cursor
+
+# Python refuses more than twenty nested loops. Past these limits, code calls on instead.
+_DEEPEST_INDENT = 14
+_MOST_LINES = 400
+_NO_BATCH: tuple[int, Iterator[Any]] = (0, iter(()))
+
+
+class Consumer(Protocol):
+    def write(self, code: "Code", value: str, context: str) -> None:
+        """Writes the code that takes in one record, given as two expressions without effects."""
+
+
+class Port:
+    """One output of a step. Whoever sends to it keeps its count."""
+
+    def __init__(self, cursor: Cursor, owner: object) -> None:
+        self.consumers: list[Consumer] = []
+        self.count = 0
+        self.mirrors: Port | None = None  # It passes on every record of that port, uncounted.
+        self.owner = owner
+        self._cursor = cursor
+        self._batch: tuple[int, Iterator[Any]] = _NO_BATCH
+
+    def total(self) -> int:
+        sent = max(self.count - length_hint(self._batch[1]), 0)
+        return sent + (self.mirrors.total() if self.mirrors else 0)
+
+    def counting(self, batch: list[Any]) -> Iterator[Any]:
+        """Counts a batch at once. The iterator's place tells another thread how far it has got."""
+        self.count += len(batch)
+        self._batch = len(batch), iter(batch)
+        return self._batch[1]
+
+    def gauge(self, start: float, end: float) -> Callable[[], float]:
+        """A reading that moves from `start` to `end` as the next batch is sent."""
+        self._batch = _NO_BATCH
+
+        def reading() -> float:
+            size, unsent = self._batch
+            return end - (end - start) * min((length_hint(unsent) + 1) / max(size, 1), 1)
+
+        return reading
+
+    @cached_property
+    def send(self) -> Callable[[Any, WindowedValue], None]:
+        code = Code(self._cursor)
+        code.send(self, "value", "context")
+        return code.function("value, context")
+
+    @cached_property
+    def send_all(self) -> Callable[[Iterable[Any], WindowedValue], None]:
+        code = Code(self._cursor)
+        with code.block("for value in values:"):
+            code.send(self, "value", "context")
+            code.enter(self.owner)
+        return code.function("values, context")
+
+
+class Code:
+    """The body of one function. User text never enters it: every object is bound to a name."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._lines: list[str] = []
+        self._indent = 2
+        self._globals: dict[str, Any] = {"cursor": cursor}
+        self._numbers = count()
+        self._types: dict[str, type] = {}
+        self._pairs: dict[str, tuple[str, str]] = {}
+
+    def bind(self, value: object) -> str:
+        name = self.variable("bound")
+        self._globals[name] = value
+        return name
+
+    def constant(self, value: object) -> str:
+        name = self.bind(value)
+        self._types[name] = type(value)
+        return name
+
+    def pair(self, first: str, second: str) -> str:
+        """An expression, so that the tuple is never built if it is only unpacked again."""
+        expression = f"({first}, {second})"
+        self._types[expression], self._pairs[expression] = tuple, (first, second)
+        return expression
+
+    def type_of(self, value: str) -> type | None:
+        """Its exact type, where that is known before the code runs."""
+        return self._types.get(value)
+
+    def variable(self, meaning: str) -> str:
+        return f"{meaning}_{next(self._numbers)}"
+
+    def line(self, text: str) -> None:
+        self._lines.append(" " * self._indent + text)
+
+    def assign(self, meaning: str, expression: str) -> str:
+        name = self.variable(meaning)
+        self.line(f"{name} = {expression}")
+        return name
+
+    def unpack_pair(self, pair: str) -> tuple[str, str]:
+        """The first name is a new variable, free to be assigned to."""
+        if pair in self._pairs:
+            return self.assign("key", self._pairs[pair][0]), self._pairs[pair][1]
+        key, value = self.variable("key"), self.variable("value")
+        self.line(f"{key}, {value} = {pair}")
+        return key, value
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(head)
+        self._indent += 1
+        start = len(self._lines)
+        yield
+        if len(self._lines) == start:
+            self.line("pass")
+        self._indent -= 1
+
+    def enter(self, step: object) -> None:
+        self.line(f"cursor.step = {self.bind(step)}")
+
+    def send(self, port: Port, value: str, context: str) -> None:
+        if self._lines and (self._indent > _DEEPEST_INDENT or len(self._lines) > _MOST_LINES):
+            self.line(f"{self.bind(port)}.send({value}, {context})")
+            return
+        for consumer in port.consumers:
+            consumer.write(self, value, context)
+
+    def function(self, parameters: str) -> Callable[..., None]:
+        source = [
+            f"def run({parameters}):",
+            " try:",
+            *(self._lines or ["  pass"]),
+            " except BaseException as error:",
+            "  raise cursor.step.blame(error)",
+        ]
+        exec(compile("\n".join(source), "<onyx stage>", "exec"), self._globals)
+        return self._globals["run"]  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""Turns records into the bytes that cross an edge between stages."""

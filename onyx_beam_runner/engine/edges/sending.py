@@ -1,0 +1,58 @@
+"""The end of a stage: encoding each record the moment it is emitted."""
+
+from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.edges.shrinking import Shrinker
+from onyx_beam_runner.engine.edges.wire import Windows, Wire
+from onyx_runtime.data.frames import RECORD_OVERHEAD
+from onyx_runtime.data.writer import BlockWriter
+
+
+class Sender:
+    writer: BlockWriter
+
+    def __init__(self, wire: Wire, producer: object, shrinker: Shrinker | None = None) -> None:
+        self._wire, self._producer, self.shrinker = wire, producer, shrinker
+
+    def start(self, writer: BlockWriter) -> None:
+        self.writer = writer
+        writer.decode_key = self._wire.decode_key
+        if self.shrinker:
+            self.shrinker.start()
+
+    def write(self, code: Code, value: str, context: str) -> None:
+        wire, key = self._wire, ""
+        code.enter(self._producer)  # As in Beam, a value that will not encode is its maker's fault.
+        if wire.is_pair:
+            key, value = code.unpack_pair(value)
+            code.line(f"{key} = {code.bind(wire.keys.encode)}({key})")
+        whole = code.assign("encoded", f"{code.bind(wire.values.encode)}({value})")
+        value = self.shrinker.write_shrink(code, value, whole) if self.shrinker else whole
+        if wire.windows is not Windows.IN_KEY:
+            self._write_append(code, key, value, whole, context)
+            return
+        window = code.variable("window")
+        with code.block(f"for {window} in {context}.windows:"):
+            suffix = f"{code.bind(wire.window_suffix)}({window})"
+            key = code.assign("key", f"{key} + {suffix}" if key else suffix)
+            self._write_append(code, key, value, whole, context)
+
+    def _write_append(self, code: Code, key: str, value: str, whole: str, context: str) -> None:
+        writer = code.assign("writer", f"{code.bind(self)}.writer")
+        # By the whole size, so that where a buffer ends does not depend on what Cybertron did.
+        size = f"len({whole}) + {RECORD_OVERHEAD}"
+        if self._wire.has_contexts:
+            contexts = code.bind(self._wire.contexts)
+            with code.block(f"if {context} is not {contexts}.latest:"):
+                code.line(f"{contexts}.remember({context})")
+            code.line(f"{writer}.contexts.append({contexts}.encoded)")
+        if key:
+            code.line(f"{writer}.keys.append({key})")
+            size += f" + len({key})"
+        if self.shrinker:
+            self.shrinker.write_account(code, writer, value, whole)
+        code.line(f"{writer}.values.append({value})")
+        code.line(f"{writer}.room -= {size}")
+        with code.block(f"if {writer}.room < 0:"):
+            code.line(f"{writer}.flush()")
+            if self.shrinker:
+                code.line(f"{code.bind(self.shrinker.gate.reconsider)}()")

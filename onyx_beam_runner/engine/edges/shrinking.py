@@ -1,0 +1,51 @@
+"""The sending side of an edge on which Cybertron may shrink the values."""
+
+from typing import NamedTuple
+
+from cybertron_transforms.codec import MAGIC, Codec, escaped
+from cybertron_transforms.gate import Gate
+from onyx_beam_runner.engine.codegen.code import Code
+from onyx_runtime.data.digest import value_hash
+
+
+class Saving(NamedTuple):
+    """What one task did on one channel."""
+
+    saved_bytes: int
+    records: int  # That were sent otherwise than their coder would have.
+    switches: int
+
+
+class Shrinker:
+    def __init__(self, codec: Codec, nanoseconds_per_byte: float | None) -> None:
+        self.gate = Gate(codec, nanoseconds_per_byte)
+        self.saved_bytes = self.records = 0
+        self._needs_escapes = codec.needs_escapes
+
+    def start(self) -> None:
+        self.saved_bytes = self.records = self.gate.switches = 0
+        self.gate.reconsider()
+
+    def saving(self) -> Saving:
+        return Saving(self.saved_bytes, self.records, self.gate.switches)
+
+    def write_shrink(self, code: Code, value: str, whole: str) -> str:
+        """Returns the variable with the bytes to send. A closed gate costs no call."""
+        sent = code.assign("sent", whole)
+        shrink = code.assign("shrink", f"{code.bind(self.gate)}.shrink")
+        with code.block(f"if {shrink} is not None:"):
+            code.line(f"{sent} = {shrink}({value}, {whole})")
+        if self._needs_escapes:
+            with code.block(f"elif {whole}[:1] == {MAGIC!r}:"):
+                code.line(f"{sent} = {code.bind(escaped)}({whole})")
+        return sent
+
+    def write_account(self, code: Code, writer: str, sent: str, whole: str) -> None:
+        """The digest is of the Beam encoding, so it does not depend on when the gate was open."""
+        with code.block(f"if {sent} is not {whole}:"):
+            code.line(
+                f"{writer}.stands_for[len({writer}.values)] = {code.bind(value_hash)}({whole})"
+            )
+            own = code.bind(self)
+            code.line(f"{own}.saved_bytes += len({whole}) - len({sent})")
+            code.line(f"{own}.records += 1")

@@ -1,0 +1,83 @@
+"""How the records of one edge are laid out as key, value and context. Both ends use this."""
+
+import struct
+from enum import Enum, auto
+from functools import lru_cache
+from typing import Any
+
+from apache_beam.transforms.core import Windowing
+from apache_beam.transforms.trigger import DefaultTrigger
+from apache_beam.transforms.window import TimestampCombiner
+
+from cybertron_transforms.codec import Codec
+from cybertron_transforms.plan import ShrinkPlan
+from onyx_beam_runner.engine.edges.contexts import ContextCodec
+from onyx_beam_runner.model.components import CoderCalls, Components
+from onyx_beam_runner.model.operators import Consumption, Encoding
+
+_WINDOW_SIZE = struct.Struct("<I")
+
+
+class Windows(Enum):
+    IGNORED = auto()  # A group in the global window needs none.
+    IN_KEY = auto()  # A record is sent once for each window, so grouping separates them.
+    IN_CONTEXT = auto()
+
+
+class Wire:
+    def __init__(
+        self, encoding: Encoding, components: Components, plan: ShrinkPlan | None = None
+    ) -> None:
+        self.form = encoding.form
+        coder = components.coder(encoding.pcollection)
+        self.windowing = components.windowing(encoding.pcollection)
+        window_coder = components.window_coder(encoding.pcollection)
+        self.is_pair = self.form in (
+            Consumption.GROUPS,
+            Consumption.BY_KEY,
+            Consumption.MULTIMAP_VIEW,
+        )
+        self.keys = CoderCalls.of(coder.key_coder()) if self.is_pair else CoderCalls(bytes, bytes)
+        value_coder = coder.value_coder() if self.is_pair else coder
+        self.values = CoderCalls.of(value_coder)
+        self.cybertron = Codec(plan, value_coder) if plan and plan.shrinks else None
+        self.contexts = ContextCodec(window_coder)
+        self._windows = CoderCalls.of(window_coder)
+        self.window_suffix = lru_cache(4096)(self._window_suffix)
+        self.windows = _window_layout(self.form, self.windowing, window_coder.is_deterministic())
+        needs_timestamps = self.windowing.timestamp_combiner != TimestampCombiner.OUTPUT_AT_EOW
+        self.has_contexts = self.windows is Windows.IN_CONTEXT or (
+            self.form is Consumption.GROUPS and needs_timestamps
+        )
+
+    def decode_key(self, key: bytes) -> Any:
+        return self.keys.decode(self._split(key)[0] if self.windows is Windows.IN_KEY else key)
+
+    def decode_key_and_window(self, key: bytes) -> tuple[Any, Any]:
+        own, window = self._split(key)
+        return self.keys.decode(own), self._windows.decode(window)
+
+    def _window_suffix(self, window: object) -> bytes:
+        encoded = self._windows.encode(window)
+        return encoded + _WINDOW_SIZE.pack(len(encoded))
+
+    @staticmethod
+    def _split(key: bytes) -> tuple[bytes, bytes]:
+        end = len(key) - _WINDOW_SIZE.size
+        start = end - _WINDOW_SIZE.unpack_from(key, end)[0]
+        return key[:start], key[start:end]
+
+
+def has_default_trigger(windowing: Windowing) -> bool:
+    return type(windowing.triggerfn) is DefaultTrigger
+
+
+def _window_layout(form: Consumption, windowing: Windowing, windows_encode_alike: bool) -> Windows:
+    if form in (Consumption.ITERABLE_VIEW, Consumption.MULTIMAP_VIEW):
+        return Windows.IN_KEY
+    if form is Consumption.GROUPS and windowing.is_default():
+        return Windows.IGNORED
+    never_merge = windows_encode_alike and not windowing.windowfn.is_merging()
+    if form is Consumption.GROUPS and never_merge and has_default_trigger(windowing):
+        return Windows.IN_KEY
+    return Windows.IN_CONTEXT

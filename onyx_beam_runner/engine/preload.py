@@ -1,0 +1,33 @@
+"""What the fork server imports and warms up once, so that no executor or worker has to."""
+
+from importlib import import_module
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
+
+from onyx_beam_runner.compat.calls import direct_call
+from onyx_beam_runner.compat.dofns import LoadedDoFn
+from onyx_ir.properties import Compression
+from onyx_runtime.data.frames import NOTHING, Records, pack, to_list, unpack
+from onyx_runtime.data.groups import Arrangement
+
+_MODULES = (
+    "onyx_beam_runner.engine.beam_engine",
+    "onyx_runtime.executor.supervisor",
+    "onyx_runtime.executor.worker",
+    # Beam imports these only once a job runs.
+    "apache_beam.testing.test_stream",
+    "multiprocessing.dummy",
+    "multiprocessing.synchronize",
+)
+
+for _name in _MODULES:
+    import_module(_name)
+
+# Each of these is slow the first time: it imports pandas, or compiles regular expressions.
+_column = pa.array([b"a", b"b"])
+_frames = pack(Records(_column, _column, NOTHING), [0, 2], Compression.LZ4)
+to_list(Arrangement(unpack(*_frames), in_order=True).records(0, 1)[0].values)
+direct_call(LoadedDoFn(beam.Map(str.split).fn, (), {}))
+PipelineOptions([]).view_as(SetupOptions)

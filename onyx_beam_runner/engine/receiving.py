@@ -1,0 +1,122 @@
+"""The start of a stage: decoding its main input, and feeding it to the first step."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, TypeVar
+
+from onyx_beam_runner.engine.codegen.code import Port
+from onyx_beam_runner.engine.edges.contexts import AFTER_GLOBAL_GROUPING
+from onyx_beam_runner.engine.edges.wire import Windows, Wire
+from onyx_beam_runner.engine.keyed.panes import WindowedGrouping
+from onyx_beam_runner.model.operators import Consumption
+from onyx_runtime.data.frames import Records, to_list
+from onyx_runtime.data.grouping import Grouper
+from onyx_runtime.data.groups import LargeGroup, LazySequence, SmallGroups
+from onyx_runtime.executor.engine import Task
+
+Batch = TypeVar("Batch", bound=Records | SmallGroups | LargeGroup)
+
+
+def receive(
+    task: Task, positions: Sequence[int], wire: Wire, inlet: Port, end_key: Callable[[], None]
+) -> None:
+    frames = (records for position in positions for records in task.read(position))
+    if wire.form is Consumption.ELEMENTS:
+        for records in _gauged(frames, task, inlet):
+            _send_elements(records, wire, inlet)
+        return
+    groups = _gauged(grouped(frames, Grouper(task.memory, task.scratch)).groups(), task, inlet)
+    if wire.form is Consumption.BY_KEY:
+        _send_by_key(groups, wire, inlet, end_key)
+    elif wire.windows is Windows.IGNORED:
+        _send_global_groups(groups, wire, inlet)
+    else:
+        windowing = WindowedGrouping(wire)
+        for key, values, contexts in each_group(groups, wire):
+            for group, context in windowing.panes(key, values, contexts):
+                inlet.count += 1
+                inlet.send(group, context)
+
+
+def grouped(frames: Iterable[Records], grouper: Grouper) -> Grouper:
+    for records in frames:
+        grouper.add(records)
+    return grouper
+
+
+def each_group(
+    groups: Iterable[SmallGroups | LargeGroup], wire: Wire
+) -> Iterator[tuple[bytes, Sequence[Any], Sequence[bytes]]]:
+    """Each group's encoded key, decoded values and encoded contexts."""
+    for found in groups:
+        if isinstance(found, LargeGroup):
+            contexts = LazySequence(found.chunks, lambda records: to_list(records.contexts))
+            yield found.key, _lazy_values(found, wire), contexts
+        else:
+            values = _decoded(found.values, wire)
+            for key, (start, end) in zip(found.keys, pairwise(found.cuts), strict=True):
+                yield key, values[start:end], found.contexts[start:end]
+
+
+def _gauged(batches: Iterable[Batch], task: Task, inlet: Port) -> Iterator[Batch]:
+    taken = 0
+    for batch in batches:
+        if total := task.work.records:
+            size = _size(batch)
+            task.fraction = inlet.gauge(taken / total, (taken + size) / total)
+            taken += size
+        yield batch
+
+
+def _size(batch: Records | SmallGroups | LargeGroup) -> int:
+    return sum(c.size for c in batch.chunks) if isinstance(batch, LargeGroup) else len(batch.values)
+
+
+def _decoded(values: list[bytes], wire: Wire) -> list[Any]:
+    if wire.cybertron:
+        return wire.cybertron.decode_all(values)
+    decode = wire.values.decode
+    # Not `map`, which would take a coder's StopIteration for the end of the data.
+    return [decode(value) for value in values]
+
+
+def _lazy_values(group: LargeGroup, wire: Wire) -> LazySequence:
+    return LazySequence(group.chunks, lambda records: _decoded(to_list(records.values), wire))
+
+
+def _send_elements(records: Records, wire: Wire, inlet: Port) -> None:
+    values = inlet.counting(_decoded(to_list(records.values), wire))
+    contexts = to_list(records.contexts)
+    if len(contexts) == 1:
+        inlet.send_all(values, wire.contexts.decode(contexts[0]))
+        return
+    send, decode_context = inlet.send, wire.contexts.decode
+    for value, context in zip(values, contexts, strict=True):
+        send(value, decode_context(context))
+
+
+def _send_global_groups(
+    groups: Iterable[SmallGroups | LargeGroup], wire: Wire, inlet: Port
+) -> None:
+    decode_key = wire.keys.decode
+    for found in groups:
+        pairs: Iterable[tuple[Any, Sequence[Any]]]
+        if isinstance(found, LargeGroup):
+            inlet.count += 1
+            pairs = [(decode_key(found.key), _lazy_values(found, wire))]
+        else:
+            keys = inlet.counting([decode_key(key) for key in found.keys])
+            pairs = zip(keys, found.split(_decoded(found.values, wire)), strict=True)
+        inlet.send_all(pairs, AFTER_GLOBAL_GROUPING)
+
+
+def _send_by_key(
+    groups: Iterable[SmallGroups | LargeGroup], wire: Wire, inlet: Port, end_key: Callable[[], None]
+) -> None:
+    send, decode_context = inlet.send, wire.contexts.decode
+    for encoded_key, values, contexts in each_group(groups, wire):
+        key = wire.keys.decode(encoded_key)
+        inlet.count += len(values)
+        for value, context in zip(values, contexts, strict=True):
+            send((key, value), decode_context(context))
+        end_key()

@@ -1,0 +1,147 @@
+"""One stage's steps, wired together in a worker. Each task is one bundle."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from apache_beam.pvalue import SideInputData
+
+from cybertron_transforms.wire.marker import raise_if_touched
+from onyx_beam_runner.compat.metrics import Cursor
+from onyx_beam_runner.engine.codegen.code import Port
+from onyx_beam_runner.engine.edges.contexts import INITIAL
+from onyx_beam_runner.engine.edges.sending import Sender
+from onyx_beam_runner.engine.edges.shrinking import Saving, Shrinker
+from onyx_beam_runner.engine.edges.wire import Wire
+from onyx_beam_runner.engine.errors import blame
+from onyx_beam_runner.engine.receiving import receive
+from onyx_beam_runner.engine.side_inputs import SideInput
+from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
+from onyx_beam_runner.engine.steps.factory import make_step
+from onyx_beam_runner.engine.steps.read import ReadStep
+from onyx_beam_runner.model.components import Components
+from onyx_beam_runner.model.operators import Encoding, Impulse
+from onyx_beam_runner.planning.passes.cybertron import CYBERTRON
+from onyx_ir.dag import MAIN, Edge, Vertex
+from onyx_ir.plan import Channel, Stage
+from onyx_ir.properties import CACHING
+from onyx_runtime.executor.engine import Task
+
+_LOGGER = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TaskResults:
+    metrics: Sequence[bytes]  # Beam's monitoring infos.
+    compiled: frozenset[int]  # The vertices that took the tuned path.
+    savings: Mapping[int, Saving]  # Cybertron's, by channel.
+
+
+class LiveStage:
+    def __init__(
+        self, stage: Stage, channels: Sequence[Channel], components: Components, cursor: Cursor
+    ) -> None:
+        self.steps: dict[int, LiveStep] = {}
+        self._stage, self._components, self._cursor = stage, components, cursor
+        self._inlet = Port(cursor, None)
+        self._set_up: list[LiveStep] = []
+        parents = {edge.dst: edge for edge in stage.edges}
+        for vertex in stage.vertices:
+            edge = parents.get(vertex.id)
+            self._add(vertex, self.steps[edge.src].ports[edge.output] if edge else self._inlet)
+        self._first = self._inlet.owner = self.steps[stage.vertices[0].id]
+        self._senders = {
+            number: self._add_sender(channels[number].edge) for number in stage.outputs
+        }
+
+    def run(self, task: Task) -> None:
+        steps = list(self.steps.values())
+        self._inlet.count = 0
+        for step in steps:
+            step.seconds = 0.0
+            for port in step.ports.values():
+                port.count = 0
+        for number, sender in self._senders.items():
+            sender.start(task.writers[number])
+        # From the sinks up, so that whatever a step emits finds its consumers ready.
+        for step in reversed(steps[: len(steps) - len(self._set_up)]):
+            with self._running(step):
+                step.setup()
+            self._set_up.append(step)
+        for step in reversed(steps):
+            with self._running(step):
+                step.start(task)
+        with self._running(self._first):
+            self._feed(task)
+        for step in steps:
+            with self._running(step):
+                step.finish(task)
+        metrics = [info for step in steps for info in step.take_metrics()]
+        compiled = frozenset(vertex for vertex, step in self.steps.items() if step.is_compiled)
+        raise_if_touched()
+        savings = {n: s.shrinker.saving() for n, s in self._senders.items() if s.shrinker}
+        task.results = TaskResults(metrics, compiled, savings)
+
+    def finalizers(self) -> list[Callable[[], None]]:
+        return [finalize for step in self.steps.values() for finalize in step.finalizers()]
+
+    def teardown(self) -> None:
+        """The stage's results stand by now, so a failure here is only logged."""
+        while self._set_up:
+            self._cursor.step = step = self._set_up.pop()
+            try:
+                step.teardown()
+            except Exception:
+                _LOGGER.exception("The teardown of %r failed.", step.name)
+
+    def _feed(self, task: Task) -> None:
+        if positions := self._positions(self._stage.vertices[0], MAIN):
+            wire = self._wire(self._stage.inputs[positions[0]].edge)
+            receive(task, positions, wire, self._inlet, self._first.end_key)
+        elif isinstance(self._first, ReadStep):
+            self._first.read(task)
+        elif isinstance(self._stage.vertices[0].operator, Impulse) and task.attempt.task == 0:
+            self._inlet.count = 1
+            self._inlet.send(b"", INITIAL)
+
+    @contextmanager
+    def _running(self, step: LiveStep) -> Iterator[None]:
+        self._cursor.step = step
+        try:
+            yield
+        except BaseException as error:
+            raise step.blame(error)  # noqa: B904 - As in Beam, the original stays the context.
+
+    def _add(self, vertex: Vertex, inlet: Port) -> None:
+        place = StepPlace(vertex, inlet, self._components, self._cursor)
+        try:
+            step = self.steps[vertex.id] = make_step(place, partial(self._open_side_input, vertex))
+        except Exception as error:
+            raise blame(error, vertex.name, as_dofn=False) from None
+        inlet.consumers.append(step)
+
+    def _add_sender(self, edge: Edge) -> Sender:
+        producer = self.steps[edge.src]
+        wire = self._wire(edge)
+        codec = wire.cybertron
+        shrinker = Shrinker(codec, edge[CYBERTRON].nanoseconds_per_byte) if codec else None
+        sender = Sender(wire, producer, shrinker)
+        producer.ports[edge.output].consumers.append(sender)
+        return sender
+
+    def _open_side_input(self, vertex: Vertex, tag: str, data: SideInputData) -> SideInput:
+        positions = self._positions(vertex, tag)
+        edges = [self._stage.inputs[position].edge for position in positions]
+        is_cached = all(edge[CACHING] for edge in edges)
+        return SideInput(data, self._wire(edges[0]), positions, is_cached)
+
+    def _positions(self, vertex: Vertex, port: str) -> list[int]:
+        edges = enumerate(found.edge for found in self._stage.inputs)
+        return [position for position, edge in edges if (edge.dst, edge.port) == (vertex.id, port)]
+
+    def _wire(self, edge: Edge) -> Wire:
+        assert isinstance(edge.encoding, Encoding)
+        plan = edge[CYBERTRON].plan if CYBERTRON in edge else None
+        return Wire(edge.encoding, self._components, plan)

@@ -1,0 +1,140 @@
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from apache_beam.pvalue import TaggedOutput
+from apache_beam.transforms.window import GlobalWindows, TimestampedValue, WindowFn
+from apache_beam.utils.windowed_value import WindowedValue
+
+from onyx_beam_runner.compat.metrics import Cursor, MetricsScope
+from onyx_beam_runner.engine.codegen.code import Code, Port
+from onyx_beam_runner.engine.errors import blame
+from onyx_beam_runner.model.components import Components
+from onyx_beam_runner.planning.passes.implementations import COMPILATION
+from onyx_ir.dag import MAIN, Vertex
+from onyx_runtime.executor.engine import Task
+
+_SPECIAL_RESULTS = (TaggedOutput, TimestampedValue, WindowedValue)
+_plain_types: set[type] = set()
+
+
+@dataclass(frozen=True)
+class StepPlace:
+    """Where a step stands in its stage."""
+
+    vertex: Vertex
+    inlet: Port
+    components: Components
+    cursor: Cursor
+
+
+class LiveStep(MetricsScope):
+    """By itself, it passes each record on. One instance serves a worker's tasks in turn."""
+
+    is_dofn = False  # Whether Beam would rebuild its exceptions, to add the step's name.
+
+    def __init__(self, place: StepPlace) -> None:
+        super().__init__(place.vertex.name)
+        self.name, self.inlet, self.cursor = place.vertex.name, place.inlet, place.cursor
+        self.may_compile = place.vertex.get(COMPILATION, False)
+        self.is_compiled = False
+        self.out = Port(self.cursor, self)
+        self.ports = {MAIN: self.out}
+        self.windowfn: WindowFn = GlobalWindows()
+        self.seconds = 0.0
+
+    def setup(self) -> None:
+        pass
+
+    def start(self, task: Task) -> None:
+        pass
+
+    def write(self, code: Code, value: str, context: str) -> None:
+        self.write_one_output(code, value, context)
+
+    def end_key(self) -> None:
+        """Called on a stateful step after each key's last element."""
+
+    def finish(self, task: Task) -> None:
+        pass
+
+    def finalizers(self) -> Sequence[Callable[[], None]]:
+        return ()
+
+    def teardown(self) -> None:
+        pass
+
+    def records(self) -> int:
+        return self.inlet.total()
+
+    def blame(self, error: BaseException) -> BaseException:
+        return blame(error, self.name, as_dofn=self.is_dofn)
+
+    def write_one_output(self, code: Code, value: str, context: str) -> None:
+        """For a step with exactly one output for each input."""
+        self.out.mirrors = self.inlet
+        code.send(self.out, value, context)
+
+    def write_result(self, code: Code, result: str, context: str) -> None:
+        """Passes on a counted result of user code, which may carry a tag, timestamp or windows."""
+        plain, is_special = code.bind(_plain_types), code.bind(_is_special)
+        with code.block(f"if type({result}) not in {plain} and {is_special}({result}):"):
+            code.line(f"{code.bind(self.divert)}({result}, {context})")
+        with code.block("else:"):
+            code.send(self.out, result, context)
+
+    def write_results(self, code: Code, results: str, context: str) -> None:
+        result = code.variable("result")
+        with code.block(f"for {result} in {results}:"):
+            code.line(f"{code.bind(self.out)}.count += 1")
+            self.write_result(code, result, context)
+            code.enter(self)  # A generator is about to resume.
+
+    def write_likely_list(self, code: Code, results: str, context: str) -> None:
+        """A list is counted at once, and runs no user code between its items."""
+        with code.block(f"if type({results}) is list:"):
+            code.line(f"{code.bind(self.out)}.count += len({results})")
+        with code.block("else:"):
+            code.line(f"{results} = {code.bind(self._counted)}(iter({results}))")
+        result = code.variable("result")
+        with code.block(f"for {result} in {results}:"):
+            self.write_result(code, result, context)
+
+    def _counted(self, results: Iterator[Any]) -> Iterator[Any]:
+        out, cursor = self.out, self.cursor
+        for result in results:
+            out.count += 1
+            yield result
+            cursor.step = self
+
+    def divert(self, result: Any, context: WindowedValue) -> None:
+        port: Port | None = self.out
+        self.out.count -= 1
+        if isinstance(result, TaggedOutput):
+            if not isinstance(result.tag, str):
+                raise TypeError(f"In {self.name}, tag {result.tag} is not a string")
+            port, result = self.port_for(result.tag), result.value
+        copies = len(context.windows)
+        if isinstance(result, TimestampedValue):
+            windows = self.windowfn.assign(WindowFn.AssignContext(result.timestamp, result.value))
+            result = WindowedValue(result.value, result.timestamp, windows)
+        if isinstance(result, WindowedValue):
+            context, result = result, result.value
+            if copies != 1:  # One call stood for an element in each of the input's windows.
+                context.windows *= copies
+        if port is not None:
+            port.count += 1
+            port.send(result, context)
+
+    def port_for(self, tag: str) -> Port | None:
+        """Beam drops an output whose tag nothing reads."""
+        return self.out if tag == "None" else self.ports.get(tag) if tag else None
+
+
+def _is_special(result: object) -> bool:
+    """Asked once for each plain type: looking a type up is four times faster than this."""
+    if isinstance(result, _SPECIAL_RESULTS):
+        return True
+    if len(_plain_types) < 1024:  # User code may make a class for each record.
+        _plain_types.add(type(result))
+    return False

@@ -1,0 +1,40 @@
+"""The two steps of a combine that follow its shuffle."""
+
+import apache_beam as beam
+from apache_beam.portability.api import beam_runner_api_pb2 as proto
+
+from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
+from onyx_beam_runner.model.combiners import inline_combiner
+
+
+class CombineStep(LiveStep):
+    def __init__(self, place: StepPlace) -> None:
+        super().__init__(place)
+        self.payload = proto.CombinePayload.FromString(place.vertex.operator.payload)
+        self.fn = beam.CombineFn.from_runner_api(self.payload.combine_fn, place.components.context)
+        self.inline = inline_combiner(self.fn) if self.may_compile else None
+        self.is_compiled = self.inline is not None
+
+    def setup(self) -> None:
+        self.fn.setup()
+
+    def teardown(self) -> None:
+        self.fn.teardown()
+
+    def write_per_key(self, code: Code, function: object, pair: str, context: str) -> None:
+        code.enter(self)
+        key, value = code.unpack_pair(pair)
+        result = code.assign("result", f"{key}, {code.bind(function)}({value})")
+        self.write_one_output(code, result, context)
+
+
+class MergeStep(CombineStep):
+    def write(self, code: Code, value: str, context: str) -> None:
+        merge = self.inline and self.inline.merge
+        self.write_per_key(code, merge or self.fn.merge_accumulators, value, context)
+
+
+class ExtractStep(CombineStep):
+    def write(self, code: Code, value: str, context: str) -> None:
+        self.write_per_key(code, self.fn.extract_output, value, context)

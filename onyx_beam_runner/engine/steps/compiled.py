@@ -1,0 +1,142 @@
+"""A DoFn whose `process` is called from the generated loop, with no `WindowedValue` in between."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from apache_beam.transforms.userstate import StateSpec
+from apache_beam.transforms.window import GlobalWindow
+from apache_beam.utils import windowed_value
+from apache_beam.utils.windowed_value import WindowedValue
+
+from onyx_beam_runner.compat.calls import DirectCall, Parameter, Shape
+from onyx_beam_runner.compat.dofns import LoadedDoFn, NoLifeCycle
+from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.codegen.inlining import faster_twin, inlined_tuple
+from onyx_beam_runner.engine.side_inputs import SideInput
+from onyx_beam_runner.engine.steps.base import StepPlace
+from onyx_beam_runner.engine.steps.par_do import DoStep
+from onyx_runtime.executor.engine import Task
+
+
+class CompiledDoStep(DoStep):
+    def __init__(
+        self, place: StepPlace, dofn: LoadedDoFn, side_inputs: Sequence[SideInput], call: DirectCall
+    ) -> None:
+        super().__init__(place, dofn, side_inputs)
+        self.is_compiled = True
+        self.arguments: tuple[list[Any], dict[str, Any]] | None = None
+        self.is_first_result = True
+        # The state and timers that were passed last, and what they were for.
+        self.handles: list[Any] = []
+        self.window = self.pane = None
+        self._call = call
+        self._specs = [found for found in call.positional if not isinstance(found, Parameter)]
+        self._takes_only_element = call.positional == [Parameter.ELEMENT] and not call.kwargs
+
+    def setup(self) -> None:
+        if self.dofn.wrapped is None or self.dofn.is_stateful:
+            super().setup()
+        else:
+            self.runner = NoLifeCycle()
+
+    def start(self, task: Task) -> None:
+        self.arguments = None
+        super().start(task)
+
+    def end_key(self) -> None:
+        self.window = None
+        super().end_key()
+
+    def bind_arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        """On the first element, as in Beam: a side input's faults show only if it is used."""
+        self.arguments = self._call.arguments([side[GlobalWindow()] for side in self.side_inputs])
+        return self.arguments
+
+    def bind_handles(self, key: object, window: Any, pane: Any) -> None:
+        state = self.user_state
+        assert state is not None
+        self.window, self.pane = window, pane
+        self.handles = [
+            state.get_state(spec, key, window)
+            if isinstance(spec, StateSpec)
+            else state.get_timer(spec, key, window, None, pane)
+            for spec in self._specs
+        ]
+
+    def check_first_result(self, results: object) -> None:
+        self.is_first_result = False
+        if isinstance(results, str | bytes | dict):
+            raise TypeError(
+                f"Returning a {type(results).__name__} from a ParDo or FlatMap is not allowed. "
+                f"Please use list({results!r}) if you really want this behavior."
+            )
+
+    def write(self, code: Code, value: str, context: str) -> None:
+        if self.user_state is None and Parameter.WINDOW not in self._call.positional:
+            self._write_in_window(code, value, context, window="")
+            return
+        window = code.variable("window")
+        with code.block(f"for {window} in {context}.windows:"):
+            narrowed = f"{code.bind(_in_one_window)}({context}, {window})"
+            own = code.assign(
+                "context", f"{context} if len({context}.windows) == 1 else {narrowed}"
+            )
+            self._write_in_window(code, value, own, window)
+
+    def _write_in_window(self, code: Code, value: str, context: str, window: str) -> None:
+        call = self._call
+        if call.shape is Shape.MAP and self._takes_only_element and not call.unpacks:
+            if packed := inlined_tuple(code, call.function, value):
+                self.write_one_output(code, packed, context)
+                return
+        code.enter(self)
+        expression = self._write_arguments(code, value, context, window)
+        if call.shape is Shape.MAP:
+            self.out.mirrors = self.inlet
+            self.write_result(code, code.assign("result", expression), context)
+        elif call.shape is Shape.FILTER:
+            with code.block(f"if {expression}:"):
+                code.line(f"{code.bind(self.out)}.count += 1")
+                self.write_result(code, value, context)
+        elif inspect.isgeneratorfunction(call.function):
+            self.write_results(code, expression, context)
+        else:
+            results = code.assign("results", expression)
+            if call.rejects_strings:
+                with code.block(f"if {code.bind(self)}.is_first_result:"):
+                    code.line(f"{code.bind(self.check_first_result)}({results})")
+            with code.block(f"if {results} is not None:"):
+                self.write_likely_list(code, results, context)
+
+    def _write_arguments(self, code: Code, value: str, context: str, window: str) -> str:
+        """Returns the call."""
+        call, step = self._call, code.bind(self)
+        args, kwargs = code.variable("args"), code.variable("kwargs")
+        if call.kwargs or Parameter.GIVEN in call.positional:
+            code.line(f"{args}, {kwargs} = {step}.arguments or {step}.bind_arguments()")
+        if self._specs:
+            pane = f"{context}.pane_info"
+            with code.block(f"if {window} is not {step}.window or {pane} is not {step}.pane:"):
+                code.line(f"{step}.bind_handles({value}[0], {window}, {pane})")
+        known = {
+            Parameter.ELEMENT: value,
+            Parameter.KEY: f"{value}[0]",
+            Parameter.TIMESTAMP: f"{context}.timestamp",
+            Parameter.WINDOW: window,
+            Parameter.PANE: f"{context}.pane_info",
+        }
+        handles = (f"{step}.handles[{number}]" for number in range(len(self._specs)))
+        passed = [
+            known.get(found, f"{args}[{index}]") if isinstance(found, Parameter) else next(handles)
+            for index, found in enumerate(call.positional)
+        ]
+        passed[0] = f"*{passed[0]}" if call.unpacks else passed[0]
+        passed += [f"**{kwargs}"] if call.kwargs else []
+        is_simple = self._takes_only_element and not call.unpacks
+        function = faster_twin(call.function) if is_simple else call.function
+        return f"{code.bind(function)}({', '.join(passed)})"
+
+
+def _in_one_window(context: WindowedValue, window: object) -> WindowedValue:
+    return windowed_value.create(None, context.timestamp_micros, (window,), context.pane_info)

@@ -1,0 +1,103 @@
+"""DoFns on Beam's own runner, which drives the life cycle of compiled ones too."""
+
+from collections.abc import Callable, Sequence
+
+from apache_beam.utils.windowed_value import WindowedBatch, WindowedValue
+
+from onyx_beam_runner.compat.dofns import LoadedDoFn, take_finalizer
+from onyx_beam_runner.engine.codegen.code import Code, Port
+from onyx_beam_runner.engine.keyed.user_state import KeyState
+from onyx_beam_runner.engine.side_inputs import SideInput
+from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
+from onyx_beam_runner.engine.steps.receivers import Receivers
+from onyx_beam_runner.model.operators import ParDo
+from onyx_runtime.executor.engine import Task
+
+_LARGEST_BATCH = 4096
+
+
+class DoStep(LiveStep):
+    is_dofn = True
+
+    def __init__(
+        self, place: StepPlace, dofn: LoadedDoFn, side_inputs: Sequence[SideInput]
+    ) -> None:
+        super().__init__(place)
+        operator: ParDo = place.vertex.operator
+        self.dofn, self.side_inputs = dofn, side_inputs
+        self.ports |= {tag: Port(self.cursor, self) for tag in operator.outputs if tag}
+        if len(operator.outputs) == 1:  # Beam takes a sole output for the main one.
+            self.ports |= dict.fromkeys(operator.outputs, self.out)
+        self._windowing = place.components.windowing(operator.input)
+        self.windowfn = self._windowing.windowfn
+        self.user_state = KeyState() if dofn.is_stateful else None
+
+    def setup(self) -> None:
+        receivers = Receivers(self, self.dofn)
+        self.runner = self.dofn.runner(
+            self.name, self.side_inputs, self._windowing, receivers, self.user_state
+        )
+        self.runner.setup()
+
+    def start(self, task: Task) -> None:
+        for side_input in self.side_inputs:
+            side_input.start(task)
+        self.runner.start()
+
+    def write(self, code: Code, value: str, context: str) -> None:
+        code.enter(self)
+        code.line(f"{code.bind(self.runner.process)}({context}.with_value({value}))")
+
+    def end_key(self) -> None:
+        """With all of a key's input seen, its watermark is at infinity, so every timer is due."""
+        self.cursor.step = self
+        for due in self.user_state.end_key() if self.user_state else ():
+            self.runner.process_user_timer(
+                due.spec, due.key, due.window, due.timestamp, due.pane, due.tag
+            )
+
+    def finish(self, task: Task) -> None:
+        self.runner.finish()
+
+    def finalizers(self) -> Sequence[Callable[[], None]]:
+        return list(filter(None, [take_finalizer(self.runner)]))
+
+    def teardown(self) -> None:
+        self.runner.teardown()
+        if self.user_state:
+            self.user_state.teardown()
+
+
+class BatchingDoStep(DoStep):
+    """For a DoFn with `process_batch`. It gathers single elements if it cannot take them."""
+
+    def start(self, task: Task) -> None:
+        self._gathered: list[WindowedValue] = []
+        super().start(task)
+
+    def write(self, code: Code, value: str, context: str) -> None:
+        if self.dofn.takes_elements:
+            super().write(code, value, context)
+        else:
+            code.line(f"{code.bind(self._gather)}({context}.with_value({value}))")
+
+    def process_batch(self, batch: WindowedBatch) -> None:
+        self.cursor.step = self
+        self.runner.process_batch(batch)
+
+    def finish(self, task: Task) -> None:
+        self._flush()
+        super().finish(task)
+
+    def _gather(self, element: WindowedValue) -> None:
+        self._gathered.append(element)
+        if len(self._gathered) >= _LARGEST_BATCH:
+            self._flush()
+
+    def _flush(self) -> None:
+        elements, self._gathered = self._gathered, []
+        if elements:
+            self.cursor.step = self
+            produce = self.dofn.fn.input_batch_converter.produce_batch
+            for batch in WindowedBatch.from_windowed_values(elements, produce_fn=produce):
+                self.process_batch(batch)

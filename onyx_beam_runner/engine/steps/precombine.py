@@ -1,0 +1,187 @@
+"""Combining within a task, before the shuffle, in a table that is emptied when it grows large."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from apache_beam import coders
+from apache_beam.transforms.window import TimestampCombiner
+from apache_beam.utils import windowed_value
+
+from onyx_beam_runner.compat.intervals import last_microsecond
+from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.edges.contexts import INITIAL
+from onyx_beam_runner.engine.steps.base import StepPlace
+from onyx_beam_runner.engine.steps.combine import CombineStep
+from onyx_beam_runner.model.combiners import InlineCombiner
+from onyx_beam_runner.model.components import CoderCalls
+from onyx_runtime.executor.engine import Task
+
+_ENTRY_BYTES = 150
+_LARGEST_TABLE = 256 << 20
+_LONGEST_SAMPLE_GAP = 512
+# Python objects take several times the space of their encoding.
+_DECODED_FACTOR = 4
+_ABSENT = object()
+_ANYTHING = coders.FastPrimitivesCoder().get_impl()
+_GENERAL_CODERS = (coders.FastPrimitivesCoder, coders.coders.DeterministicFastPrimitivesCoderV2)
+
+
+class PrecombineStep(CombineStep):
+    """Keys are equal when their encodings are. A slot in the table is the encoded key, or the key
+    itself where Python's equality is known to agree; outside the global window, also the window.
+    """
+
+    is_dofn = True
+
+    def __init__(self, place: StepPlace) -> None:
+        super().__init__(place)
+        components, source = place.components, place.vertex.operator.input
+        coder, windowing = components.coder(source), components.windowing(source)
+        self._keys = CoderCalls.of(coder.key_coder())
+        self._unencoded_types = _types_equal_as_encoded(coder.key_coder())
+        self._accumulator_coder = components.context.coders.get_by_id(
+            self.payload.accumulator_coder_id
+        ).get_impl()
+        self._is_windowed = not windowing.is_default()
+        self._stamper = None
+        if windowing.timestamp_combiner != TimestampCombiner.OUTPUT_AT_EOW:
+            self._stamper = TimestampCombiner.get_impl(
+                windowing.timestamp_combiner, windowing.windowfn
+            )
+        self._partials: dict[Any, Any] = {}
+        self._accumulators: dict[Any, Any] = {}
+        self._timestamps: dict[Any, Any] = {}
+
+    def start(self, task: Task) -> None:
+        self._capacity = min(task.memory // 2, _LARGEST_TABLE)
+        self.room = self._capacity
+        self.until_sample = self._gap = 1
+        self._unweighed = self._accumulator_bytes = 0
+
+    def write(self, code: Code, value: str, context: str) -> None:
+        code.enter(self)
+        slot, value = code.unpack_pair(value)
+        tests = [f"type({slot}) is not {kind.__name__}" for kind in self._unencoded_types]
+        with code.block(f"if {' and '.join(tests) or True}:"):
+            code.line(f"{slot} = {code.bind(self._keys.encode)}({slot})")
+        if not self._is_windowed:
+            self._write_add(code, slot, slot, value)
+            return
+        window = code.variable("window")
+        with code.block(f"for {window} in {context}.windows:"):
+            windowed = code.assign("slot", f"{slot}, {window}")
+            if self._stamper:
+                code.line(f"{code.bind(self._stamp)}({windowed}, {context}.timestamp)")
+            self._write_add(code, windowed, slot, value)
+
+    def finish(self, task: Task) -> None:
+        self.flush()
+
+    def flush(self) -> None:
+        self.out.count += len(self._partials) + len(self._accumulators)
+        if self.inline:
+            convert = self.inline.to_accumulator
+            self._emit((slot, convert(partial)) for slot, partial in self._partials.items())
+        self._emit((slot, self.fn.compact(found)) for slot, found in self._accumulators.items())
+        for table in (self._partials, self._accumulators, self._timestamps):
+            table.clear()
+        self.room, self._unweighed = self._capacity, 0
+
+    def sample(self, value: object) -> None:
+        """Accumulators may keep all their inputs, so assume they do until a weighing says not."""
+        size = _weight(value)
+        self._unweighed += size * self._gap
+        self.until_sample = self._gap = min(self._capacity // 256 // size, _LONGEST_SAMPLE_GAP) or 1
+        if self._unweighed > self.room:
+            self._unweighed = sum(map(self._weigh, self._accumulators))
+            if self._unweighed > self.room // 2:
+                self.flush()
+
+    def weigh_new(self, accumulator: object) -> int:
+        """A sketch or a histogram is large from the start, however small its inputs are."""
+        if len(self._accumulators) % _LONGEST_SAMPLE_GAP == 1:
+            self._accumulator_bytes = _weight(accumulator)
+        return self._accumulator_bytes
+
+    def _weigh(self, slot: object) -> int:
+        compact = self._accumulators[slot] = self.fn.compact(self._accumulators[slot])
+        return int(_DECODED_FACTOR * self._accumulator_coder.estimate_size(compact))
+
+    def _write_add(self, code: Code, slot: str, key: str, value: str) -> None:
+        inline = self.inline
+        if inline is None:
+            self._write_add_input(code, slot, key, value)
+        elif not inline.needs_numbers or code.type_of(value) in (int, float):
+            self._write_add_inline(code, inline, slot, key, value)
+        else:
+            with code.block(f"if type({value}) is int or type({value}) is float:"):
+                self._write_add_inline(code, inline, slot, key, value)
+            with code.block("else:"):
+                self._write_add_input(code, slot, key, value)
+
+    def _write_add_inline(
+        self, code: Code, inline: InlineCombiner, slot: str, key: str, value: str
+    ) -> None:
+        partials = code.bind(self._partials)
+        partial = code.assign("partial", f"{partials}.get({slot})")
+        with code.block(f"if {partial} is not None:"):
+            code.line(f"{partials}[{slot}] = {inline.add.format(value=value, partial=partial)}")
+        with code.block("else:"):
+            code.line(f"{partials}[{slot}] = {inline.first.format(value=value)}")
+            self._write_take_room(code, key)
+
+    def _write_add_input(self, code: Code, slot: str, key: str, value: str) -> None:
+        step, table, absent = code.bind(self), code.bind(self._accumulators), code.bind(_ABSENT)
+        add, create = code.bind(self.fn.add_input), code.bind(self.fn.create_accumulator)
+        found = code.assign("accumulator", f"{table}.get({slot}, {absent})")
+        with code.block(f"if {found} is {absent}:"):
+            code.line(f"{table}[{slot}] = {found} = {add}({create}(), {value})")
+            code.line(f"{step}.room -= {step}.weigh_new({found})")
+            self._write_take_room(code, key)
+        with code.block("else:"):
+            code.line(f"{table}[{slot}] = {add}({found}, {value})")
+        code.line(f"{step}.until_sample -= 1")
+        with code.block(f"if not {step}.until_sample:"):
+            code.line(f"{step}.sample({value})")
+
+    def _write_take_room(self, code: Code, key: str) -> None:
+        step, overhead = code.bind(self), _ENTRY_BYTES * (1 + self._is_windowed)
+        code.line(f"{step}.room -= {overhead} if type({key}) is int else {overhead} + len({key})")
+        with code.block(f"if {step}.room < 0:"):
+            code.line(f"{step}.flush()")
+
+    def _stamp(self, slot: object, timestamp: object) -> None:
+        assert self._stamper is not None
+        earlier = self._timestamps.get(slot, timestamp)
+        self._timestamps[slot] = self._stamper.combine(earlier, timestamp)
+
+    def _emit(self, entries: Iterable[tuple[Any, Any]]) -> None:
+        decode = self._keys.decode
+        if not self._is_windowed:
+            pairs = ((decode(key) if type(key) is bytes else key, found) for key, found in entries)
+            self.out.send_all(pairs, INITIAL)
+            return
+        for (key, window), found in entries:
+            micros = (
+                self._timestamps[key, window].micros if self._stamper else last_microsecond(window)
+            )
+            pair = decode(key) if type(key) is bytes else key, found
+            self.out.send(pair, windowed_value.create(None, micros, (window,)))
+            self.cursor.step = self
+
+
+def _types_equal_as_encoded(coder: coders.Coder) -> tuple[type, ...]:
+    if type(coder) is coders.StrUtf8Coder:
+        return (str,)
+    if type(coder) is coders.VarIntCoder:
+        return (int,)
+    return (str, int) if type(coder) in _GENERAL_CODERS else ()
+
+
+def _weight(value: object) -> int:
+    """An input need not be encodable: only accumulators are sent."""
+    try:
+        return _ENTRY_BYTES + _DECODED_FACTOR * int(_ANYTHING.estimate_size(value))
+    except Exception:
+        return _ENTRY_BYTES + sys.getsizeof(value)

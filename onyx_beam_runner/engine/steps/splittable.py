@@ -1,0 +1,52 @@
+"""Splittable DoFns: split once at the start, and resumed here when they checkpoint."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.utils.windowed_value import WindowedValue
+
+from onyx_beam_runner.compat.dofns import LoadedDoFn
+from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.steps.par_do import DoStep
+
+# A delay is only a hint, and Beam's local runner ignores it. This much keeps a poll from spinning.
+_LONGEST_PAUSE_SECONDS = 0.01
+
+
+class _RestrictionFn(beam.DoFn):
+    def __init__(self, dofn: LoadedDoFn) -> None:
+        self.restrictions, self.estimators = dofn.restriction_providers()
+
+
+class PairWithRestriction(_RestrictionFn):
+    def process(self, element: Any) -> Iterator[Any]:
+        restriction = self.restrictions.initial_restriction(element)
+        yield element, (restriction, self.estimators.initial_estimator_state(element, restriction))
+
+
+class SplitRestriction(_RestrictionFn):
+    def process(self, paired: Any) -> Iterator[Any]:
+        element, (restriction, _) = paired
+        for part, size in self.restrictions.split_and_size(element, restriction):
+            if size < 0:
+                raise ValueError(f"Expected size >= 0 but received {size}.")
+            yield (element, (part, self.estimators.initial_estimator_state(element, part))), size
+
+
+class SplittableDoStep(DoStep):
+    is_dofn = False  # Beam lets these exceptions through as they are.
+
+    def write(self, code: Code, value: str, context: str) -> None:
+        code.line(f"{code.bind(self._process)}({context}.with_value({value}))")
+
+    def _process(self, sized: WindowedValue) -> None:
+        self.cursor.step = self
+        waiting = deque([sized])
+        while waiting:
+            for residual in self.runner.process_with_sized_restriction(waiting.popleft()):
+                waiting.append(residual.residual_value)
+                if delay := residual.deferred_timestamp:
+                    time.sleep(max(0, min(float(delay), _LONGEST_PAUSE_SECONDS)))

@@ -1,0 +1,65 @@
+"""Writing a task's lines to one shard, many lines at a time."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from apache_beam.coders.coders import ToBytesCoder
+from apache_beam.io.filebasedsink import FileBasedSink
+from apache_beam.transforms.window import GlobalWindow, GlobalWindows
+
+from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.side_inputs import SideInput
+from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
+from onyx_runtime.data.frames import RECORD_OVERHEAD
+from onyx_runtime.executor.engine import Task
+
+_BUFFER_BYTES = 1 << 18
+
+
+class TextSinkStep(LiveStep):
+    is_dofn = True
+
+    def __init__(
+        self, place: StepPlace, sink: FileBasedSink, ending: bytes, side_inputs: Sequence[SideInput]
+    ) -> None:
+        super().__init__(place)
+        self.is_compiled = True
+        self._sink, self._ending = sink, ending
+        [self._folder] = side_inputs
+        self._lines: list[bytes] = []
+
+    def start(self, task: Task) -> None:
+        self._folder.start(task)
+        self.room = _BUFFER_BYTES
+        self._shard: Any = None
+        # Shards are numbered in the order of these names, so the output keeps the input's order.
+        self._shard_name = f"{task.attempt.stage:06}-{task.attempt.task:09}-{uuid.uuid4()}"
+
+    def write(self, code: Code, value: str, context: str) -> None:
+        step, encoded = code.bind(self), f"{code.bind(self._sink.coder.encode)}({value})"
+        if type(self._sink.coder) is ToBytesCoder:
+            encoded = f"{value}.encode() if type({value}) is str else {encoded}"
+        else:
+            encoded = f"bytes(memoryview({encoded}))"  # It may hand back one buffer each time.
+        code.enter(self)
+        line = code.assign("line", encoded)
+        code.line(f"{code.bind(self._lines)}.append({line})")
+        code.line(f"{step}.room -= len({line}) + {RECORD_OVERHEAD}")
+        with code.block(f"if {step}.room < 0:"):
+            code.line(f"{step}.flush()")
+
+    def flush(self) -> None:
+        if self._shard is None:
+            self._shard = self._sink.open_writer(self._folder[GlobalWindow()], self._shard_name)
+        self._lines.append(b"")
+        self._shard.temp_handle.write(self._ending.join(self._lines))
+        self._lines.clear()
+        self.room = _BUFFER_BYTES
+
+    def finish(self, task: Task) -> None:
+        if self._lines:
+            self.flush()
+        if self._shard is not None:
+            self.out.count += 1
+            self.out.send(self._shard.close(), GlobalWindows.windowed_value_at_end_of_window(None))

@@ -1,1 +1,0 @@
-"""Running the steps of a stage in a worker."""

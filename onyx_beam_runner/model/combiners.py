@@ -1,0 +1,49 @@
+"""Beam's own combiners as expressions, for the values on which they are known to agree."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.transforms.combiners import CountCombineFn, MeanCombineFn
+
+from onyx_beam_runner.compat.dofns import combine_callable
+
+
+@dataclass(frozen=True)
+class InlineCombiner:
+    """Keeps a partial result of fixed size, which is never None."""
+
+    first: str
+    add: str
+    needs_numbers: bool = True  # Exactly `int` or `float`; other values go to Beam's own code.
+    to_accumulator: Callable[[Any], Any] = lambda partial: partial
+    merge: Callable[[Iterable[Any]], Any] | None = None
+
+
+def _over_lists(function: Callable[[Iterable[Any]], Any], add: str) -> InlineCombiner:
+    """Beam's accumulator for a plain function is a list of partial results."""
+    return InlineCombiner(
+        "{value}",
+        add,
+        to_accumulator=lambda partial: [partial],
+        merge=lambda accumulators: [function(chain.from_iterable(accumulators))],
+    )
+
+
+_FOR_FUNCTIONS = (
+    (sum, _over_lists(sum, "{partial} + {value}")),
+    (min, _over_lists(min, "{value} if {value} < {partial} else {partial}")),
+    (max, _over_lists(max, "{value} if {value} > {partial} else {partial}")),
+)
+_FOR_CLASSES = {
+    CountCombineFn: InlineCombiner("1", "{partial} + 1", needs_numbers=False),
+    MeanCombineFn: InlineCombiner("0 + {value}, 1", "{partial}[0] + {value}, {partial}[1] + 1"),
+}
+
+
+def inline_combiner(fn: beam.CombineFn) -> InlineCombiner | None:
+    function = combine_callable(fn)
+    found = (inline for known, inline in _FOR_FUNCTIONS if function is known)
+    return next(found, _FOR_CLASSES.get(type(fn)))

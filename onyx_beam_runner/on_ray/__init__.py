@@ -1,1 +1,0 @@
-"""What a Beam job needs when its executors are on other machines."""

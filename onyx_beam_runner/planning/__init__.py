@@ -1,0 +1,1 @@
+"""Turns a Beam pipeline into a physical plan, in the driver."""

@@ -1,0 +1,1 @@
+"""The passes that know Beam. `planning.pass_list` gives their order."""

@@ -1,0 +1,112 @@
+"""Putting Cybertron's encoder and decoder around each GroupByKey, CoGroupByKey and Reshuffle."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+
+from apache_beam.portability.api import beam_runner_api_pb2 as proto
+
+import cybertron_transforms
+from cybertron_transforms.plan import ShrinkPlan
+from cybertron_transforms.readers import OpaqueReader, Reader, Step
+from onyx_beam_runner.compat.dofns import LoadedDoFn
+from onyx_beam_runner.model.components import Components
+from onyx_beam_runner.model.operators import Consumption, DoPhase, Encoding, ParDo, Regroup
+from onyx_ir.dag import MAIN, Dag, Edge, Vertex
+from onyx_ir.passes.declaration import Pass, annotates
+from onyx_ir.properties import PATTERN, STAGE, Pattern, Property
+
+# What shuffling one more byte costs, in nanoseconds: copying, compressing and sending it.
+_LOOPBACK_PRICE = 4.0
+_NETWORK_PRICE = 15.0
+
+
+class Mode(StrEnum):
+    AUTO = "auto"
+    ON = "on"
+    OFF = "off"
+
+
+@dataclass(frozen=True)
+class Shrinking:
+    plan: ShrinkPlan
+    nanoseconds_per_byte: float | None  # With None, it shrinks whether or not that pays.
+
+    def __str__(self) -> str:
+        if not self.plan.shrinks:
+            return Mode.OFF
+        return Mode.ON if self.nanoseconds_per_byte is None else Mode.AUTO
+
+
+CYBERTRON: Property[Shrinking] = Property("cybertron", Shrinking, "edge")
+
+
+def cybertron_pass(mode: Mode, components: proto.Components) -> Pass:
+    @annotates(CYBERTRON, requires=[STAGE])
+    def ship_what_is_read(dag: Dag) -> Dag:
+        """All edges into a vertex get one plan, since one decoder reads them all."""
+        if mode is Mode.OFF:
+            return dag
+        price = _NETWORK_PRICE if dag.resources.networked else _LOOPBACK_PRICE
+        coders = Components(components)
+        for vertex in dag.vertices:
+            edges = dag.main_inputs(vertex) if isinstance(vertex.operator, Regroup) else []
+            if edges and all(edge[PATTERN] is Pattern.SHUFFLE for edge in edges):
+                plan = _plan(dag, vertex, edges[0].encoding, coders)
+                shrinking = Shrinking(plan, price if mode is Mode.AUTO else None)
+                reason = "\n  ".join(plan.explanation)
+                dag = dag.annotated(CYBERTRON, dict.fromkeys(edges, shrinking), reason)
+        return dag
+
+    return ship_what_is_read
+
+
+def _plan(dag: Dag, vertex: Vertex, encoding: object, components: Components) -> ShrinkPlan:
+    assert isinstance(encoding, Encoding)
+    readers = _Outputs(dag, vertex)[None]
+    if opaque := [reader for reader in readers if isinstance(reader, OpaqueReader)]:
+        return ShrinkPlan.taken_whole_by(opaque[0].label)  # Without loading the analysis.
+    grouped = encoding.form is Consumption.GROUPS
+    try:
+        coder = components.coder(encoding.pcollection)
+        coder = coder.value_coder() if grouped else coder
+    except Exception:
+        return ShrinkPlan.taken_whole_by("its coder")  # A worker will report what is wrong with it.
+    return cybertron_transforms.plan_edge(readers, grouped=grouped, coder=coder)
+
+
+class _Outputs(Mapping[str | None, Sequence[Reader]]):
+    """A vertex's readers by tag. A DoFn is unpickled only if records may reach it."""
+
+    def __init__(self, dag: Dag, vertex: Vertex) -> None:
+        self._dag, self._vertex = dag, vertex
+        self._reader = cache(self._load)
+        tags = vertex.operator.outputs if isinstance(vertex.operator, ParDo) else [MAIN]
+        # Beam takes a sole output for the main one.
+        self._tags = {tag if tag != MAIN and len(tags) > 1 else None: tag for tag in tags}
+
+    def __getitem__(self, tag: str | None) -> Sequence[Reader]:
+        output = self._tags[tag]
+        return [self._reader(e) for e in self._dag.edges_from(self._vertex) if e.output == output]
+
+    def __iter__(self) -> Iterator[str | None]:
+        return iter(self._tags)
+
+    def __len__(self) -> int:
+        return len(self._tags)
+
+    def _load(self, edge: Edge) -> Reader:
+        vertex = self._dag.vertex(edge.dst)
+        if edge.port != MAIN:
+            return OpaqueReader(f"a side input of {vertex.name}")
+        # Between stages, a record passes through its coder.
+        is_fused = vertex[STAGE] == self._vertex[STAGE]
+        operator = vertex.operator
+        if not is_fused or not isinstance(operator, ParDo) or operator.phase is not DoPhase.PROCESS:
+            return OpaqueReader(vertex.name)
+        try:
+            dofn = LoadedDoFn.from_payload(operator.parsed())
+        except Exception:
+            return OpaqueReader(vertex.name)
+        return Step(vertex.name, dofn.fn, dofn.args, dofn.kwargs, _Outputs(self._dag, vertex))

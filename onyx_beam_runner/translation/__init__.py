@@ -1,1 +1,0 @@
-"""From a Beam pipeline to the Onyx IR."""

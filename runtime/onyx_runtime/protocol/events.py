@@ -1,0 +1,94 @@
+"""What a scheduler is told. Any event may come late, or twice."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from onyx_runtime.data.frames import Indices
+from onyx_runtime.errors import Failure
+from onyx_runtime.protocol.blocks import Block
+from onyx_runtime.protocol.ids import Attempt, ExecutorId, PieceId
+
+
+@dataclass(frozen=True)
+class Tick:
+    now: float
+
+
+@dataclass(frozen=True)
+class ExecutorExpected:
+    """It has been asked for, so work that needs its type may wait."""
+
+    executor: ExecutorId
+    type: str
+
+
+@dataclass(frozen=True)
+class ExecutorJoined:
+    executor: ExecutorId
+    type: str
+    slots: int
+
+
+@dataclass(frozen=True)
+class ExecutorDraining:
+    executor: ExecutorId
+
+
+@dataclass(frozen=True)
+class ExecutorLost:
+    executor: ExecutorId
+    cause: str = "was lost"
+    evicted: bool = False
+
+
+@dataclass(frozen=True)
+class Output:
+    block: Block
+    bytes: Indices  # By partition.
+    records: Indices
+
+
+@dataclass(frozen=True)
+class TaskFinished:
+    """Its output is stored, and whatever it pushed has been delivered."""
+
+    attempt: Attempt
+    outputs: Mapping[int, Output]  # By channel.
+    collected: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TaskFailed:
+    attempt: Attempt
+    failure: Failure
+    retryable: bool = True
+
+
+@dataclass(frozen=True)
+class TaskCrashed:
+    attempt: Attempt
+    cause: str
+    vertex: int | None = None  # The step that was running, if the attempt was traced.
+
+
+@dataclass(frozen=True)
+class TaskInterrupted:
+    """A transfer failed. If it was a read, `holder` could not deliver the `lost` pieces."""
+
+    attempt: Attempt
+    cause: str
+    lost: tuple[PieceId, ...] = ()
+    holder: ExecutorId | None = None
+
+
+@dataclass(frozen=True)
+class PiecesMoved:
+    source: ExecutorId
+    target: ExecutorId
+    pieces: tuple[PieceId, ...]  # Those that arrived.
+
+
+TaskEnded = TaskFinished | TaskFailed | TaskCrashed | TaskInterrupted
+ExecutorEvent = ExecutorExpected | ExecutorJoined | ExecutorDraining | ExecutorLost
+Event = Tick | ExecutorEvent | TaskEnded | PiecesMoved

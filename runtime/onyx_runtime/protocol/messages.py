@@ -1,0 +1,112 @@
+"""What the master and an executor say to each other, beside the scheduler's own words."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onyx_runtime.containers.base import Boot
+from onyx_runtime.processes.settings import ProcessSettings
+from onyx_runtime.protocol.blocks import ManifestId
+from onyx_runtime.protocol.commands import Work
+from onyx_runtime.protocol.events import TaskEnded
+from onyx_runtime.protocol.ids import Attempt, ExecutorId
+from onyx_runtime.transport.base import Address
+
+
+class Greeting(NamedTuple):
+    """From a container to the supervisor that it has started."""
+
+    settings: ProcessSettings
+    boot: Boot
+    folder: Path
+    host: str
+
+
+class ChannelSetup(NamedTuple):
+    store: str
+    is_shuffle: bool
+    partitions: int
+    caching: bool
+
+
+@dataclass(frozen=True)
+class JobSetup:
+    channels: Sequence[ChannelSetup]
+    remote_dir: str | None
+    for_workers: bytes  # A pickled `Program`, which the supervisor never opens.
+
+
+@dataclass(frozen=True)
+class RunTask:
+    attempt: Attempt
+    work: Work
+    inputs: Sequence[ManifestId]  # Each `Manifest` is sent once, before the first task to use it.
+    routes: Mapping[int, tuple[ExecutorId, ...]]
+
+
+@dataclass(frozen=True)
+class NewPeers:
+    peers: Sequence[Address]
+
+
+@dataclass(frozen=True)
+class PeerGone:
+    address: Address
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Tear down and answer `Stopped`."""
+
+
+@dataclass(frozen=True)
+class Stopped:
+    pass
+
+
+class StepWork(NamedTuple):
+    records: int  # Taken in; for a source, read.
+    seconds: float  # Sampled.
+
+
+class Traffic(NamedTuple):
+    records: int
+    bytes: int
+    wire_bytes: int
+
+
+@dataclass(frozen=True)
+class TaskReport:
+    steps: Mapping[int, StepWork] = field(default_factory=dict)  # By vertex.
+    fraction: float | None = None  # Of its input, where the engine can tell.
+    traffic: Mapping[int, Traffic] = field(default_factory=dict)  # By channel written.
+    spilled_bytes: int = 0
+    cpu_seconds: float = 0.0  # Of the worker and its children, once it has finished.
+    queued_seconds: float = 0.0  # Ready to run, with no core free.
+    awaits_commit: bool = False
+    engine: Any = None  # The engine's own results, such as user metrics.
+
+
+@dataclass(frozen=True)
+class Progress:
+    attempt: Attempt
+    report: TaskReport
+
+
+@dataclass(frozen=True)
+class Ended:
+    event: TaskEnded
+    report: TaskReport
+    stores_spilled_bytes: int  # By this executor's stores, since it started.
+
+
+@dataclass(frozen=True)
+class Printed:
+    stream: str  # "stdout" or "stderr".
+    text: str
+
+
+@dataclass(frozen=True)
+class Logged:
+    record: dict[str, Any]

@@ -1,0 +1,52 @@
+"""What a worker asks of its supervisor. `ReadFrames` and `WriteFrames` wait for an answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onyx_runtime.data.writer import Written
+from onyx_runtime.processes.settings import ProcessSettings
+from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.events import TaskFailed
+from onyx_runtime.protocol.messages import TaskReport
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    settings: ProcessSettings
+    folder: Path
+    memory: int
+    program: bytes
+
+
+@dataclass(frozen=True)
+class ReadFrames:
+    """Answered with some frames, or with none at the end."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class WriteFrames:
+    channel: int
+    frames: Sequence[Frame]
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    """The answer when a transfer has failed."""
+
+
+@dataclass(frozen=True)
+class Computed:
+    written: Mapping[int, Written]
+    collected: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Done:
+    """Ends the worker's answer to any order."""
+
+    outcome: Computed | TaskFailed | None = None
+    report: TaskReport | None = None
