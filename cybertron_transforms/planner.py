@@ -1,7 +1,5 @@
 """Makes the plan for one shuffle edge from the steps that read it."""
 
-from __future__ import annotations
-
 import logging
 import typing
 from collections.abc import Iterator, Sequence
@@ -11,12 +9,14 @@ from apache_beam.coders import Coder
 from apache_beam.typehints import row_type, typehints
 
 from cybertron_transforms.analysis.consumers import UnanalysableError, find_uses
+from cybertron_transforms.compat import dofns, parts
 from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.readers import Reader
 from cybertron_transforms.shadow.program import can_shrink, generate
 from cybertron_transforms.shadow.summary import describe_place, summarize
 from cybertron_transforms.shadow.usage import UsageTree
 from cybertron_transforms.techniques import ALL_TECHNIQUES, Techniques
+from cybertron_transforms.usercode.wrappers import function_wrappers
 from cybertron_transforms.wire.classes import name_of
 from cybertron_transforms.wire.delivery import custom_coder_in, row_classes
 
@@ -43,6 +43,9 @@ def plan_edge(
       coder: The values' coder, if it is known yet.
       value_type: The values' type hint. It only helps to guess their classes.
     """
+    for probe in (dofns.dofn_marks, function_wrappers, dofns.co_group_steps, parts.nested_parts):
+        if not probe:
+            return ShrinkPlan((f"whole record: {probe}",))
     try:
         return _plan(readers, grouped, coder, value_type, techniques)
     except UnanalysableError as refusal:
@@ -66,9 +69,7 @@ def _plan(
     shadow = generate(tree, techniques)
     if shadow.count("\n") > MAX_SHADOW_LINES:
         return ShrinkPlan(("whole record: the shadow would be too large",))
-    compile(
-        shadow, "<shadow>", "exec"
-    )  # Python limits nesting; a worker must not be the first to know.
+    compile(shadow, "<shadow>", "exec")  # If it nests too deeply, find out here, not in a worker.
     classes = tuple(map(name_of, findings.classes[:MAX_CLASSES]))
     return ShrinkPlan(explanation, shadow, classes, (*findings.assumptions,), (*findings.carriers,))
 
@@ -77,7 +78,7 @@ def _classes_in(hint: Any) -> Iterator[type]:
     if isinstance(hint, row_type.RowTypeConstraint):
         hint = hint.user_type
     if isinstance(hint, typehints.TypeConstraint):
-        inner = list(hint._inner_types())
+        inner = parts.inner_hints(hint)
     else:
         inner = list(typing.get_args(hint))
     if isinstance(hint, type) and hint.__module__ not in ("builtins", "typing"):

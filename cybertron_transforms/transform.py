@@ -13,6 +13,7 @@ from apache_beam.transforms import ptransform, userstate
 from apache_beam.typehints import trivial_inference, typehints
 
 from cybertron_transforms.codec import Codec
+from cybertron_transforms.compat.parts import tagged_collections
 from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.planner import plan_edge
 from cybertron_transforms.readers import OpaqueReader, Reader, Step
@@ -153,7 +154,7 @@ class _Graph:
         self._results: set[int] = set()
         for _, value in ptransform.get_named_nested_pvalues(result):
             is_tagged = isinstance(value, pvalue.DoOutputsTuple)
-            self._results.update(map(id, value._pcolls.values() if is_tagged else [value]))
+            self._results.update(map(id, tagged_collections(value) if is_tagged else [value]))
 
     def readers_of(self, collection: beam.PCollection) -> list[Reader]:
         readers: list[Reader] = []

@@ -13,6 +13,14 @@ PRELOAD = "onyx_beam_runner.engine.preload"
 def __getattr__(name: str) -> object:
     if name != "OnyxRunner":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from onyx_beam_runner.runner import OnyxRunner
+    import apache_beam
 
+    try:
+        from onyx_beam_runner.runner import OnyxRunner
+    except (ImportError, AttributeError) as error:
+        if "apache_beam" not in str(error):
+            raise
+        raise NotImplementedError(
+            f"OnyxRunner cannot run on Apache Beam {apache_beam.__version__}: {error}"
+        ) from error
     return OnyxRunner

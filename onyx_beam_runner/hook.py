@@ -13,7 +13,9 @@ EXECUTOR_HINT_URN = "onyx:resources:executor_type:v1"
 
 
 def _add_runner_name(runner_module: "Any") -> None:
-    runner_module._RUNNER_MAP.setdefault("onyxrunner", "onyx_beam_runner.OnyxRunner")
+    from onyx_beam_runner.compat.runner_names import add_runner_name
+
+    add_runner_name(runner_module)
 
 
 def _add_resource_hint(resources: "Any") -> None:
@@ -35,7 +37,7 @@ def _command_line_names_us() -> bool:
 
 
 def _import_beam_with_a_head_start(run: "Callable[[], None]") -> None:
-    """The fork server must import Beam too, and can do so while the driver does."""
+    """Starts the fork server first, so that its import of Beam overlaps with the driver's."""
     from contextlib import suppress
 
     from onyx_beam_runner import PRELOAD

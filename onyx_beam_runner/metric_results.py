@@ -8,8 +8,8 @@ from apache_beam.metrics import monitoring_infos
 from apache_beam.metrics.execution import MetricKey, MetricResult
 from apache_beam.metrics.metric import MetricResults, MetricsFilter
 from apache_beam.portability.api import metrics_pb2
-from apache_beam.runners.portability.portable_metrics import from_monitoring_infos
 
+from onyx_beam_runner.compat.metrics import parsed
 from onyx_runtime.master.record import JobRecord
 
 
@@ -17,7 +17,6 @@ def _combine_data(a: Any, b: Any) -> Any:
     return type(a)(a.data.combine(b.data))
 
 
-# In the order in which Beam sorts monitoring infos.
 _COMBINERS: dict[str, Callable[[Any, Any], Any]] = {
     MetricResults.COUNTERS: operator.add,
     MetricResults.DISTRIBUTIONS: _combine_data,
@@ -32,11 +31,9 @@ class OnyxMetrics(MetricResults):
         self._infos = [metrics_pb2.MonitoringInfo.FromString(info) for info in infos]
         self._values: dict[str, dict[MetricKey, Any]] = {kind: {} for kind in _COMBINERS}
         for info in self._infos:
-            by_kind = from_monitoring_infos([info])
-            for (kind, combine), found in zip(_COMBINERS.items(), by_kind, strict=True):
+            for kind, key, value in parsed(info):
                 values = self._values[kind]
-                for key, value in found.items():
-                    values[key] = combine(values[key], value) if key in values else value
+                values[key] = _COMBINERS[kind](values[key], value) if key in values else value
 
     def monitoring_infos(self) -> list[metrics_pb2.MonitoringInfo]:
         """One for each metric of each task."""
@@ -50,7 +47,7 @@ class OnyxMetrics(MetricResults):
 
 
 def step_times(record: JobRecord) -> Iterator[bytes]:
-    """As the counters in which Beam's own runners report them."""
+    """Each step's time, as the counters in which Beam's own runners report it."""
     names = {vertex.id: vertex.name for stage in record.plan.stages for vertex in stage.vertices}
     for attempt in list(record.committed.values()):
         for vertex, work in attempt.report.steps.items():

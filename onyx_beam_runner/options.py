@@ -10,9 +10,9 @@ from typing import Any
 
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
-from onyx_beam_runner.compat.flags import given_direct_num_workers, option_names
-from onyx_beam_runner.planning.pass_list import load_policy
-from onyx_beam_runner.planning.passes.cybertron import Mode
+from onyx_beam_runner.compat.options import given_direct_num_workers, option_names
+from onyx_beam_runner.model.properties import CybertronMode
+from onyx_beam_runner.planning.pass_list import BUILT_IN, load_policy
 from onyx_ir.policy import Policy
 from onyx_runtime.containers.executor_file import MOST_EXECUTORS
 from onyx_runtime.stores.remote_folder import is_url
@@ -20,7 +20,7 @@ from onyx_runtime.stores.remote_folder import is_url
 _SMALLEST_MEMORY = 1 << 20
 _REPORT_FORMATS = (".html", ".json")
 _HELP = {
-    "onyx_policy": "Comma-separated policies: push, pull, memory, disk, remote, pado, module:name.",
+    "onyx_policy": f"Comma-separated policies: {', '.join(BUILT_IN)}, module:name.",
     "onyx_executors": "A number of executors, or a JSON file that describes them.",
     "onyx_memory": "Each executor's budget for intermediate data, such as 512M.",
     "onyx_cybertron": "Shuffle only what consumers read: auto (where it pays), on or off.",
@@ -40,7 +40,7 @@ _SWITCHES = {
 
 
 class OnyxOptions(PipelineOptions):
-    """Values stay text here, since Beam passes keyword options on unconverted."""
+    """Declares the flags, as text: `Settings` converts them, and keyword options too."""
 
     @classmethod
     def _add_argparse_args(cls, parser: argparse.ArgumentParser) -> None:
@@ -63,7 +63,7 @@ class Settings:
     policies: tuple[Policy, ...]
     executors: int | Path | None
     memory: int | None
-    cybertron: Mode
+    cybertron: CybertronMode
     temp_dir: Path | None
     remote_dir: str | None
     ray: RaySettings | None  # None runs on this machine.
@@ -161,9 +161,9 @@ def _memory(value: Any) -> int | None:
     return size
 
 
-def _cybertron(value: Any) -> Mode:
+def _cybertron(value: Any) -> CybertronMode:
     try:
-        return Mode.AUTO if value is None else Mode(str(value).strip().lower())
+        return CybertronMode.AUTO if value is None else CybertronMode(str(value).strip().lower())
     except ValueError:
         raise ValueError(f"--onyx_cybertron must be auto, on or off, not {value!r}.") from None
 
@@ -187,7 +187,7 @@ def _progress(value: Any) -> bool | None:
 
 
 def _path(value: Any) -> Path | None:
-    """A shell leaves the `~` in `--option=~/path` alone."""
+    """An absolute path. It expands `~`, which a shell leaves alone in `--option=~/path`."""
     return Path(os.path.expanduser(str(value))).absolute() if value else None
 
 

@@ -82,7 +82,7 @@ def metric_infos(record: JobRecord) -> Iterator[bytes]:
 
 
 def _await_unattended_jobs() -> None:
-    """A script that ends without waiting must neither lose its job nor hide its failure."""
+    """Waits for the jobs that the script did not wait for, and exits with 1 if one failed."""
     was_interrupted, exit_code = _ended_by_ctrl_c(), 0
     for result in [found for found in list(_unattended) if found._owner == os.getpid()]:
         try:
@@ -100,7 +100,7 @@ def _await_unattended_jobs() -> None:
 
 
 def _on_main_thread_end() -> None:
-    """A thread that still runs may yet wait for its job, and handle the failure itself."""
+    """Awaits unattended jobs after the other threads, which may yet wait for their own."""
     if _threads_that_delay_exit() and not _ended_by_ctrl_c():
         with suppress(RuntimeError):  # Early releases of Python 3.12 start no thread by now.
             threading.Thread(target=_outlast_other_threads, name="onyx-exit").start()

@@ -1,5 +1,6 @@
 """The path from a Beam pipeline to a running job."""
 
+import copy
 import os
 from contextlib import suppress
 from functools import partial
@@ -14,13 +15,24 @@ from apache_beam.transforms.resources import resource_hints_from_options
 
 from onyx_beam_runner import PRELOAD, hook
 from onyx_beam_runner.clusters.choice import containers_for, engine_for, resources_of
+from onyx_beam_runner.compat.local_files import local_file_calls
+from onyx_beam_runner.compat.options import typed_options
 from onyx_beam_runner.compat.phases import leaf_transforms
 from onyx_beam_runner.engine.beam_engine import BeamEngine
+from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.options import Settings
-from onyx_beam_runner.planning.pass_list import passes_for
-from onyx_beam_runner.planning.passes.cybertron import cybertron_pass
+from onyx_beam_runner.planning.dofn_table import BuiltDoFns, DoFnTable, built_dofns
+from onyx_beam_runner.planning.pass_list import passes_for, runtime_passes_for
 from onyx_beam_runner.planning.passes.hints import check_placements
-from onyx_beam_runner.planning.refusals import refuse, refused_leaves, refused_transforms
+from onyx_beam_runner.planning.refusals import (
+    ESSENTIAL_PROBES,
+    refuse,
+    refused_by_probes,
+    refused_leaves,
+    refused_transforms,
+)
+from onyx_beam_runner.planning.rewrites import mend_composites
+from onyx_beam_runner.planning.sinks import adopt_sinks
 from onyx_beam_runner.planning.translate import translate
 from onyx_beam_runner.reports.reporter import Reporter
 from onyx_beam_runner.result import OnyxResult
@@ -29,7 +41,6 @@ from onyx_ir.explain import explain
 from onyx_ir.plan import Plan, expand
 from onyx_ir.policy import optimise
 from onyx_ir.resources import Resources
-from onyx_ir.runtime_passes import DEFAULT_RUNTIME_PASSES
 from onyx_runtime.master.job import Job, JobSpec
 from onyx_runtime.plugins import Plugins
 from onyx_runtime.processes.launcher import fork_server
@@ -40,6 +51,7 @@ hook.install()  # For a Python that skipped the `.pth` file.
 class OnyxRunner(PipelineRunner):
     def __init__(self) -> None:
         super().__init__()
+        self._built: BuiltDoFns = {}
         fork_server(PRELOAD)  # It imports Beam while the user builds the pipeline.
 
     def default_environment(self, options: PipelineOptions) -> Environment:
@@ -47,22 +59,26 @@ class OnyxRunner(PipelineRunner):
         return EmbeddedPythonEnvironment(capabilities, (), resource_hints_from_options(options))
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: PipelineOptions) -> OnyxResult:
-        if reasons := list(refused_transforms(pipeline)):
+        refuse(refused_by_probes(typed_options))
+        if reasons := [*refused_by_probes(*ESSENTIAL_PROBES), *refused_transforms(pipeline)]:
             with Reporter(proto.Pipeline(), options, Settings.from_options(options)).submitting():
                 refuse(reasons)
         # Beam would remove this empty folder after the run, which a killed driver never reaches.
         with suppress(OSError):
             os.rmdir(pipeline.local_tempdir)
-        result: OnyxResult = super().run_pipeline(pipeline, options)
+        runner = copy.copy(self)  # Several threads may share this one.
+        runner._built = built_dofns(pipeline)
+        result: OnyxResult = PipelineRunner.run_pipeline(runner, pipeline, options)
         return result
 
     def run_portable_pipeline(
         self, pipeline: proto.Pipeline, options: PipelineOptions
     ) -> OnyxResult:
+        refuse(refused_by_probes(typed_options, *ESSENTIAL_PROBES))
         settings = Settings.from_options(options)
         reporter = Reporter(pipeline, options, settings)
         with reporter.submitting():
-            job = Job(_job_spec(pipeline, options, settings), on_end=reporter.finish)
+            job = Job(_job_spec(pipeline, self._built, options, settings), on_end=reporter.finish)
         result = OnyxResult(job)
         reporter.watch(result.record)
         if not options.view_as(StandardOptions).no_wait_until_finish:
@@ -70,13 +86,16 @@ class OnyxRunner(PipelineRunner):
         return result
 
 
-def _job_spec(pipeline: proto.Pipeline, options: PipelineOptions, settings: Settings) -> JobSpec:
+def _job_spec(
+    pipeline: proto.Pipeline, built: BuiltDoFns, options: PipelineOptions, settings: Settings
+) -> JobSpec:
     RuntimeValueProvider.set_runtime_options({})
+    if settings.ray:
+        refuse(refused_by_probes(local_file_calls))
     plugins = Plugins.of(kind for policy in settings.policies for kind in policy.plugins)
     containers = containers_for(settings)
-    plan, components = plan_pipeline(pipeline, settings, resources_of(containers))
-    own_passes = (step for policy in settings.policies for step in policy.runtime_passes)
-    runtime_passes = (*DEFAULT_RUNTIME_PASSES, *own_passes)
+    plan, components = plan_pipeline(pipeline, settings, resources_of(containers), built)
+    runtime_passes = runtime_passes_for(settings.policies)
     if settings.explain:
         print(explain(plan, runtime_passes), flush=True)
     make_engine = partial(BeamEngine, components, Session.of_driver(options))
@@ -92,16 +111,18 @@ def _job_spec(pipeline: proto.Pipeline, options: PipelineOptions, settings: Sett
 
 
 def plan_pipeline(
-    original: proto.Pipeline, settings: Settings, resources: Resources
+    original: proto.Pipeline, settings: Settings, resources: Resources, built: BuiltDoFns
 ) -> tuple[Plan, bytes]:
-    """Also returns the coders and windowing that the plan's ids refer to."""
-    pipeline = proto.Pipeline()
+    """Returns the plan, and the coders and windowing that its ids refer to."""
+    pipeline, dofns = proto.Pipeline(), DoFnTable(built)
     pipeline.CopyFrom(original)
+    mend_composites(pipeline.components, dofns)
+    roles = adopt_sinks(pipeline.components, dofns)
     leaves = leaf_transforms(pipeline)
     refuse(refused_leaves(pipeline, leaves))
-    cybertron = cybertron_pass(settings.cybertron, pipeline.components)
-    passes = [*passes_for(settings.policies), cybertron]
-    dag = optimise(translate(pipeline.components, leaves, resources), passes)
+    components = Components(pipeline.components)
+    passes = passes_for(settings.policies, settings.cybertron, components, dofns)
+    dag = optimise(translate(pipeline.components, leaves, roles, resources), passes)
     check_placements(dag)
     pipeline.components.ClearField("transforms")
     return expand(dag), pipeline.components.SerializeToString()

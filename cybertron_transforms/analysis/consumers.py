@@ -1,7 +1,5 @@
 """Feeds an edge's records through its readers, and the steps fused after them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +7,6 @@ from inspect import CO_VARARGS
 from types import FunctionType
 
 from cybertron_transforms.analysis import beam_steps
-from cybertron_transforms.analysis.beam_steps import Callee, Form
 from cybertron_transforms.analysis.calls import Interpreter
 from cybertron_transforms.analysis.frames import Arguments
 from cybertron_transforms.analysis.operations import collect, item, iterate, truth, unpack
@@ -25,8 +22,10 @@ from cybertron_transforms.analysis.values import (
     is_tracked,
     live,
 )
+from cybertron_transforms.compat import dofns
 from cybertron_transforms.readers import OpaqueReader, Reader, Step
 from cybertron_transforms.usercode.assumptions import Assumption
+from cybertron_transforms.usercode.wrappers import CallStyle, UserFunction, user_function
 
 MAX_RUNS = 24
 
@@ -72,7 +71,8 @@ class _Feeder:
 
     def feed_edge(self, readers: Sequence[Reader], grouped: bool) -> list[Term]:
         only = readers[0] if len(readers) == 1 and isinstance(readers[0], Step) else None
-        if grouped and only and (tags := beam_steps.cogrouped_tags(only.dofn)):
+        callee = user_function(only.dofn) if grouped and only else None
+        if only and callee and (tags := dofns.collected_tags(callee.function)):
             records = [Term("record", None, (tag,)) for tag in tags]
             for record in records:
                 collect(self.tracker, ("side", record), self._group(record))
@@ -106,14 +106,14 @@ class _Feeder:
 
     def _process(self, step: Step, element: Value, path: tuple[int, ...]) -> None:
         tracker, site = self.tracker, (step.label, path)
-        callee = beam_steps.wrapped_callee(step.dofn)
-        form = callee.form if callee else Form.FLAT_MAP
+        callee = user_function(step.dofn)
+        style = callee.style if callee else CallStyle.FLAT_MAP
         extra = Arguments([], is_open=True)
         if beam_steps.passes_arguments_as_given(step.dofn):
             keywords: dict[str, Value] = {name: const(value) for name, value in step.kwargs.items()}
             extra = Arguments([*map(const, step.args)], keywords)
 
-        if callee and form in (Form.MAP_TUPLE, Form.FLAT_MAP_TUPLE):
+        if callee and callee.unpacks:
             result = tracker.each_option(
                 element, lambda e: self._call_spread(callee, e, extra, site)
             )
@@ -124,10 +124,10 @@ class _Feeder:
             arguments = Arguments([element, *extra.positional], extra.keywords, extra.is_open)
             result = self.run.call(function, arguments, site)
 
-        if form is Form.FILTER:
+        if style is CallStyle.FILTER:
             with tracker.assuming(truth(tracker, result)[0]):
                 self._emit(step, element, path)
-        elif form in (Form.FLAT_MAP, Form.FLAT_MAP_TUPLE):
+        elif style is CallStyle.FLAT_MAP:
             self._emit(step, tracker.each_option(result, self._flattened), path)
         else:
             self._emit(step, result, path)
@@ -138,11 +138,11 @@ class _Feeder:
         return iterate(self.tracker, result)
 
     def _call_spread(
-        self, callee: Callee, element: Value, extra: Arguments, site: Hashable
+        self, callee: UserFunction, element: Value, extra: Arguments, site: Hashable
     ) -> Value:
         function = callee.function
         if isinstance(element, Tuple):
-            if (restored := beam_steps.restored_tags(function)) and len(element.items) == 2:
+            if (restored := dofns.restored_tags(function)) and len(element.items) == 2:
                 return Tuple((element.items[0], self._retagged(element.items[1], *restored, site)))
             if element.doubtful:
                 return self.run.call(

@@ -1,7 +1,5 @@
 """Tells whether a value would come out of its Beam coder as it went in."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +7,8 @@ from typing import Any
 from apache_beam.coders import Coder, coders
 from apache_beam.coders.row_coder import RowCoder
 from apache_beam.typehints.schemas import named_tuple_from_schema
+
+from cybertron_transforms.compat.parts import inner_coders
 
 Check = Callable[[Any], bool]
 
@@ -20,21 +20,13 @@ _NUMERIC = {coders.VarIntCoder: int, coders.FloatCoder: float, coders.BooleanCod
 
 def parts_of(coder: Coder) -> Iterator[Coder]:
     yield coder
-    inner = [*coder._get_component_coders(), *getattr(coder, "components", ())]
-    for name in (
-        "_key_coder",
-        "_value_coder",
-        "_elem_coder",
-        "_fallback_coder",
-        "_underlying_coder",
-    ):
-        inner.append(getattr(coder, name, None))
-    for part in {id(part): part for part in inner if isinstance(part, Coder)}.values():
+    for part in inner_coders(coder):
         yield from parts_of(part)
 
 
 def custom_coder_in(coder: Coder) -> Coder | None:
-    """A user's coder may compress, encrypt or count, so its bytes are never replaced."""
+    """The first part that is not one of Beam's plain coders. Its bytes are never replaced, since
+    it may compress, encrypt or count."""
     for part in parts_of(coder):
         logical_type = getattr(part, "logical_type", part)
         if not all(type(one).__module__.startswith("apache_beam.") for one in (part, logical_type)):
@@ -73,15 +65,15 @@ def arrives_unchanged(coder: Any) -> Check | None:
     if kind is coders.LengthPrefixCoder:
         return arrives_unchanged(coder.value_coder())
     if kind is coders.NullableCoder:
-        check = arrives_unchanged(coder._value_coder)
+        check = arrives_unchanged(*inner_coders(coder))
         return check and (lambda value: value is None or check(value))
     if kind is coders.TupleCoder:
-        return _tuple_check([arrives_unchanged(part) for part in coder._get_component_coders()])
+        return _tuple_check([arrives_unchanged(part) for part in coder.coders()])
     if kind is coders.ListCoder:
-        each = _all(arrives_unchanged(coder._elem_coder))
+        each = _all(arrives_unchanged(coder.value_coder()))
         return lambda value: type(value) is list and (each is None or each(value))
     if kind is coders.MapCoder:
-        keys, values = (_all(arrives_unchanged(c)) for c in (coder._key_coder, coder._value_coder))
+        keys, values = (_all(arrives_unchanged(c)) for c in inner_coders(coder))
         return lambda value: (
             type(value) is dict
             and (keys is None or keys(value))

@@ -29,12 +29,7 @@ def printable(text: str) -> str:
 
 
 def _stage_lines(plan: Plan, stage: Stage, runtime_passes: Iterable[RuntimePass]) -> Iterator[str]:
-    first = stage.vertices[0]
-    shared = {
-        prop: setting
-        for prop, setting in first.settings.items()
-        if all(vertex.get(prop, setting.value) == setting.value for vertex in stage.vertices)
-    }
+    shared = stage.shared_settings
     yield f"Stage {stage.id}  [{shared[p.STAGE].origin}]"
     yield from _setting_lines({k: v for k, v in shared.items() if k != p.STAGE}, "  ")
     revisers = [step.name for step in runtime_passes if not step.writes & stage.locked]

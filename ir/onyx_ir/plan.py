@@ -11,7 +11,7 @@ from onyx_ir.collection import Collector
 from onyx_ir.dag import MAIN, Dag, Edge, Vertex
 from onyx_ir.errors import PlanError
 from onyx_ir.partitioning import EvenRanges, KeyAssignment, Partitioner
-from onyx_ir.properties import Compression, Dataflow, Pattern, Property, UsedData
+from onyx_ir.properties import Compression, Dataflow, Pattern, Property, Setting, UsedData
 from onyx_ir.resources import Resources
 
 _TRANSFER = (p.PATTERN, p.DATA_STORE, p.DATAFLOW, p.USED_DATA, p.CACHING, p.COMPRESSION)
@@ -67,6 +67,16 @@ class Stage:
     @property
     def main_inputs(self) -> list[Input]:
         return [found for found in self.inputs if found.edge.port == MAIN]
+
+    @property
+    def shared_settings(self) -> dict[Property[Any], Setting]:
+        """The first vertex's settings, where no other vertex has a different value."""
+        return {
+            prop: setting
+            for prop, setting in self.vertices[0].settings.items()
+            if not prop.of_one_step
+            and all(vertex.get(prop, setting.value) == setting.value for vertex in self.vertices)
+        }
 
     @property
     def pattern(self) -> Pattern | None:

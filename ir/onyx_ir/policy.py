@@ -8,25 +8,10 @@ from onyx_ir.dag import Dag
 from onyx_ir.errors import PlanError
 from onyx_ir.integrity import check_integrity
 from onyx_ir.passes.declaration import Pass, check_order
-from onyx_ir.passes.finalisation import commit_finalisation_to_master, finalise_last
-from onyx_ir.passes.parallelism import fill_the_slots, propagate_parallelism
-from onyx_ir.passes.placement import place_anywhere
-from onyx_ir.passes.stages import fuse_stages
-from onyx_ir.passes.transfers import default_transfers, partition_shuffles
 from onyx_ir.runtime_passes import RuntimePass
 
 # What a graph has before any policy sees it.
 _GIVEN = (p.PATTERN, p.FINAL)
-
-SIZING_PASSES = (place_anywhere, fill_the_slots)
-LAYOUT_PASSES = (
-    propagate_parallelism,
-    partition_shuffles,
-    commit_finalisation_to_master,
-    default_transfers,
-    finalise_last,
-    fuse_stages,
-)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ class Property(Generic[T_co]):
     name: str
     kind: type = field(compare=False)
     on: Literal["vertex", "edge"] = field(compare=False)
+    of_one_step: bool = field(default=False, compare=False)  # Never shown as its whole stage's.
 
     def __str__(self) -> str:
         return self.name

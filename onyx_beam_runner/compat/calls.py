@@ -1,28 +1,18 @@
-"""How Beam would call a DoFn's `process`, for the DoFns that a generated loop can call itself."""
+"""The arguments with which Beam would call a DoFn's `process`."""
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cache
-from types import CodeType
 from typing import Any, TypeAlias
 
 import apache_beam as beam
-from apache_beam.internal.util import insert_values_in_args
+from apache_beam.internal import util
 from apache_beam.runners import common
-from apache_beam.transforms import core
+from apache_beam.transforms.core import CallableWrapperDoFn
 from apache_beam.transforms.userstate import StateSpec, TimerSpec
 
+from cybertron_transforms.compat.probes import probe
 from onyx_beam_runner.compat.dofns import LoadedDoFn
-
-
-class Shape(Enum):
-    """What a function's result means."""
-
-    MAP = auto()
-    FLAT_MAP = auto()
-    FILTER = auto()
 
 
 class Parameter(Enum):
@@ -32,6 +22,7 @@ class Parameter(Enum):
     WINDOW = auto()
     PANE = auto()
     GIVEN = auto()  # A constant or a side input.
+    OTHER = auto()  # One that only Beam's runner can supply.
 
 
 _PARAMETERS = (
@@ -46,67 +37,41 @@ Positional: TypeAlias = Parameter | StateSpec | TimerSpec
 
 
 @dataclass(frozen=True)
-class DirectCall:
-    function: Callable[..., Any]
-    shape: Shape
-    unpacks: bool  # The element is the function's first arguments.
-    rejects_strings: bool  # Beam refuses a str, bytes or dict as this DoFn's first result.
+class CallLayout:
+    """What goes in each position of the call, and the values of those that are given."""
+
     positional: Sequence[Positional]
     args: Sequence[Any]
     kwargs: dict[str, Any]
 
+    @classmethod
+    def of(cls, dofn: LoadedDoFn) -> "CallLayout":
+        method = common.MethodWrapper(dofn.fn, "process")
+        places, args, kwargs = common._get_arg_placeholders(method, [*dofn.args], {**dofn.kwargs})
+        filled = {index: meaning_of(parameter) for index, parameter in places}
+        return cls([filled.get(index, Parameter.GIVEN) for index in range(len(args))], args, kwargs)
+
+    @property
+    def takes_only_element(self) -> bool:
+        return self.positional == [Parameter.ELEMENT] and not self.kwargs
+
     def arguments(self, side_inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        """Those that are given, at their positions in the call."""
-        args, kwargs = insert_values_in_args(self.args, self.kwargs, side_inputs)
+        """The given arguments, with the side inputs in their places."""
+        args, kwargs = util.insert_values_in_args(self.args, self.kwargs, side_inputs)
         return args, kwargs
 
 
-def direct_call(dofn: LoadedDoFn) -> DirectCall | None:
-    method = common.MethodWrapper(dofn.fn, "process")
-    function = method.method_value
-    special = [_positional(default) for default in method.defaults if _is_special(default)]
-    if (
-        None in special
-        or (Parameter.KEY in special and not dofn.is_stateful)  # Beam checks each for being a pair.
-        or dofn.takes_batches
-        or getattr(function, "_beam_yields_batches", False)
-        or getattr(dofn.fn, "_runtime_output_constraints", None)
-    ):
-        return None
-    places, args, kwargs = common._get_arg_placeholders(method, list(dofn.args), dict(dofn.kwargs))
-    filled = {index: _positional(parameter) for index, parameter in places}
-    positional = [filled.get(index) or Parameter.GIVEN for index in range(len(args))]
-    wrapper = _wrappers().get(getattr(dofn.wrapped, "__code__", None))
-    if wrapper and positional[0] is Parameter.ELEMENT:
-        cell = dofn.wrapped.__closure__[dofn.wrapped.__code__.co_freevars.index("fn")]
-        return DirectCall(cell.cell_contents, *wrapper, False, positional, args, kwargs)
-    rejects_strings = dofn.wrapped is None and not inspect.isgeneratorfunction(function)
-    return DirectCall(function, Shape.FLAT_MAP, False, rejects_strings, positional, args, kwargs)
+def meaning_of(default: Any) -> Positional:
+    if isinstance(default, beam.DoFn.StateParam):
+        return default.state_spec
+    if isinstance(default, beam.DoFn.TimerParam):
+        return default.timer_spec
+    return next((ours for theirs, ours in _PARAMETERS if theirs == default), Parameter.OTHER)
 
 
-def _is_special(default: object) -> bool:
-    return isinstance(default, core._DoFnParam) or default is beam.DoFn.BundleFinalizerParam
-
-
-def _positional(parameter: Any) -> Positional | None:
-    if isinstance(parameter, beam.DoFn.StateParam):
-        return parameter.state_spec
-    if isinstance(parameter, beam.DoFn.TimerParam):
-        return parameter.timer_spec
-    return next((ours for theirs, ours in _PARAMETERS if theirs == parameter), None)
-
-
-@cache
-def _wrappers() -> dict[CodeType | None, tuple[Shape, bool]]:
-    """Beam's lambdas by their code, which stays equal through pickling."""
-    makers = {
-        beam.Map: (Shape.MAP, False),
-        beam.MapTuple: (Shape.MAP, True),
-        beam.FlatMapTuple: (Shape.FLAT_MAP, True),
-        beam.Filter: (Shape.FILTER, False),
-    }
-    return {
-        make(function).fn._fn.__code__: form
-        for make, form in makers.items()
-        for function in (lambda element: element, lambda element, extra=None: element)
-    }
+@probe("how it arranges a DoFn's arguments")
+def call_layouts() -> bool:
+    dofn = CallableWrapperDoFn(lambda element, side, window=beam.DoFn.WindowParam: None)
+    layout = CallLayout.of(LoadedDoFn(dofn, [util.ArgumentPlaceholder()]))
+    expected = [Parameter.ELEMENT, Parameter.GIVEN, Parameter.WINDOW]
+    return layout.positional == expected and layout.arguments(["view"])[0][1] == "view"

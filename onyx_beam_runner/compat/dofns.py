@@ -1,7 +1,9 @@
 """Loading a DoFn, and running it on Beam's own DoFn runner."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import apache_beam as beam
@@ -10,34 +12,42 @@ from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.runners import common
 from apache_beam.runners.worker import opcounters
 from apache_beam.transforms import core, sideinputs
+from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.counters import CounterFactory
+
+from cybertron_transforms.compat.dofns import output_constraints, overrides
+from cybertron_transforms.compat.probes import probe
+
+_RUNNER_LOG = logging.getLogger(common.__name__)
 
 
 @dataclass
 class LoadedDoFn:
+    """A ParDo's DoFn and its arguments, in which placeholders stand for the side inputs."""
+
     fn: beam.DoFn
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
-    is_stateful: bool = False
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_payload(cls, payload: proto.ParDoPayload) -> "LoadedDoFn":
         data = core.DoFnInfo.from_runner_api(payload.do_fn, None).serialized_dofn_data()
-        fn, args, kwargs, _, _ = pickler.loads(data)
-        return cls(fn, args, kwargs, bool(payload.state_specs or payload.timer_family_specs))
+        return cls(*pickler.loads(data)[:3])
 
-    @property
-    def wrapped(self) -> Any:
-        """The function of a FlatMap, or Beam's lambda around that of a Map or Filter."""
-        return self.fn._fn if type(self.fn) is core.CallableWrapperDoFn else None
+    def to_payload(self, original: bytes = b"") -> bytes:
+        """A ParDo's payload that runs this DoFn, with the original's side inputs and state."""
+        payload = proto.ParDoPayload.FromString(original)
+        info = core.DoFnInfo.create(self.fn, self.args, self.kwargs)
+        payload.do_fn.CopyFrom(info.to_runner_api(None))
+        return bytes(payload.SerializeToString())
 
     @property
     def takes_batches(self) -> bool:
-        return bool(self.fn._process_batch_defined)
+        return overrides(self.fn, "process_batch")
 
     @property
     def takes_elements(self) -> bool:
-        return bool(self.fn._process_defined) or not self.takes_batches
+        return overrides(self.fn, "process") or not self.takes_batches
 
     def runner(
         self,
@@ -60,8 +70,8 @@ class LoadedDoFn:
         )
 
     def output_check(self, name: str) -> Callable[[Any], None] | None:
-        """For `--performance_runtime_type_check`."""
-        if hints := getattr(self.fn, "_runtime_output_constraints", None):
+        """Raises for an output of the wrong type, under `--performance_runtime_type_check`."""
+        if hints := output_constraints(self.fn):
             counters = opcounters.OperationCounters(
                 CounterFactory(), name, None, 0, producer_type_hints=hints
             )
@@ -71,23 +81,6 @@ class LoadedDoFn:
     def restriction_providers(self) -> tuple[Any, Any]:
         signature = common.DoFnSignature(self.fn)
         return signature.get_restriction_provider(), signature.get_watermark_estimator_provider()
-
-
-class NoLifeCycle:
-    """Stands in for the runner of a compiled function, which takes milliseconds to build."""
-
-    bundle_finalizer_param = beam.DoFn.BundleFinalizerParam()
-
-    def start(self) -> None:
-        pass
-
-    finish = teardown = start
-
-
-def payload_of(fn: beam.DoFn) -> bytes:
-    """For a step of our own, with no arguments, side inputs or state."""
-    info = core.DoFnInfo.create(fn, (), {})
-    return bytes(proto.ParDoPayload(do_fn=info.to_runner_api(None)).SerializeToString())
 
 
 def take_finalizer(runner: common.DoFnRunner) -> Callable[[], None] | None:
@@ -102,7 +95,8 @@ def take_finalizer(runner: common.DoFnRunner) -> Callable[[], None] | None:
 
 
 def is_global_mapping(window_mapping_fn: object) -> bool:
-    return window_mapping_fn is sideinputs._global_window_mapping_fn
+    """Whether a side input has one view for all windows. In doubt, it has one for each."""
+    return window_mapping_fn is getattr(sideinputs, "_global_window_mapping_fn", None)
 
 
 def combine_callable(fn: beam.CombineFn) -> object:
@@ -111,10 +105,65 @@ def combine_callable(fn: beam.CombineFn) -> object:
     return fn._fn if type(fn) in wrappers else None
 
 
+@probe("how a combiner wraps a function")
+def combine_wrappers() -> bool:
+    fn = beam.CombineFn.maybe_from_callable(sum, has_side_inputs=False)
+    return combine_callable(fn) is sum and fn.add_input(fn.create_accumulator(), 1) == [1]
+
+
 def is_blamed(error: BaseException) -> bool:
+    """Whether the error already names the step that raised it."""
     return bool(getattr(error, "_tagged_with_step", False))
 
 
 def mark_blamed(error: BaseException) -> None:
-    """So that Beam, further up the stage, does not add its own step's name."""
+    """Keeps Beam, further up the stage, from adding its own step's name."""
     vars(error)["_tagged_with_step"] = True
+
+
+def silence_beams_error_log() -> None:
+    """Stops Beam logging each DoFn exception with its traceback: the driver will raise it."""
+    _RUNNER_LOG.addFilter(_is_no_exception)
+
+
+def _is_no_exception(record: logging.LogRecord) -> bool:
+    return not isinstance(record.msg, BaseException)
+
+
+class _Trial(beam.DoFn):
+    """Returns whatever its element, a function, returns."""
+
+    def process(self, element: Any, finalizer: Any = beam.DoFn.BundleFinalizerParam) -> Any:
+        return element(finalizer)
+
+
+def _tried(element: Callable[[Any], object]) -> tuple[Any, Exception | None]:
+    """Runs one element on Beam's runner. Returns the runner, and what it raised."""
+    runner = LoadedDoFn(_Trial()).runner(
+        "Trial", (), core.Windowing(GlobalWindows()), {None: None}, None
+    )
+    silence_beams_error_log()
+    try:
+        runner.process(GlobalWindows.windowed_value(element))
+    except Exception as error:
+        return runner, error
+    finally:
+        _RUNNER_LOG.removeFilter(_is_no_exception)
+    return runner, None
+
+
+@cache
+def rejects_string_results() -> bool:
+    """Whether it is an error for `process` to return a str, bytes or dict, as from Beam 2.76."""
+    return _tried(lambda _: "")[1] is not None
+
+
+@probe("how a DoFn is stored and run")
+def dofn_runner() -> bool:
+    calls = []
+    runner, error = _tried(lambda bundle: [bundle.register(lambda: calls.append(1)), 1 / 0])
+    if finalize := take_finalizer(runner):
+        finalize()
+    payload = proto.ParDoPayload.FromString(LoadedDoFn(_Trial(), [1]).to_payload())
+    is_loaded = LoadedDoFn.from_payload(payload).args == [1]
+    return is_loaded and calls == [1] and error is not None and is_blamed(error)

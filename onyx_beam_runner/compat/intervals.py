@@ -1,33 +1,26 @@
 """Interval windows as whole microseconds. Building one of Beam's timestamps costs a microsecond."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
 from apache_beam.transforms.window import IntervalWindow
 
-_START = attrgetter("_start_micros")
+from cybertron_transforms.compat.probes import probe
+
+_BOUNDS = attrgetter("_start_micros", "_end_micros")
+
+
+@probe("how an interval window keeps its bounds")
+def interval_bounds() -> bool:
+    return bool(_BOUNDS(IntervalWindow(1, 2)) == (1_000_000, 2_000_000))
+
+
+bounds: Callable[[IntervalWindow], tuple[int, int]]
+bounds = _BOUNDS if interval_bounds else attrgetter("start.micros", "end.micros")
 
 
 def last_microsecond(window: Any) -> int:
     if type(window) is IntervalWindow:
-        return int(window._end_micros - 1)
+        return bounds(window)[1] - 1
     return int(window.max_timestamp().micros)
-
-
-def merged_sessions(windows: Iterable[IntervalWindow]) -> dict[IntervalWindow, IntervalWindow]:
-    """What `Sessions` merges each window into: those that overlap join, those that touch do not."""
-    runs: list[list[IntervalWindow]] = []
-    ends: list[int] = []
-    for window in sorted(windows, key=_START):
-        if ends and ends[-1] > window._start_micros:
-            runs[-1].append(window)
-            ends[-1] = max(ends[-1], window._end_micros)
-        else:
-            runs.append([window])
-            ends.append(window._end_micros)
-    merged: dict[IntervalWindow, IntervalWindow] = {}
-    for run, end in zip(runs, ends, strict=True):
-        if len(run) > 1:
-            merged |= dict.fromkeys(run, IntervalWindow.from_micros(run[0]._start_micros, end))
-    return merged

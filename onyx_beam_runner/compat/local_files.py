@@ -8,27 +8,33 @@ from typing import Any
 from apache_beam.io.filebasedsource import FileBasedSource
 from apache_beam.io.localfilesystem import LocalFileSystem
 
+from cybertron_transforms.compat.probes import probe
+
 Check = Callable[[str], None]
+
+# Each method, its parameter that holds the paths, and what it does with them.
+_CALLS = (
+    ("match", "patterns", "match"),
+    ("open", "path", "read"),
+    ("exists", "path", "read"),
+    ("create", "path", "write"),
+    ("mkdirs", "path", "write"),
+    ("copy", "destination_file_names", "write"),
+    ("rename", "destination_file_names", "write"),
+)
 
 
 def watch_local_files(on_match: Check, on_read: Check, on_write: Check) -> None:
-    """Each is called with a pattern or path before Beam uses it, for the life of the process."""
-    for method, parameter, check in (
-        ("match", "patterns", on_match),
-        ("open", "path", on_read),
-        ("exists", "path", on_read),
-        ("create", "path", on_write),
-        ("mkdirs", "path", on_write),
-        ("copy", "destination_file_names", on_write),
-        ("rename", "destination_file_names", on_write),
-    ):
-        checked = _checking(getattr(LocalFileSystem, method), parameter, check)
+    """Calls a check with each pattern or path before Beam uses it, for the life of the process."""
+    checks = {"match": on_match, "read": on_read, "write": on_write}
+    for method, parameter, use in _CALLS:
+        checked = _checking(getattr(LocalFileSystem, method), parameter, checks[use])
         setattr(LocalFileSystem, method, checked)
     open_file = FileBasedSource.open_file
 
     @functools.wraps(open_file)
     def open_part_of_pattern(source: FileBasedSource, file_name: str) -> Any:
-        """The driver chose the files, and cannot know of those that only this node has."""
+        """Checks the whole pattern: the driver, which chose the files, may have missed some."""
         if "://" not in (pattern := source._pattern.get()):
             on_match(pattern)
         return open_file(source, file_name)
@@ -47,3 +53,10 @@ def _checking(method: Callable[..., Any], parameter: str, check: Check) -> Calla
         return method(*args, **kwargs)
 
     return checked
+
+
+@probe("how the local file system is called")
+def local_file_calls() -> bool:
+    methods = ((getattr(LocalFileSystem, name), parameter) for name, parameter, _ in _CALLS)
+    is_named = all(parameter in inspect.signature(one).parameters for one, parameter in methods)
+    return is_named and FileBasedSource("a", validate=False)._pattern.get() == "a"

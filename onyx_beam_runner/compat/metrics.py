@@ -5,10 +5,21 @@ from contextlib import contextmanager
 from typing import Any
 
 from apache_beam.metrics.execution import MetricsContainer
+from apache_beam.metrics.metric import MetricResults, Metrics
+from apache_beam.metrics.metricbase import MetricName
+from apache_beam.portability.api import metrics_pb2
+from apache_beam.runners.portability.portable_metrics import from_monitoring_infos
 from apache_beam.runners.worker import statesampler
+
+from cybertron_transforms.compat.probes import probe
+
+# The keys of a query's result, in the order in which Beam sorts monitoring infos.
+_KINDS = ("counters", "distributions", "gauges", "string_sets", "bounded_tries")
 
 
 class MetricsScope:
+    """Collects the metrics of one step."""
+
     def __init__(self, metrics_step: str) -> None:
         self.metrics_step = metrics_step
         self.metrics_container = MetricsContainer(metrics_step)
@@ -44,7 +55,7 @@ class Cursor:
 
 @contextmanager
 def recording_metrics(step: str) -> Iterator[list[bytes]]:
-    """For user code that runs in the driver. The list is filled on exit."""
+    """Collects the metrics of user code that runs in the driver. The list is filled on exit."""
     earlier, cursor = statesampler.get_current_tracker(), Cursor()
     cursor.step = MetricsScope(step)
     found: list[bytes] = []
@@ -54,3 +65,22 @@ def recording_metrics(step: str) -> Iterator[list[bytes]]:
     finally:
         statesampler.set_current_tracker(earlier)
     found += cursor.step.take_metrics()
+
+
+def parsed(info: metrics_pb2.MonitoringInfo) -> Iterator[tuple[str, Any, Any]]:
+    """The kind, key and value of the metric that it holds, if it is a user's."""
+    for kind, found in zip(_KINDS, from_monitoring_infos([info]), strict=False):
+        yield from ((kind, key, value) for key, value in found.items())
+
+
+@probe("how metrics are collected")
+def user_metrics() -> bool:
+    with recording_metrics("Trial") as infos:
+        Metrics.gauge("trial", MetricResults.GAUGES).set(1)
+        container = statesampler.get_current_tracker().step.metrics_container
+        container.get_counter(MetricName("trial", MetricResults.COUNTERS)).inc()
+        container.get_distribution(MetricName("trial", MetricResults.DISTRIBUTIONS)).update(1)
+        container.get_string_set(MetricName("trial", MetricResults.STRINGSETS)).add("a")
+        container.get_bounded_trie(MetricName("trial", MetricResults.BOUNDED_TRIES)).add(("a",))
+    found = (one for info in infos for one in parsed(metrics_pb2.MonitoringInfo.FromString(info)))
+    return {kind for kind, key, _ in found if key.metric.name == kind} == set(_KINDS)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
+from onyx_beam_runner.compat.dofns import silence_beams_error_log
 from onyx_beam_runner.compat.metrics import Cursor
 from onyx_beam_runner.engine import errors
 from onyx_beam_runner.engine.stage import LiveStage
@@ -27,7 +28,7 @@ _COLLECTION_GAP_SECONDS = 0.1  # Of CPU time: little can be built in less.
 class BeamEngine(Engine):
     def __init__(self, components: bytes, session: Session, channels: Sequence[Channel]) -> None:
         self._kept_alive = session.restore()
-        errors.silence_beams_error_log()
+        silence_beams_error_log()
         self._components = Components(proto.Components.FromString(components))
         self._channels = channels
         self._collected_at = 0.0
@@ -76,7 +77,7 @@ class BeamEngine(Engine):
                 self._collected_at = time.process_time()
 
     def _stage_for(self, task: Task) -> LiveStage:
-        """Steps keep their cached side inputs, so they serve only while those stay the same."""
+        """The stage's live steps, made anew if a side input that they have cached has changed."""
         inputs = zip(task.stage.inputs, task.input_ids, strict=True)
         version = tuple(
             name for found, name in inputs if found.edge.port != MAIN and found.edge[CACHING]

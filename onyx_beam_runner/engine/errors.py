@@ -1,12 +1,11 @@
 """Giving an exception its step's name, and carrying it to the driver."""
 
-import logging
 import traceback
 from contextlib import suppress
 from typing import Any
 
+from onyx_beam_runner.compat import pickling
 from onyx_beam_runner.compat.dofns import is_blamed, mark_blamed
-from onyx_beam_runner.shipping import session as pickling
 from onyx_runtime.errors import Failure, OnyxError
 
 _OUR_FRAMES = ("onyx_beam_runner/", "onyx_runtime/", "<onyx ", "apache_beam/runners/common.py")
@@ -17,8 +16,8 @@ class WorkerTraceback(Exception):  # noqa: N818 - Never raised: it is shown as a
 
 
 def blame(error: BaseException, step: str, *, as_dofn: bool) -> BaseException:
-    """In a DoFn, Beam rebuilds the exception around a longer message, or falls back on
-    `RuntimeError`. Elsewhere it keeps the exception, so we only add a note."""
+    """Adds the step's name. In a DoFn, Beam rebuilds the exception around a longer message, or
+    falls back on `RuntimeError`. Elsewhere it keeps the exception, so we only add a note."""
     if is_blamed(error) or isinstance(error, OnyxError):
         return error
     where = f"[while running '{step}']"
@@ -58,14 +57,8 @@ def rebuild(failure: Failure) -> BaseException:
     return error
 
 
-def silence_beams_error_log() -> None:
-    """Beam logs each DoFn exception with its traceback, which the driver is about to raise."""
-    logger = logging.getLogger("apache_beam.runners.common")
-    logger.addFilter(lambda record: not isinstance(record.msg, BaseException))
-
-
 def _pickled(error: BaseException) -> bytes:
-    """Tries ever less of it: not every exception can be rebuilt from its own pickle."""
+    """Pickles as much of it as can be unpickled again, which is not all of every exception."""
     notes = {"__notes__": vars(error)["__notes__"]} if "__notes__" in vars(error) else {}
     for candidate in (
         error,

@@ -6,7 +6,7 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
-from onyx_beam_runner.compat.calls import direct_call
+from onyx_beam_runner.compat.calls import CallLayout, call_layouts
 from onyx_beam_runner.compat.dofns import LoadedDoFn
 from onyx_ir.properties import Compression
 from onyx_runtime.data.frames import NOTHING, Records, pack, to_list, unpack
@@ -29,5 +29,6 @@ for _name in _MODULES:
 _column = pa.array([b"a", b"b"])
 _frames = pack(Records(_column, _column, NOTHING), [0, 2], Compression.LZ4)
 to_list(Arrangement(unpack(*_frames), in_order=True).records(0, 1)[0].values)
-direct_call(LoadedDoFn(beam.Map(str.split).fn, (), {}))
+if call_layouts:
+    CallLayout.of(LoadedDoFn(beam.Map(str.split).fn))
 PipelineOptions([]).view_as(SetupOptions)

@@ -8,7 +8,7 @@ from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.edges.contexts import AFTER_GLOBAL_GROUPING
 from onyx_beam_runner.engine.edges.wire import Windows, Wire
 from onyx_beam_runner.engine.keyed.panes import WindowedGrouping
-from onyx_beam_runner.model.operators import Consumption
+from onyx_beam_runner.model.encodings import Consumption
 from onyx_runtime.data.frames import Records, to_list
 from onyx_runtime.data.grouping import Grouper
 from onyx_runtime.data.groups import LargeGroup, LazySequence, SmallGroups
@@ -21,12 +21,12 @@ def receive(
     task: Task, positions: Sequence[int], wire: Wire, inlet: Port, end_key: Callable[[], None]
 ) -> None:
     frames = (records for position in positions for records in task.read(position))
-    if wire.form is Consumption.ELEMENTS:
+    if wire.consumption is Consumption.ELEMENTS:
         for records in _gauged(frames, task, inlet):
             _send_elements(records, wire, inlet)
         return
     groups = _gauged(grouped(frames, Grouper(task.memory, task.scratch)).groups(), task, inlet)
-    if wire.form is Consumption.BY_KEY:
+    if wire.consumption is Consumption.BY_KEY:
         _send_by_key(groups, wire, inlet, end_key)
     elif wire.windows is Windows.IGNORED:
         _send_global_groups(groups, wire, inlet)

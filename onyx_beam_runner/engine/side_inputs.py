@@ -8,7 +8,7 @@ from apache_beam.pvalue import SideInputData
 from onyx_beam_runner.compat.dofns import is_global_mapping
 from onyx_beam_runner.engine.edges.wire import Wire
 from onyx_beam_runner.engine.receiving import each_group, grouped
-from onyx_beam_runner.model.operators import Consumption
+from onyx_beam_runner.model.encodings import Consumption
 from onyx_runtime.data.grouping import Grouper
 from onyx_runtime.executor.engine import Task
 
@@ -16,14 +16,13 @@ _Table = dict[bytes, Sequence[Any]]
 
 
 class SideInput:
-    """Beam's DoFn runner indexes it with the main element's window."""
+    """The views of one side input, indexed by the main element's window."""
 
     _task: Task
 
     def __init__(
         self, data: SideInputData, wire: Wire, positions: Sequence[int], is_cached: bool
     ) -> None:
-        self.is_global = is_global_mapping(data.window_mapping_fn)
         self._is_cached = is_cached
         self._data, self._wire, self._positions = data, wire, positions
         self._table: _Table | None = None
@@ -35,14 +34,14 @@ class SideInput:
             self._table, self._views = None, {}
 
     def is_globally_windowed(self) -> bool:
-        """Told so, Beam keeps the view for good, which only a cached one may be."""
-        return self.is_global and self._is_cached
+        """If true, Beam keeps the view for good. So it is false for one that is not cached."""
+        return self._is_cached and is_global_mapping(self._data.window_mapping_fn)
 
     def __getitem__(self, main_window: object) -> Any:
         window = self._data.window_mapping_fn(main_window)
         if window not in self._views:
             table, suffix = self._load(), self._wire.window_suffix(window)
-            if self._wire.form is Consumption.MULTIMAP_VIEW:
+            if self._wire.consumption is Consumption.MULTIMAP_VIEW:
                 self._views[window] = self._data.view_fn(_MultiMap(table, self._wire, suffix))
             else:
                 self._views[window] = self._data.view_fn(table.get(suffix, []))

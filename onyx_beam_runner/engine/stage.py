@@ -22,8 +22,9 @@ from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
 from onyx_beam_runner.engine.steps.factory import make_step
 from onyx_beam_runner.engine.steps.read import ReadStep
 from onyx_beam_runner.model.components import Components
-from onyx_beam_runner.model.operators import Encoding, Impulse
-from onyx_beam_runner.planning.passes.cybertron import CYBERTRON
+from onyx_beam_runner.model.encodings import Encoding
+from onyx_beam_runner.model.operators import Impulse
+from onyx_beam_runner.model.properties import CYBERTRON
 from onyx_ir.dag import MAIN, Edge, Vertex
 from onyx_ir.plan import Channel, Stage
 from onyx_ir.properties import CACHING
@@ -35,7 +36,6 @@ _LOGGER = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class TaskResults:
     metrics: Sequence[bytes]  # Beam's monitoring infos.
-    compiled: frozenset[int]  # The vertices that took the tuned path.
     savings: Mapping[int, Saving]  # Cybertron's, by channel.
 
 
@@ -79,16 +79,15 @@ class LiveStage:
             with self._running(step):
                 step.finish(task)
         metrics = [info for step in steps for info in step.take_metrics()]
-        compiled = frozenset(vertex for vertex, step in self.steps.items() if step.is_compiled)
         raise_if_touched()
         savings = {n: s.shrinker.saving() for n, s in self._senders.items() if s.shrinker}
-        task.results = TaskResults(metrics, compiled, savings)
+        task.results = TaskResults(metrics, savings)
 
     def finalizers(self) -> list[Callable[[], None]]:
         return [finalize for step in self.steps.values() for finalize in step.finalizers()]
 
     def teardown(self) -> None:
-        """The stage's results stand by now, so a failure here is only logged."""
+        """Tears the steps down. Their results stand by now, so a failure is only logged."""
         while self._set_up:
             self._cursor.step = step = self._set_up.pop()
             try:
@@ -115,9 +114,10 @@ class LiveStage:
             raise step.blame(error)  # noqa: B904 - As in Beam, the original stays the context.
 
     def _add(self, vertex: Vertex, inlet: Port) -> None:
-        place = StepPlace(vertex, inlet, self._components, self._cursor)
+        open_side_input = partial(self._open_side_input, vertex)
+        place = StepPlace(vertex, inlet, self._components, self._cursor, open_side_input)
         try:
-            step = self.steps[vertex.id] = make_step(place, partial(self._open_side_input, vertex))
+            step = self.steps[vertex.id] = make_step(place)
         except Exception as error:
             raise blame(error, vertex.name, as_dofn=False) from None
         inlet.consumers.append(step)

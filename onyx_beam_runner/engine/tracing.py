@@ -12,7 +12,7 @@ from onyx_runtime.executor.trail import NO_STEP
 def tracing(
     cursor: Cursor, steps: Mapping[int, LiveStep], trail: memoryview | None
 ) -> Iterator[None]:
-    """The cursor changes class: code is already bound to it, and untraced runs pay nothing."""
+    """Records each step that the cursor enters. It changes class, so untraced runs pay nothing."""
     if trail is None:
         yield
         return

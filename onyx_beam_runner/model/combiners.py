@@ -13,7 +13,7 @@ from onyx_beam_runner.compat.dofns import combine_callable
 
 @dataclass(frozen=True)
 class InlineCombiner:
-    """Keeps a partial result of fixed size, which is never None."""
+    """Expressions that start and extend a partial result of fixed size, which is never None."""
 
     first: str
     add: str
@@ -23,7 +23,7 @@ class InlineCombiner:
 
 
 def _over_lists(function: Callable[[Iterable[Any]], Any], add: str) -> InlineCombiner:
-    """Beam's accumulator for a plain function is a list of partial results."""
+    """For a plain function, whose accumulator in Beam is a list of partial results."""
     return InlineCombiner(
         "{value}",
         add,
@@ -32,18 +32,23 @@ def _over_lists(function: Callable[[Iterable[Any]], Any], add: str) -> InlineCom
     )
 
 
-_FOR_FUNCTIONS = (
-    (sum, _over_lists(sum, "{partial} + {value}")),
-    (min, _over_lists(min, "{value} if {value} < {partial} else {partial}")),
-    (max, _over_lists(max, "{value} if {value} > {partial} else {partial}")),
-)
-_FOR_CLASSES = {
-    CountCombineFn: InlineCombiner("1", "{partial} + 1", needs_numbers=False),
-    MeanCombineFn: InlineCombiner("0 + {value}, 1", "{partial}[0] + {value}, {partial}[1] + 1"),
+INLINE_COMBINERS = {
+    "sum": _over_lists(sum, "{partial} + {value}"),
+    "min": _over_lists(min, "{value} if {value} < {partial} else {partial}"),
+    "max": _over_lists(max, "{value} if {value} > {partial} else {partial}"),
+    "count": InlineCombiner("1", "{partial} + 1", needs_numbers=False),
+    "mean": InlineCombiner("0 + {value}, 1", "{partial}[0] + {value}, {partial}[1] + 1"),
 }
+_NAMES = (
+    (sum, "sum"),
+    (min, "min"),
+    (max, "max"),
+    (CountCombineFn, "count"),
+    (MeanCombineFn, "mean"),
+)
 
 
-def inline_combiner(fn: beam.CombineFn) -> InlineCombiner | None:
-    function = combine_callable(fn)
-    found = (inline for known, inline in _FOR_FUNCTIONS if function is known)
-    return next(found, _FOR_CLASSES.get(type(fn)))
+def inline_name(fn: beam.CombineFn) -> str | None:
+    """Its key in `INLINE_COMBINERS`, if it has one."""
+    kind = type(fn) if (function := combine_callable(fn)) is None else function
+    return next((name for known, name in _NAMES if kind is known), None)

@@ -1,17 +1,22 @@
-"""What a vertex computes and how an edge is encoded. Ids refer to the pipeline's components."""
+"""What a vertex computes. Ids refer to the pipeline's components.
+
+Translation makes the general operators. The pass `choose_implementations` replaces each `Read`,
+`ParDo` and `Combine` with a subclass that also says how, and only those reach a worker.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from uuid import uuid4
 
 from apache_beam.io.iobase import BoundedSource
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
+from cybertron_transforms.usercode.packing import Pair
+
 
 @dataclass(frozen=True)
 class Impulse:
-    pass
+    """The source of one empty element."""
 
 
 @dataclass(frozen=True)
@@ -20,19 +25,35 @@ class Nothing:
 
 
 @dataclass(frozen=True)
+class Regroup:
+    """A GroupByKey or Reshuffle. Its input edges do the work."""
+
+
+@dataclass(frozen=True)
+class AssignWindows:
+    payload: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Read:
     output: str
     source: BoundedSource | None  # Dropped once it is split: each task gets its own part.
     split_metrics: tuple[bytes, ...] = ()
     size: int = 0  # In bytes, as the source estimates it.
+    is_plain_text: bool = False  # Every part is a range of lines that end in newlines.
 
 
-@dataclass(frozen=True)
-class Regroup:
-    """A GroupByKey or Reshuffle. Its input edges do the work."""
+class ReadElements(Read):
+    """Calls the source's own `read`."""
+
+
+class ReadTextBlocks(Read):
+    """Reads a block of a file, and splits it into lines at once."""
 
 
 class DoPhase(Enum):
+    """Beam expands a splittable DoFn into a step for each of the last three."""
+
     PROCESS = auto()
     PAIR_WITH_RESTRICTION = auto()
     SPLIT_RESTRICTION = auto()
@@ -45,17 +66,47 @@ class ParDo:
     phase: DoPhase
     input: str
     outputs: Mapping[str, str]  # By tag, with `MAIN` for the untagged one.
-    prepares_sink: bool = False
-    # The same in each attempt, and in no other job.
-    token: str = field(default_factory=lambda: uuid4().hex, compare=False, repr=False)
 
     def parsed(self) -> proto.ParDoPayload:
         return proto.ParDoPayload.FromString(self.payload)
 
+    @property
+    def is_stateful(self) -> bool:
+        payload = self.parsed()
+        return bool(payload.state_specs or payload.timer_family_specs)
+
+
+class InterpretedDoFn(ParDo):
+    """Hands each element to Beam's DoFn runner."""
+
+
+class BatchedDoFn(ParDo):
+    """Hands batches to Beam's DoFn runner, for `process_batch`."""
+
+
+class RestrictionsOfDoFn(ParDo):
+    """Makes or splits the restrictions of a splittable DoFn."""
+
+
+class SplittableDoFn(ParDo):
+    """Hands each element and restriction to Beam's DoFn runner, and resumes what is left."""
+
 
 @dataclass(frozen=True)
-class AssignWindows:
-    payload: bytes = field(repr=False)
+class CompiledDoFn(ParDo):
+    """Calls the user's function from the generated loop."""
+
+    unwraps: bool = False  # Skip the lambda in which Beam wraps the function of a Map or Filter.
+    rejects_strings: bool = False  # Beam refuses a str, bytes or dict as this DoFn's first result.
+    packs: Pair | None = None  # The function only builds this, so the loop does so in its place.
+    parses_json: bool = False  # The function is `json.loads`.
+
+
+@dataclass(frozen=True)
+class WriteLines(ParDo):
+    """Writes a task's elements to one text file, many at a time."""
+
+    ending: bytes = b"\n"
 
 
 class CombinePhase(Enum):
@@ -71,17 +122,8 @@ class Combine:
     input: str
 
 
-class Consumption(Enum):
-    """What the consumer of an edge does with its records."""
-
-    ELEMENTS = auto()
-    GROUPS = auto()
-    BY_KEY = auto()  # Elements, each key's together: for state and timers.
-    ITERABLE_VIEW = auto()
-    MULTIMAP_VIEW = auto()
-
-
 @dataclass(frozen=True)
-class Encoding:
-    pcollection: str
-    form: Consumption
+class CombinerCalls(Combine):
+    """Calls the CombineFn's methods, except where `inline` has an expression for them."""
+
+    inline: str | None = None  # A key of `INLINE_COMBINERS`.

@@ -1,18 +1,59 @@
-"""Turning `--onyx_policy` into the list of passes that a job runs."""
+"""Every pass that a job runs, in order, and the policies that `--onyx_policy` can add."""
 
 import difflib
 import pkgutil
 from collections.abc import Sequence
 
+from onyx_beam_runner.model.components import Components
+from onyx_beam_runner.model.properties import CybertronMode
+from onyx_beam_runner.planning.dofn_table import DoFnTable
+from onyx_beam_runner.planning.passes.cybertron import cybertron_pass
 from onyx_beam_runner.planning.passes.hints import group_with_readers
-from onyx_beam_runner.planning.passes.implementations import INTERPRET, compile_plain_steps
+from onyx_beam_runner.planning.passes.implementations import INTERPRET, implementations_pass
 from onyx_beam_runner.planning.passes.sinks import commit_sink_folders_to_master
 from onyx_beam_runner.planning.passes.sources import split_sources
 from onyx_ir import policies
 from onyx_ir.passes.declaration import Pass
-from onyx_ir.policy import LAYOUT_PASSES, SIZING_PASSES, Policy
+from onyx_ir.passes.finalisation import commit_finalisation_to_master, finalise_last
+from onyx_ir.passes.parallelism import fill_the_slots, propagate_parallelism
+from onyx_ir.passes.placement import place_anywhere
+from onyx_ir.passes.stages import fuse_stages
+from onyx_ir.passes.transfers import default_transfers, partition_shuffles
+from onyx_ir.policy import Policy
+from onyx_ir.runtime_passes import DEFAULT_RUNTIME_PASSES, RuntimePass
 
 BUILT_IN = {**policies.BUILT_IN, INTERPRET.name: INTERPRET}
+
+# These two groups know nothing of Beam, and can plan any graph.
+SIZING_PASSES = (place_anywhere, fill_the_slots)
+LAYOUT_PASSES = (
+    propagate_parallelism,
+    partition_shuffles,
+    commit_finalisation_to_master,
+    default_transfers,
+    finalise_last,
+    fuse_stages,
+)
+
+
+def passes_for(
+    chosen: Sequence[Policy], cybertron: CybertronMode, components: Components, dofns: DoFnTable
+) -> list[Pass]:
+    return [
+        group_with_readers,  # For hints, which outrank a policy's defaults.
+        *(step for policy in chosen for step in policy.passes),
+        group_with_readers,
+        *SIZING_PASSES,
+        split_sources,
+        commit_sink_folders_to_master,
+        *LAYOUT_PASSES,
+        cybertron_pass(cybertron, components),
+        implementations_pass(components, dofns),
+    ]
+
+
+def runtime_passes_for(chosen: Sequence[Policy]) -> list[RuntimePass]:
+    return [*DEFAULT_RUNTIME_PASSES, *(step for policy in chosen for step in policy.runtime_passes)]
 
 
 def load_policy(name: str) -> Policy:
@@ -32,16 +73,3 @@ def load_policy(name: str) -> Policy:
     if not isinstance(policy, Policy):
         raise ValueError(f"--onyx_policy: {name!r} is a {type(policy).__name__}, not a Policy.")
     return policy
-
-
-def passes_for(chosen: Sequence[Policy]) -> list[Pass]:
-    return [
-        group_with_readers,  # For hints, which outrank a policy's defaults.
-        *(step for policy in chosen for step in policy.passes),
-        group_with_readers,
-        *SIZING_PASSES,
-        split_sources,
-        commit_sink_folders_to_master,
-        *LAYOUT_PASSES,
-        compile_plain_steps,
-    ]

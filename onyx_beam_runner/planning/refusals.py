@@ -6,8 +6,6 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.io.fileio import MatchContinuously
 from apache_beam.io.iobase import BoundedSource, Read
-from apache_beam.io.unbounded_source import ReadFromUnboundedSource
-from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
 from apache_beam.portability import common_urns, python_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.testing.test_stream import TestStream
@@ -15,7 +13,18 @@ from apache_beam.transforms.external import ExternalTransform
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 from apache_beam.utils.timestamp import MAX_TIMESTAMP
 
+from cybertron_transforms.compat.dofns import dofn_marks
+from cybertron_transforms.compat.probes import Probe
+from onyx_beam_runner.compat.composites import is_unbounded_read
+from onyx_beam_runner.compat.dofns import dofn_runner
+from onyx_beam_runner.compat.key_pickling import key_classes
+from onyx_beam_runner.compat.metrics import user_metrics
+from onyx_beam_runner.compat.pickling import pickled_code
+from onyx_beam_runner.planning.dofn_table import applied_transforms
 from onyx_beam_runner.planning.translate import TRANSLATED_URNS
+
+# Every job depends on what these check.
+ESSENTIAL_PROBES = (dofn_marks, dofn_runner, pickled_code, key_classes, user_metrics)
 
 _UNBOUNDED = "is an unbounded source, and only bounded pipelines are supported"
 _REQUIREMENTS = {
@@ -27,23 +36,19 @@ _REQUIREMENTS = {
 Refusal = tuple[str, str]  # A step's name, and what is wrong with it.
 
 
-class _Finder(PipelineVisitor):
-    def __init__(self) -> None:
-        self.found: list[Refusal] = []
-
-    def enter_composite_transform(self, node: AppliedPTransform) -> None:
-        self.visit_transform(node)
-
-    def visit_transform(self, node: AppliedPTransform) -> None:
-        if reason := _reason_against(node.transform):
-            self.found.append((node.full_label, reason))
+def unsupported(step: str, probe: Probe) -> Refusal:
+    return step, f"cannot run, because {probe}"
 
 
-def refused_transforms(pipeline: beam.Pipeline) -> list[Refusal]:
-    """Those that are known by their class. Some cannot even be turned into a proto."""
-    finder = _Finder()
-    pipeline.visit(finder)
-    return finder.found
+def refused_by_probes(*probes: Probe) -> list[Refusal]:
+    return [unsupported("The pipeline", probe) for probe in probes if not probe]
+
+
+def refused_transforms(pipeline: beam.Pipeline) -> Iterator[Refusal]:
+    """The transforms that their class rules out. Some cannot even be turned into a proto."""
+    for applied in applied_transforms(pipeline.transforms_stack[0]):
+        if reason := _reason_against(applied.transform):
+            yield applied.full_label, reason
 
 
 def refused_leaves(pipeline: proto.Pipeline, leaves: Iterable[Any]) -> Iterator[Refusal]:
@@ -64,12 +69,10 @@ def refuse(refusals: Iterable[Refusal]) -> None:
     """Raises if there are any, naming only the outermost of nested steps."""
     lines: dict[str, str] = {}
     for step, reason in refusals:
-        if not any(step.startswith(f"{outer}/") for outer in lines):
-            lines.setdefault(step, f"  {step!r} {reason}.")
+        if not any(step.startswith(f"{outer}/") for outer in lines.values()):
+            lines[f"  {step!r} {reason}."] = step
     if lines:
-        raise NotImplementedError(
-            "\n".join(["OnyxRunner cannot run this pipeline:", *lines.values()])
-        )
+        raise NotImplementedError("\n".join(["OnyxRunner cannot run this pipeline:", *lines]))
 
 
 def _is_foreign(environment: proto.Environment) -> bool:
@@ -85,7 +88,7 @@ def _reason_against(transform: beam.PTransform | None) -> str | None:
         return "is a TestStream, and only bounded pipelines are supported"
     if isinstance(transform, ExternalTransform):
         return "is a cross-language transform, and only Python transforms are supported"
-    if isinstance(transform, ReadFromUnboundedSource):
+    if is_unbounded_read(transform):
         return _UNBOUNDED
     if isinstance(transform, Read) and not isinstance(
         transform.source, BoundedSource | beam.PTransform

@@ -10,14 +10,15 @@ import apache_beam as beam
 from apache_beam.io.iobase import BoundedSource
 from apache_beam.portability import common_urns as urns
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
-from apache_beam.runners.pipeline_context import PipelineContext
 from apache_beam.transforms.sideinputs import SIDE_INPUT_PREFIX
 
-from onyx_beam_runner.compat.dofns import payload_of
-from onyx_beam_runner.compat.phases import SinkRole, sink_roles
+from onyx_beam_runner.compat.dofns import LoadedDoFn
+from onyx_beam_runner.compat.internals import PipelineContext
 from onyx_beam_runner.hook import EXECUTOR_HINT_URN
 from onyx_beam_runner.model import operators as op
-from onyx_beam_runner.model.operators import CombinePhase, Consumption, DoPhase, Encoding
+from onyx_beam_runner.model.encodings import Consumption, Encoding
+from onyx_beam_runner.model.operators import CombinePhase, DoPhase
+from onyx_beam_runner.model.properties import SINK_ROLE, SinkRole
 from onyx_ir.dag import MAIN, Dag, Edge, Vertex, with_pattern
 from onyx_ir.properties import FINAL, PLACEMENT, Pattern, Setting
 from onyx_ir.resources import Resources
@@ -29,7 +30,7 @@ _ONE_WINDOW_EACH = (urns.global_windows.urn, urns.fixed_windows.urn, urns.sessio
 
 
 class _EachWindow(beam.DoFn):
-    """After Beam's Reshuffle, a step runs once for each of an element's windows."""
+    """Emits an element once for each of its windows, as Beam's own Reshuffle does."""
 
     def process(self, element: Any, window: Any = beam.DoFn.WindowParam) -> Iterator[Any]:
         yield element
@@ -40,19 +41,24 @@ class _Outlet(NamedTuple):
     tag: str = MAIN
 
 
-def translate(components: proto.Components, leaves: Iterable[Any], resources: Resources) -> Dag:
-    builder = _Builder(components)
+def translate(
+    components: proto.Components,
+    leaves: Iterable[Any],
+    roles: Mapping[str, SinkRole],
+    resources: Resources,
+) -> Dag:
+    builder = _Builder(components, roles)
     for leaf in _in_order(list(leaves)):
         _TRANSLATIONS[leaf.spec.urn](builder, leaf)
     return Dag(tuple(builder.vertices), tuple(builder.edges), resources)
 
 
 class _Builder:
-    def __init__(self, components: proto.Components) -> None:
+    def __init__(self, components: proto.Components, roles: Mapping[str, SinkRole]) -> None:
         self.vertices: list[Vertex] = []
         self.edges: list[Edge] = []
         self._components = components
-        self._roles = sink_roles(components)
+        self._roles = roles
         self._outlets: dict[str, list[_Outlet]] = {}  # All that make up each PCollection.
         self._ids = count()
 
@@ -79,15 +85,17 @@ class _Builder:
         gathers = self._roles.get(leaf.unique_name) is SinkRole.GATHERS
         vertex = self._vertex(leaf, op.Regroup())
         pattern = Pattern.MANY_TO_ONE if gathers else Pattern.SHUFFLE
-        self._connect(_main_input(leaf), vertex, Consumption.GROUPS, pattern)
+        self._connect(main_input(leaf), vertex, Consumption.GROUPS, pattern)
         self._produce(leaf, vertex)
 
     def reshuffle(self, leaf: Any) -> None:
-        source, vertex = _main_input(leaf), self._vertex(leaf, op.Regroup())
+        source, vertex = main_input(leaf), self._vertex(leaf, op.Regroup())
         self._connect(source, vertex, Consumption.ELEMENTS, Pattern.SHUFFLE)
         strategy = self._components.pcollections[source].windowing_strategy_id
         if self._components.windowing_strategies[strategy].window_fn.urn not in _ONE_WINDOW_EACH:
-            split = op.ParDo(payload_of(_EachWindow()), DoPhase.PROCESS, source, _outputs(leaf))
+            split = op.ParDo(
+                LoadedDoFn(_EachWindow()).to_payload(), DoPhase.PROCESS, source, _outputs(leaf)
+            )
             shuffled, vertex = _Outlet(vertex), self._vertex(leaf, split)
             self._edge(
                 shuffled, vertex, Encoding(source, Consumption.ELEMENTS), Pattern.ONE_TO_ONE, MAIN
@@ -98,13 +106,12 @@ class _Builder:
         self._after_each_outlet(leaf, op.AssignWindows(leaf.spec.payload))
 
     def combine(self, leaf: Any, phase: CombinePhase) -> None:
-        self._after_each_outlet(leaf, op.Combine(leaf.spec.payload, phase, _main_input(leaf)))
+        self._after_each_outlet(leaf, op.Combine(leaf.spec.payload, phase, main_input(leaf)))
 
     def par_do(self, leaf: Any, phase: DoPhase) -> None:
-        prepares = self._roles.get(leaf.unique_name) is SinkRole.PREPARES
-        operator = op.ParDo(leaf.spec.payload, phase, _main_input(leaf), _outputs(leaf), prepares)
+        operator = op.ParDo(leaf.spec.payload, phase, main_input(leaf), _outputs(leaf))
         payload = operator.parsed()
-        if payload.state_specs or payload.timer_family_specs:
+        if operator.is_stateful:
             copies = [self._vertex(leaf, operator)]
             self._connect(operator.input, copies[0], Consumption.BY_KEY, Pattern.SHUFFLE)
             self._produce(leaf, copies[0])
@@ -114,12 +121,14 @@ class _Builder:
             for tag in sorted(payload.side_inputs):
                 access = payload.side_inputs[tag].access_pattern.urn
                 is_map = access == urns.side_inputs.MULTIMAP.urn
-                form = Consumption.MULTIMAP_VIEW if is_map else Consumption.ITERABLE_VIEW
+                consumption = Consumption.MULTIMAP_VIEW if is_map else Consumption.ITERABLE_VIEW
                 for vertex in copies:
-                    self._connect(leaf.inputs[tag], vertex, form, Pattern.BROADCAST, port=tag)
+                    self._connect(
+                        leaf.inputs[tag], vertex, consumption, Pattern.BROADCAST, port=tag
+                    )
 
     def _after_each_outlet(self, leaf: Any, operator: object) -> list[int]:
-        encoding, copies = Encoding(_main_input(leaf), Consumption.ELEMENTS), []
+        encoding, copies = Encoding(main_input(leaf), Consumption.ELEMENTS), []
         for outlet in self._outlets[encoding.pcollection]:
             copies.append(self._vertex(leaf, operator))
             self._edge(outlet, copies[-1], encoding, Pattern.ONE_TO_ONE, MAIN)
@@ -128,7 +137,9 @@ class _Builder:
 
     def _vertex(self, leaf: Any, operator: object) -> int:
         vertex = Vertex(id=next(self._ids), name=leaf.unique_name, operator=operator)
-        if self._roles.get(leaf.unique_name) in (SinkRole.GATHERS, SinkRole.PUBLISHES):
+        if role := self._roles.get(leaf.unique_name):
+            vertex = vertex.with_setting(SINK_ROLE, Setting(role, True))
+        if role in (SinkRole.GATHERS, SinkRole.PUBLISHES):
             vertex = vertex.with_setting(FINAL, Setting(True, True, "it publishes files"))
         if leaf.environment_id:
             hints = self._components.environments[leaf.environment_id].resource_hints
@@ -142,10 +153,15 @@ class _Builder:
             self._outlets.setdefault(pcollection, []).append(_Outlet(vertex, tag))
 
     def _connect(
-        self, pcollection: str, vertex: int, form: Consumption, pattern: Pattern, port: str = MAIN
+        self,
+        pcollection: str,
+        vertex: int,
+        consumption: Consumption,
+        pattern: Pattern,
+        port: str = MAIN,
     ) -> None:
         for outlet in self._outlets[pcollection]:
-            self._edge(outlet, vertex, Encoding(pcollection, form), pattern, port)
+            self._edge(outlet, vertex, Encoding(pcollection, consumption), pattern, port)
 
     def _edge(
         self, outlet: _Outlet, vertex: int, encoding: Encoding, pattern: Pattern, port: str
@@ -156,7 +172,7 @@ class _Builder:
             dst=vertex,
             output=outlet.tag,
             port=port,
-            keyed=encoding.form in (Consumption.GROUPS, Consumption.BY_KEY),
+            keyed=encoding.consumption in (Consumption.GROUPS, Consumption.BY_KEY),
             encoding=encoding,
         )
         self.edges.append(with_pattern(edge, pattern))
@@ -168,7 +184,7 @@ def _in_order(leaves: list[Any]) -> list[Any]:
     return [leaves[i] for i in TopologicalSorter(graph).static_order()]
 
 
-def _main_input(leaf: Any) -> str:
+def main_input(leaf: Any) -> str:
     [found] = [name for tag, name in leaf.inputs.items() if not tag.startswith(SIDE_INPUT_PREFIX)]
     return str(found)
 

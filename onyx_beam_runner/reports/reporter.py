@@ -10,7 +10,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.runners.runner import PipelineState
 
-from onyx_beam_runner.compat.flags import option_values
+from onyx_beam_runner.compat.options import option_values
 from onyx_beam_runner.options import Settings
 from onyx_beam_runner.reports.progress.watcher import Watcher
 from onyx_beam_runner.reports.step_names import StepNames

@@ -3,7 +3,7 @@
 import apache_beam as beam
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
-from onyx_beam_runner.model.operators import ParDo
+from onyx_beam_runner.model.properties import SINK_ROLE, SinkRole
 from onyx_ir.plan import Stage
 
 # Beam's classes whose insides the user wrote: chains, `@ptransform_fn` and YAML.
@@ -38,7 +38,7 @@ class StepNames:
         """What a stage does for a file sink, if that housekeeping is all that it does."""
         if len({self.of(vertex.name) for vertex in stage.vertices}) > 1:
             return None
-        if any(isinstance(v.operator, ParDo) and v.operator.prepares_sink for v in stage.vertices):
+        if any(vertex.get(SINK_ROLE, None) is SinkRole.PREPARES for vertex in stage.vertices):
             return "prepare"
         return "publish" if stage.final else None
 

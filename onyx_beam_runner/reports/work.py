@@ -76,11 +76,7 @@ class WorkSummary:
             yield from ((one.edge, self._traffic[one.channel].records) for one in stage.inputs)
 
     def _stage(self, stage: Stage) -> model.Stage:
-        shared = {
-            prop: setting
-            for prop, setting in stage.vertices[0].settings.items()
-            if all(v.get(prop, setting.value) == setting.value for v in stage.vertices)
-        }
+        shared = stage.shared_settings
         seconds = self._task_seconds(stage)
         reports = [attempt.report for attempt in self._counted[stage.id].values()]
         return model.Stage(

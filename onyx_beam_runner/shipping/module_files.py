@@ -11,7 +11,7 @@ from types import ModuleType
 
 
 def module_files() -> dict[str, str]:
-    """Leaves out those of the standard library and of installed packages."""
+    """Each loaded module's file, except in the standard library and installed packages."""
     installed = tuple(
         os.path.join(prefix, "lib", "python") for prefix in (sys.prefix, sys.base_prefix)
     )
@@ -26,7 +26,7 @@ def module_files() -> dict[str, str]:
 
 
 class ModuleFinder(MetaPathFinder):
-    """A worker's last resort."""
+    """Finds a module at the driver's file, if no other finder of the worker's does."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
         self._files = files

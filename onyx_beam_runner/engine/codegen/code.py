@@ -32,7 +32,7 @@ class Port:
     def __init__(self, cursor: Cursor, owner: object) -> None:
         self.consumers: list[Consumer] = []
         self.count = 0
-        self.mirrors: Port | None = None  # It passes on every record of that port, uncounted.
+        self.mirrors: Port | None = None  # A port whose every record this one passes on.
         self.owner = owner
         self._cursor = cursor
         self._batch: tuple[int, Iterator[Any]] = _NO_BATCH
@@ -94,7 +94,7 @@ class Code:
         return name
 
     def pair(self, first: str, second: str) -> str:
-        """An expression, so that the tuple is never built if it is only unpacked again."""
+        """A pair as an expression, so that it is never built if it is only unpacked again."""
         expression = f"({first}, {second})"
         self._types[expression], self._pairs[expression] = tuple, (first, second)
         return expression
@@ -115,7 +115,7 @@ class Code:
         return name
 
     def unpack_pair(self, pair: str) -> tuple[str, str]:
-        """The first name is a new variable, free to be assigned to."""
+        """Names for a pair's key and value. The first is a new variable, free to be assigned to."""
         if pair in self._pairs:
             return self.assign("key", self._pairs[pair][0]), self._pairs[pair][1]
         key, value = self.variable("key"), self.variable("value")

@@ -25,7 +25,7 @@ AFTER_GLOBAL_GROUPING = windowed_value.create(
 
 
 class ContextCodec:
-    """Exact to the microsecond, so that no result depends on where stages are cut.
+    """Encodes contexts to the microsecond, so that no result depends on where stages are cut.
 
     Each direction remembers its latest context, since neighbouring records tend to share one.
     """

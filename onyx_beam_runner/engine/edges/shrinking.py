@@ -30,7 +30,7 @@ class Shrinker:
         return Saving(self.saved_bytes, self.records, self.gate.switches)
 
     def write_shrink(self, code: Code, value: str, whole: str) -> str:
-        """Returns the variable with the bytes to send. A closed gate costs no call."""
+        """Writes the code that shrinks a value if the gate is open. Returns the bytes' variable."""
         sent = code.assign("sent", whole)
         shrink = code.assign("shrink", f"{code.bind(self.gate)}.shrink")
         with code.block(f"if {shrink} is not None:"):
@@ -41,7 +41,7 @@ class Shrinker:
         return sent
 
     def write_account(self, code: Code, writer: str, sent: str, whole: str) -> None:
-        """The digest is of the Beam encoding, so it does not depend on when the gate was open."""
+        """Writes the code that counts a saving, and gives the digest the whole value's hash."""
         with code.block(f"if {sent} is not {whole}:"):
             code.line(
                 f"{writer}.stands_for[len({writer}.values)] = {code.bind(value_hash)}({whole})"

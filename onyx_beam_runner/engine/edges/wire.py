@@ -13,7 +13,7 @@ from cybertron_transforms.codec import Codec
 from cybertron_transforms.plan import ShrinkPlan
 from onyx_beam_runner.engine.edges.contexts import ContextCodec
 from onyx_beam_runner.model.components import CoderCalls, Components
-from onyx_beam_runner.model.operators import Consumption, Encoding
+from onyx_beam_runner.model.encodings import Consumption, Encoding
 
 _WINDOW_SIZE = struct.Struct("<I")
 
@@ -28,11 +28,11 @@ class Wire:
     def __init__(
         self, encoding: Encoding, components: Components, plan: ShrinkPlan | None = None
     ) -> None:
-        self.form = encoding.form
+        self.consumption = encoding.consumption
         coder = components.coder(encoding.pcollection)
         self.windowing = components.windowing(encoding.pcollection)
         window_coder = components.window_coder(encoding.pcollection)
-        self.is_pair = self.form in (
+        self.is_pair = self.consumption in (
             Consumption.GROUPS,
             Consumption.BY_KEY,
             Consumption.MULTIMAP_VIEW,
@@ -44,10 +44,12 @@ class Wire:
         self.contexts = ContextCodec(window_coder)
         self._windows = CoderCalls.of(window_coder)
         self.window_suffix = lru_cache(4096)(self._window_suffix)
-        self.windows = _window_layout(self.form, self.windowing, window_coder.is_deterministic())
+        self.windows = _window_layout(
+            self.consumption, self.windowing, window_coder.is_deterministic()
+        )
         needs_timestamps = self.windowing.timestamp_combiner != TimestampCombiner.OUTPUT_AT_EOW
         self.has_contexts = self.windows is Windows.IN_CONTEXT or (
-            self.form is Consumption.GROUPS and needs_timestamps
+            self.consumption is Consumption.GROUPS and needs_timestamps
         )
 
     def decode_key(self, key: bytes) -> Any:
@@ -72,12 +74,14 @@ def has_default_trigger(windowing: Windowing) -> bool:
     return type(windowing.triggerfn) is DefaultTrigger
 
 
-def _window_layout(form: Consumption, windowing: Windowing, windows_encode_alike: bool) -> Windows:
-    if form in (Consumption.ITERABLE_VIEW, Consumption.MULTIMAP_VIEW):
+def _window_layout(
+    consumption: Consumption, windowing: Windowing, windows_encode_alike: bool
+) -> Windows:
+    if consumption in (Consumption.ITERABLE_VIEW, Consumption.MULTIMAP_VIEW):
         return Windows.IN_KEY
-    if form is Consumption.GROUPS and windowing.is_default():
+    if consumption is Consumption.GROUPS and windowing.is_default():
         return Windows.IGNORED
     never_merge = windows_encode_alike and not windowing.windowfn.is_merging()
-    if form is Consumption.GROUPS and never_merge and has_default_trigger(windowing):
+    if consumption is Consumption.GROUPS and never_merge and has_default_trigger(windowing):
         return Windows.IN_KEY
     return Windows.IN_CONTEXT

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from apache_beam.runners.direct.clock import RealClock
 from apache_beam.transforms import trigger
-from apache_beam.transforms.window import Sessions, TimestampCombiner, WindowFn
+from apache_beam.transforms.window import IntervalWindow, Sessions, TimestampCombiner, WindowFn
 from apache_beam.utils import windowed_value
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import PaneInfo, PaneInfoTiming, WindowedValue
 
-from onyx_beam_runner.compat.intervals import last_microsecond, merged_sessions
+from onyx_beam_runner.compat.internals import RealClock
+from onyx_beam_runner.compat.intervals import bounds, last_microsecond
 from onyx_beam_runner.engine.edges.contexts import to_milliseconds
 from onyx_beam_runner.engine.edges.wire import Windows, Wire, has_default_trigger
 from onyx_runtime.data.groups import LazySequence
@@ -93,6 +93,25 @@ class WindowedGrouping:
     @staticmethod
     def _timestamp(context: WindowedValue) -> Timestamp:
         return Timestamp(micros=to_milliseconds(context.timestamp_micros))
+
+
+def merged_sessions(windows: Iterable[IntervalWindow]) -> dict[IntervalWindow, IntervalWindow]:
+    """What `Sessions` merges each window into: those that overlap join, those that touch do not."""
+    runs: list[list[IntervalWindow]] = []
+    ends: list[int] = []
+    for window in sorted(windows, key=bounds):
+        start, end = bounds(window)
+        if ends and ends[-1] > start:
+            runs[-1].append(window)
+            ends[-1] = max(ends[-1], end)
+        else:
+            runs.append([window])
+            ends.append(end)
+    merged: dict[IntervalWindow, IntervalWindow] = {}
+    for run, end in zip(runs, ends, strict=True):
+        if len(run) > 1:
+            merged |= dict.fromkeys(run, IntervalWindow(run[0].start, Timestamp(micros=end)))
+    return merged
 
 
 class _Merges(WindowFn.MergeContext):

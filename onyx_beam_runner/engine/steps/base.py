@@ -1,16 +1,18 @@
+"""What all steps share, and how a step passes on what user code returns."""
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from apache_beam.pvalue import TaggedOutput
+from apache_beam.pvalue import SideInputData, TaggedOutput
 from apache_beam.transforms.window import GlobalWindows, TimestampedValue, WindowFn
 from apache_beam.utils.windowed_value import WindowedValue
 
 from onyx_beam_runner.compat.metrics import Cursor, MetricsScope
 from onyx_beam_runner.engine.codegen.code import Code, Port
 from onyx_beam_runner.engine.errors import blame
+from onyx_beam_runner.engine.side_inputs import SideInput
 from onyx_beam_runner.model.components import Components
-from onyx_beam_runner.planning.passes.implementations import COMPILATION
 from onyx_ir.dag import MAIN, Vertex
 from onyx_runtime.executor.engine import Task
 
@@ -26,18 +28,18 @@ class StepPlace:
     inlet: Port
     components: Components
     cursor: Cursor
+    open_side_input: Callable[[str, SideInputData], SideInput]
 
 
 class LiveStep(MetricsScope):
-    """By itself, it passes each record on. One instance serves a worker's tasks in turn."""
+    """A vertex in a worker, serving its tasks in turn. This base class passes each record on."""
 
     is_dofn = False  # Whether Beam would rebuild its exceptions, to add the step's name.
 
     def __init__(self, place: StepPlace) -> None:
         super().__init__(place.vertex.name)
         self.name, self.inlet, self.cursor = place.vertex.name, place.inlet, place.cursor
-        self.may_compile = place.vertex.get(COMPILATION, False)
-        self.is_compiled = False
+        self.operator = place.vertex.operator
         self.out = Port(self.cursor, self)
         self.ports = {MAIN: self.out}
         self.windowfn: WindowFn = GlobalWindows()
@@ -71,7 +73,7 @@ class LiveStep(MetricsScope):
         return blame(error, self.name, as_dofn=self.is_dofn)
 
     def write_one_output(self, code: Code, value: str, context: str) -> None:
-        """For a step with exactly one output for each input."""
+        """Passes a record on, for a step with exactly one output for each input."""
         self.out.mirrors = self.inlet
         code.send(self.out, value, context)
 
@@ -91,7 +93,7 @@ class LiveStep(MetricsScope):
             code.enter(self)  # A generator is about to resume.
 
     def write_likely_list(self, code: Code, results: str, context: str) -> None:
-        """A list is counted at once, and runs no user code between its items."""
+        """Passes on each result. A list is counted at once, and runs no user code between items."""
         with code.block(f"if type({results}) is list:"):
             code.line(f"{code.bind(self.out)}.count += len({results})")
         with code.block("else:"):
@@ -127,12 +129,12 @@ class LiveStep(MetricsScope):
             port.send(result, context)
 
     def port_for(self, tag: str) -> Port | None:
-        """Beam drops an output whose tag nothing reads."""
+        """None for a tag that nothing reads, whose outputs Beam drops."""
         return self.out if tag == "None" else self.ports.get(tag) if tag else None
 
 
 def _is_special(result: object) -> bool:
-    """Asked once for each plain type: looking a type up is four times faster than this."""
+    """Whether it has a tag, timestamp or windows. Plain types are noted, to be asked only once."""
     if isinstance(result, _SPECIAL_RESULTS):
         return True
     if len(_plain_types) < 1024:  # User code may make a class for each record.

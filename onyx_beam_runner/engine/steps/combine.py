@@ -1,20 +1,15 @@
 """The two steps of a combine that follow its shuffle."""
 
-import apache_beam as beam
-from apache_beam.portability.api import beam_runner_api_pb2 as proto
-
 from onyx_beam_runner.engine.codegen.code import Code
 from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
-from onyx_beam_runner.model.combiners import inline_combiner
+from onyx_beam_runner.model.combiners import INLINE_COMBINERS
 
 
 class CombineStep(LiveStep):
     def __init__(self, place: StepPlace) -> None:
         super().__init__(place)
-        self.payload = proto.CombinePayload.FromString(place.vertex.operator.payload)
-        self.fn = beam.CombineFn.from_runner_api(self.payload.combine_fn, place.components.context)
-        self.inline = inline_combiner(self.fn) if self.may_compile else None
-        self.is_compiled = self.inline is not None
+        self.fn = place.components.combine_fn(self.operator.payload)
+        self.inline = INLINE_COMBINERS.get(self.operator.inline)
 
     def setup(self) -> None:
         self.fn.setup()

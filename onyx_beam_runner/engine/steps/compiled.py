@@ -1,7 +1,6 @@
 """A DoFn whose `process` is called from the generated loop, with no `WindowedValue` in between."""
 
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
 from apache_beam.transforms.userstate import StateSpec
@@ -9,33 +8,34 @@ from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils import windowed_value
 from apache_beam.utils.windowed_value import WindowedValue
 
-from onyx_beam_runner.compat.calls import DirectCall, Parameter, Shape
-from onyx_beam_runner.compat.dofns import LoadedDoFn, NoLifeCycle
+from cybertron_transforms.compat.dofns import wrapped_callable
+from cybertron_transforms.usercode.wrappers import CallStyle, UserFunction, user_function
+from onyx_beam_runner.compat.calls import CallLayout, Parameter
 from onyx_beam_runner.engine.codegen.code import Code
-from onyx_beam_runner.engine.codegen.inlining import faster_twin, inlined_tuple
-from onyx_beam_runner.engine.side_inputs import SideInput
+from onyx_beam_runner.engine.codegen.inlining import load_json, packing_expression
 from onyx_beam_runner.engine.steps.base import StepPlace
-from onyx_beam_runner.engine.steps.par_do import DoStep
+from onyx_beam_runner.engine.steps.par_do import DoStep, NoLifeCycle
+from onyx_beam_runner.model.operators import CompiledDoFn
 from onyx_runtime.executor.engine import Task
 
 
 class CompiledDoStep(DoStep):
-    def __init__(
-        self, place: StepPlace, dofn: LoadedDoFn, side_inputs: Sequence[SideInput], call: DirectCall
-    ) -> None:
-        super().__init__(place, dofn, side_inputs)
-        self.is_compiled = True
+    operator: CompiledDoFn
+
+    def __init__(self, place: StepPlace) -> None:
+        super().__init__(place)
         self.arguments: tuple[list[Any], dict[str, Any]] | None = None
         self.is_first_result = True
         # The state and timers that were passed last, and what they were for.
         self.handles: list[Any] = []
         self.window = self.pane = None
-        self._call = call
-        self._specs = [found for found in call.positional if not isinstance(found, Parameter)]
-        self._takes_only_element = call.positional == [Parameter.ELEMENT] and not call.kwargs
+        self._call = CallLayout.of(self.dofn)
+        self._specs = [found for found in self._call.positional if not isinstance(found, Parameter)]
+        unwrapped = self.operator.unwraps and user_function(self.dofn.fn)
+        self._callee = unwrapped or UserFunction(self.dofn.fn.process)
 
     def setup(self) -> None:
-        if self.dofn.wrapped is None or self.dofn.is_stateful:
+        if wrapped_callable(self.dofn.fn) is None or self.user_state:
             super().setup()
         else:
             self.runner = NoLifeCycle()
@@ -49,7 +49,7 @@ class CompiledDoStep(DoStep):
         super().end_key()
 
     def bind_arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        """On the first element, as in Beam: a side input's faults show only if it is used."""
+        """Reads the side inputs. Called on the first element, so that unused ones cannot fail."""
         self.arguments = self._call.arguments([side[GlobalWindow()] for side in self.side_inputs])
         return self.arguments
 
@@ -85,17 +85,16 @@ class CompiledDoStep(DoStep):
             self._write_in_window(code, value, own, window)
 
     def _write_in_window(self, code: Code, value: str, context: str, window: str) -> None:
-        call = self._call
-        if call.shape is Shape.MAP and self._takes_only_element and not call.unpacks:
-            if packed := inlined_tuple(code, call.function, value):
-                self.write_one_output(code, packed, context)
-                return
+        call = self._callee
+        if packs := self.operator.packs:
+            self.write_one_output(code, packing_expression(code, packs, value), context)
+            return
         code.enter(self)
         expression = self._write_arguments(code, value, context, window)
-        if call.shape is Shape.MAP:
+        if call.style is CallStyle.MAP:
             self.out.mirrors = self.inlet
             self.write_result(code, code.assign("result", expression), context)
-        elif call.shape is Shape.FILTER:
+        elif call.style is CallStyle.FILTER:
             with code.block(f"if {expression}:"):
                 code.line(f"{code.bind(self.out)}.count += 1")
                 self.write_result(code, value, context)
@@ -103,14 +102,14 @@ class CompiledDoStep(DoStep):
             self.write_results(code, expression, context)
         else:
             results = code.assign("results", expression)
-            if call.rejects_strings:
+            if self.operator.rejects_strings:
                 with code.block(f"if {code.bind(self)}.is_first_result:"):
                     code.line(f"{code.bind(self.check_first_result)}({results})")
             with code.block(f"if {results} is not None:"):
                 self.write_likely_list(code, results, context)
 
     def _write_arguments(self, code: Code, value: str, context: str, window: str) -> str:
-        """Returns the call."""
+        """Writes what the call's arguments need, and returns the call as an expression."""
         call, step = self._call, code.bind(self)
         args, kwargs = code.variable("args"), code.variable("kwargs")
         if call.kwargs or Parameter.GIVEN in call.positional:
@@ -131,10 +130,9 @@ class CompiledDoStep(DoStep):
             known.get(found, f"{args}[{index}]") if isinstance(found, Parameter) else next(handles)
             for index, found in enumerate(call.positional)
         ]
-        passed[0] = f"*{passed[0]}" if call.unpacks else passed[0]
+        passed[0] = f"*{passed[0]}" if self._callee.unpacks else passed[0]
         passed += [f"**{kwargs}"] if call.kwargs else []
-        is_simple = self._takes_only_element and not call.unpacks
-        function = faster_twin(call.function) if is_simple else call.function
+        function = load_json if self.operator.parses_json else self._callee.function
         return f"{code.bind(function)}({', '.join(passed)})"
 
 

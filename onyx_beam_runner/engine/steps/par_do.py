@@ -2,35 +2,54 @@
 
 from collections.abc import Callable, Sequence
 
+from apache_beam import DoFn
+from apache_beam.pvalue import SideInputData
+from apache_beam.transforms.sideinputs import get_sideinput_index
 from apache_beam.utils.windowed_value import WindowedBatch, WindowedValue
 
 from onyx_beam_runner.compat.dofns import LoadedDoFn, take_finalizer
 from onyx_beam_runner.engine.codegen.code import Code, Port
 from onyx_beam_runner.engine.keyed.user_state import KeyState
-from onyx_beam_runner.engine.side_inputs import SideInput
 from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
 from onyx_beam_runner.engine.steps.receivers import Receivers
-from onyx_beam_runner.model.operators import ParDo
+from onyx_beam_runner.model.operators import DoPhase, ParDo
 from onyx_runtime.executor.engine import Task
 
 _LARGEST_BATCH = 4096
 
 
+class NoLifeCycle:
+    """Stands in for Beam's runner where there is no life cycle. That one is slow to build."""
+
+    bundle_finalizer_param = DoFn.BundleFinalizerParam()
+
+    def start(self) -> None:
+        pass
+
+    finish = teardown = start
+
+
 class DoStep(LiveStep):
     is_dofn = True
 
-    def __init__(
-        self, place: StepPlace, dofn: LoadedDoFn, side_inputs: Sequence[SideInput]
-    ) -> None:
+    def __init__(self, place: StepPlace) -> None:
         super().__init__(place)
-        operator: ParDo = place.vertex.operator
-        self.dofn, self.side_inputs = dofn, side_inputs
+        operator: ParDo = self.operator
+        payload = operator.parsed()
+        self.dofn = LoadedDoFn.from_payload(payload)
+        self.side_inputs = [
+            place.open_side_input(
+                tag, SideInputData.from_runner_api(payload.side_inputs[tag], None)
+            )
+            for tag in sorted(payload.side_inputs, key=get_sideinput_index)
+            if operator.phase in (DoPhase.PROCESS, DoPhase.PROCESS_RESTRICTION)
+        ]
         self.ports |= {tag: Port(self.cursor, self) for tag in operator.outputs if tag}
         if len(operator.outputs) == 1:  # Beam takes a sole output for the main one.
             self.ports |= dict.fromkeys(operator.outputs, self.out)
         self._windowing = place.components.windowing(operator.input)
         self.windowfn = self._windowing.windowfn
-        self.user_state = KeyState() if dofn.is_stateful else None
+        self.user_state = KeyState() if operator.is_stateful else None
 
     def setup(self) -> None:
         receivers = Receivers(self, self.dofn)
@@ -49,7 +68,7 @@ class DoStep(LiveStep):
         code.line(f"{code.bind(self.runner.process)}({context}.with_value({value}))")
 
     def end_key(self) -> None:
-        """With all of a key's input seen, its watermark is at infinity, so every timer is due."""
+        """Fires the key's timers: with all of its input seen, its watermark is at infinity."""
         self.cursor.step = self
         for due in self.user_state.end_key() if self.user_state else ():
             self.runner.process_user_timer(
@@ -69,7 +88,7 @@ class DoStep(LiveStep):
 
 
 class BatchingDoStep(DoStep):
-    """For a DoFn with `process_batch`. It gathers single elements if it cannot take them."""
+    """Runs a DoFn with `process_batch`. It gathers single elements if it cannot take them."""
 
     def start(self, task: Task) -> None:
         self._gathered: list[WindowedValue] = []

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from apache_beam import coders
+from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.transforms.window import TimestampCombiner
 from apache_beam.utils import windowed_value
 
@@ -28,7 +29,7 @@ _GENERAL_CODERS = (coders.FastPrimitivesCoder, coders.coders.DeterministicFastPr
 
 
 class PrecombineStep(CombineStep):
-    """Keys are equal when their encodings are. A slot in the table is the encoded key, or the key
+    """Adds each value to its key's accumulator. A slot in the table is the encoded key, or the key
     itself where Python's equality is known to agree; outside the global window, also the window.
     """
 
@@ -40,9 +41,8 @@ class PrecombineStep(CombineStep):
         coder, windowing = components.coder(source), components.windowing(source)
         self._keys = CoderCalls.of(coder.key_coder())
         self._unencoded_types = _types_equal_as_encoded(coder.key_coder())
-        self._accumulator_coder = components.context.coders.get_by_id(
-            self.payload.accumulator_coder_id
-        ).get_impl()
+        coder_id = proto.CombinePayload.FromString(self.operator.payload).accumulator_coder_id
+        self._accumulator_coder = components.context.coders.get_by_id(coder_id).get_impl()
         self._is_windowed = not windowing.is_default()
         self._stamper = None
         if windowing.timestamp_combiner != TimestampCombiner.OUTPUT_AT_EOW:
@@ -89,7 +89,7 @@ class PrecombineStep(CombineStep):
         self.room, self._unweighed = self._capacity, 0
 
     def sample(self, value: object) -> None:
-        """Accumulators may keep all their inputs, so assume they do until a weighing says not."""
+        """Charges the table for recent inputs, as if all were kept. If it seems full, weighs it."""
         size = _weight(value)
         self._unweighed += size * self._gap
         self.until_sample = self._gap = min(self._capacity // 256 // size, _LONGEST_SAMPLE_GAP) or 1
@@ -99,7 +99,7 @@ class PrecombineStep(CombineStep):
                 self.flush()
 
     def weigh_new(self, accumulator: object) -> int:
-        """A sketch or a histogram is large from the start, however small its inputs are."""
+        """The size of a new accumulator, from a sample. A histogram is large from the start."""
         if len(self._accumulators) % _LONGEST_SAMPLE_GAP == 1:
             self._accumulator_bytes = _weight(accumulator)
         return self._accumulator_bytes
@@ -180,7 +180,7 @@ def _types_equal_as_encoded(coder: coders.Coder) -> tuple[type, ...]:
 
 
 def _weight(value: object) -> int:
-    """An input need not be encodable: only accumulators are sent."""
+    """Its estimated size in memory. An input need not be encodable: only accumulators are sent."""
     try:
         return _ENTRY_BYTES + _DECODED_FACTOR * int(_ANYTHING.estimate_size(value))
     except Exception:

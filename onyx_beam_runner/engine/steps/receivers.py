@@ -1,20 +1,22 @@
 """Taking what Beam's DoFn runner emits, and sending it on through our ports."""
 
 import warnings
+from collections.abc import Iterable
+from itertools import starmap
 from typing import Any
 
-from apache_beam.runners.common import Receiver
-from apache_beam.runners.worker.operations import InefficientExecutionWarning
+from apache_beam.typehints.arrow_type_compatibility import PyarrowBatchConverter
 from apache_beam.utils.windowed_value import WindowedBatch, WindowedValue
 
-from onyx_beam_runner.compat.arrow import exploded
 from onyx_beam_runner.compat.dofns import LoadedDoFn
+from onyx_beam_runner.compat.internals import InefficientExecutionWarning, Receiver
 from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.steps.base import LiveStep
+from onyx_beam_runner.files.parquet import rows_of
 
 
 class Receivers(dict[str | None, Receiver]):
-    """By tag, with None for the main output."""
+    """Beam's receivers of a step's outputs, by tag, with None for the main one."""
 
     def __init__(self, step: LiveStep, dofn: LoadedDoFn) -> None:
         super().__init__()
@@ -50,7 +52,7 @@ class _PortReceiver(Receiver):
             self._for_elements = Port(self._cursor, self._step)
             self._for_elements.consumers = [c for c in self._port.consumers if c not in takers]
         if self._for_elements.consumers:
-            elements = exploded(converter, batch.values)
+            elements = _exploded(converter, batch.values)
             self._for_elements.send_all(elements, batch.as_empty_windowed_value())
         for taker in takers:
             self._send_batch(taker, batch)
@@ -59,7 +61,7 @@ class _PortReceiver(Receiver):
     def _takes_batches(self, consumer: Any) -> bool:
         return hasattr(consumer, "process_batch") and (
             not consumer.dofn.takes_elements
-            or consumer.dofn.fn.input_batch_converter == self._converter
+            or getattr(consumer.dofn.fn, "input_batch_converter", None) == self._converter
         )
 
     def _send_batch(self, taker: Any, batch: WindowedBatch) -> None:
@@ -74,3 +76,12 @@ class _PortReceiver(Receiver):
             )
             batch = batch.with_values(theirs.produce_batch(list(ours.explode_batch(batch.values))))
         taker.process_batch(batch)
+
+
+def _exploded(converter: Any, batch: Any) -> Iterable[Any]:
+    """A batch's elements. Beam's converter would make an Arrow scalar of each cell."""
+    if type(converter) is PyarrowBatchConverter:
+        row_type = converter.element_type.user_type
+        if getattr(row_type, "_fields", None) == tuple(batch.column_names):
+            return starmap(row_type, rows_of(batch))
+    return converter.explode_batch(batch)  # type: ignore[no-any-return]

@@ -10,7 +10,9 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from onyx_beam_runner.compat.dofns import LoadedDoFn
 from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.steps.base import StepPlace
 from onyx_beam_runner.engine.steps.par_do import DoStep
+from onyx_beam_runner.model.operators import DoPhase
 
 # A delay is only a hint, and Beam's local runner ignores it. This much keeps a poll from spinning.
 _LONGEST_PAUSE_SECONDS = 0.01
@@ -34,6 +36,14 @@ class SplitRestriction(_RestrictionFn):
             if size < 0:
                 raise ValueError(f"Expected size >= 0 but received {size}.")
             yield (element, (part, self.estimators.initial_estimator_state(element, part))), size
+
+
+class RestrictionsStep(DoStep):
+    def __init__(self, place: StepPlace) -> None:
+        super().__init__(place)
+        pairs = self.operator.phase is DoPhase.PAIR_WITH_RESTRICTION
+        self.dofn = LoadedDoFn((PairWithRestriction if pairs else SplitRestriction)(self.dofn))
+        self.user_state = None
 
 
 class SplittableDoStep(DoStep):

@@ -1,33 +1,27 @@
 """Writing a task's lines to one shard, many lines at a time."""
 
 import uuid
-from collections.abc import Sequence
 from typing import Any
 
 from apache_beam.coders.coders import ToBytesCoder
-from apache_beam.io.filebasedsink import FileBasedSink
 from apache_beam.transforms.window import GlobalWindow, GlobalWindows
 
 from onyx_beam_runner.engine.codegen.code import Code
-from onyx_beam_runner.engine.side_inputs import SideInput
-from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
+from onyx_beam_runner.engine.steps.par_do import DoStep, NoLifeCycle
 from onyx_runtime.data.frames import RECORD_OVERHEAD
 from onyx_runtime.executor.engine import Task
 
 _BUFFER_BYTES = 1 << 18
 
 
-class TextSinkStep(LiveStep):
-    is_dofn = True
+class TextSinkStep(DoStep):
+    """Stands in for the writing DoFn, whose sink opens and closes the file."""
 
-    def __init__(
-        self, place: StepPlace, sink: FileBasedSink, ending: bytes, side_inputs: Sequence[SideInput]
-    ) -> None:
-        super().__init__(place)
-        self.is_compiled = True
-        self._sink, self._ending = sink, ending
-        [self._folder] = side_inputs
+    def setup(self) -> None:
+        self._sink, self._ending = self.dofn.fn.sink, self.operator.ending
+        [self._folder] = self.side_inputs
         self._lines: list[bytes] = []
+        self.runner = NoLifeCycle()
 
     def start(self, task: Task) -> None:
         self._folder.start(task)

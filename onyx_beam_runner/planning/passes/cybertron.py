@@ -1,60 +1,37 @@
 """Putting Cybertron's encoder and decoder around each GroupByKey, CoGroupByKey and Reshuffle."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
 from functools import cache
-
-from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
 import cybertron_transforms
 from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.readers import OpaqueReader, Reader, Step
 from onyx_beam_runner.compat.dofns import LoadedDoFn
 from onyx_beam_runner.model.components import Components
-from onyx_beam_runner.model.operators import Consumption, DoPhase, Encoding, ParDo, Regroup
+from onyx_beam_runner.model.encodings import Consumption, Encoding
+from onyx_beam_runner.model.operators import DoPhase, ParDo, Regroup
+from onyx_beam_runner.model.properties import CYBERTRON, CybertronMode, Shrinking
 from onyx_ir.dag import MAIN, Dag, Edge, Vertex
 from onyx_ir.passes.declaration import Pass, annotates
-from onyx_ir.properties import PATTERN, STAGE, Pattern, Property
+from onyx_ir.properties import PATTERN, STAGE, Pattern
 
 # What shuffling one more byte costs, in nanoseconds: copying, compressing and sending it.
 _LOOPBACK_PRICE = 4.0
 _NETWORK_PRICE = 15.0
 
 
-class Mode(StrEnum):
-    AUTO = "auto"
-    ON = "on"
-    OFF = "off"
-
-
-@dataclass(frozen=True)
-class Shrinking:
-    plan: ShrinkPlan
-    nanoseconds_per_byte: float | None  # With None, it shrinks whether or not that pays.
-
-    def __str__(self) -> str:
-        if not self.plan.shrinks:
-            return Mode.OFF
-        return Mode.ON if self.nanoseconds_per_byte is None else Mode.AUTO
-
-
-CYBERTRON: Property[Shrinking] = Property("cybertron", Shrinking, "edge")
-
-
-def cybertron_pass(mode: Mode, components: proto.Components) -> Pass:
+def cybertron_pass(mode: CybertronMode, components: Components) -> Pass:
     @annotates(CYBERTRON, requires=[STAGE])
     def ship_what_is_read(dag: Dag) -> Dag:
-        """All edges into a vertex get one plan, since one decoder reads them all."""
-        if mode is Mode.OFF:
+        """Plans each shuffle's encoding. All edges into a vertex get one plan and one decoder."""
+        if mode is CybertronMode.OFF:
             return dag
         price = _NETWORK_PRICE if dag.resources.networked else _LOOPBACK_PRICE
-        coders = Components(components)
         for vertex in dag.vertices:
             edges = dag.main_inputs(vertex) if isinstance(vertex.operator, Regroup) else []
             if edges and all(edge[PATTERN] is Pattern.SHUFFLE for edge in edges):
-                plan = _plan(dag, vertex, edges[0].encoding, coders)
-                shrinking = Shrinking(plan, price if mode is Mode.AUTO else None)
+                plan = _plan(dag, vertex, edges[0].encoding, components)
+                shrinking = Shrinking(plan, price if mode is CybertronMode.AUTO else None)
                 reason = "\n  ".join(plan.explanation)
                 dag = dag.annotated(CYBERTRON, dict.fromkeys(edges, shrinking), reason)
         return dag
@@ -67,7 +44,7 @@ def _plan(dag: Dag, vertex: Vertex, encoding: object, components: Components) ->
     readers = _Outputs(dag, vertex)[None]
     if opaque := [reader for reader in readers if isinstance(reader, OpaqueReader)]:
         return ShrinkPlan.taken_whole_by(opaque[0].label)  # Without loading the analysis.
-    grouped = encoding.form is Consumption.GROUPS
+    grouped = encoding.consumption is Consumption.GROUPS
     try:
         coder = components.coder(encoding.pcollection)
         coder = coder.value_coder() if grouped else coder

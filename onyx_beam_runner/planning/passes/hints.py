@@ -11,7 +11,7 @@ _FOLLOWED = (p.PLACEMENT, p.PARALLELISM, p.SCHEDULE_GROUP)
 
 @annotates(*_FOLLOWED)
 def group_with_readers(dag: Dag) -> Dag:
-    """Groups are made where they are read. Sent on, each would have to fit in memory whole."""
+    """Gives a grouping its readers' hints. Sent on, each group would have to fit in memory."""
     regroups = [vertex for vertex in dag.vertices if _is_shuffled_regroup(dag, vertex)]
     for prop in _FOLLOWED:
         followed = {}

@@ -7,11 +7,12 @@ from dataclasses import replace
 from apache_beam.coders import BytesCoder, StrUtf8Coder
 from apache_beam.io.iobase import BoundedSource, SourceBundle
 
-from onyx_beam_runner.compat.files import plain_text_range
+from onyx_beam_runner.compat import pickling
 from onyx_beam_runner.compat.metrics import recording_metrics
 from onyx_beam_runner.compat.phases import read_metrics_step
-from onyx_beam_runner.model.operators import Consumption, Encoding, Read, Regroup
-from onyx_beam_runner.shipping import session as pickling
+from onyx_beam_runner.compat.text_files import plain_text_range, text_source
+from onyx_beam_runner.model.encodings import Consumption, Encoding
+from onyx_beam_runner.model.operators import Read, Regroup
 from onyx_ir.dag import Dag, Edge, Vertex, with_pattern
 from onyx_ir.partitioning import WeightedRanges
 from onyx_ir.passes.declaration import reshapes
@@ -44,12 +45,14 @@ def _split(dag: Dag, vertex: Vertex, source: BoundedSource) -> Dag:
     if PARALLELISM not in vertex:
         tasks = max(1, min(tasks, len(parts)))
     packs = WeightedRanges(weights).assign(range(len(parts)), tasks)
-    operator = replace(vertex.operator, source=None, split_metrics=tuple(metrics), size=size)
+    is_text = bool(parts and text_source) and all(map(plain_text_range, parts))
+    operator = Read(vertex.operator.output, None, tuple(metrics), size, is_text)
     dag = dag.reshaped([replace(vertex, operator=operator)])
     dag = dag.defaulted(PARALLELISM, {vertex: tasks}, f"{len(parts)} parts, {size} bytes")
     splits = tuple(pickling.dumps([parts[index] for index in pack]) for pack in packs)
     dag = dag.defaulted(SPLITS, {vertex: splits})
-    return _spread(dag, dag.vertex(vertex.id)) if _would_idle_slots(parts, weights, slots) else dag
+    is_uneven = is_text and _would_idle_slots(parts, weights, slots)
+    return _spread(dag, dag.vertex(vertex.id)) if is_uneven else dag
 
 
 def _estimated_size(source: BoundedSource) -> int:
@@ -73,7 +76,7 @@ def _would_idle_slots(parts: Sequence[SourceBundle], weights: Sequence[int], slo
 
 
 def _spread(dag: Dag, read: Vertex) -> Dag:
-    """Lines are cheap to read and to move; what follows is not."""
+    """Puts a shuffle after the read. Lines are cheap to read and to move; what follows is not."""
     readers = [edge for edge in dag.edges_from(read) if edge[PATTERN] is Pattern.ONE_TO_ONE]
     if not readers:
         return dag

@@ -4,14 +4,16 @@ import sys
 
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 
+from cybertron_transforms.compat.probes import probe
+
 
 def option_names(options: PipelineOptions) -> set[str]:
-    """Those of flags and keyword arguments alike, whether Beam knows them or not."""
+    """The names of flags and keyword arguments alike, whether Beam knows them or not."""
     return {*_flag_names(options), *options._all_options}
 
 
 def option_values(options: PipelineOptions) -> list[tuple[str, object]]:
-    """By name, even those that the script's own parser took. A name may come more than once."""
+    """Names and values, even those that the script's own parser took. A name may repeat."""
     values: list[tuple[str, object]] = list(options._all_options.items())
     name = ""
     for word in (*(options._flags or ()), "--", *map(str, sys.argv[1:])):
@@ -22,6 +24,7 @@ def option_values(options: PipelineOptions) -> list[tuple[str, object]]:
 
 
 def given_direct_num_workers(options: PipelineOptions) -> int | None:
+    """None unless the user chose a number. Beam's default is 1, which they may choose too."""
     workers = int(options.view_as(DirectOptions).direct_num_workers or 0)
     # Keyword arguments come first in this table; defaults follow, each class's alphabetically.
     names = list(options._all_options)
@@ -33,3 +36,9 @@ def given_direct_num_workers(options: PipelineOptions) -> int | None:
 def _flag_names(options: PipelineOptions) -> list[str]:
     flags = [flag for flag in options._flags or () if flag.startswith("--")]
     return [flag[2:].partition("=")[0] for flag in flags]
+
+
+@probe("how options keep what was typed")
+def typed_options() -> bool:
+    options = DirectOptions(["--flag"], keyword=1)
+    return {"flag", "keyword"} <= option_names(options) and not given_direct_num_workers(options)

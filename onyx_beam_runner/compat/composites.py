@@ -1,0 +1,66 @@
+"""Recognising the steps of those composites of Beam's that `planning.rewrites` mends."""
+
+import sys
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.io import fileio
+from apache_beam.transforms import core, util
+
+from cybertron_transforms.compat.dofns import closure, inner_code, wrapped_callable
+from cybertron_transforms.compat.probes import probe
+
+
+def is_unbounded_read(transform: object) -> bool:
+    """Beam has this transform from 2.76."""
+    module = sys.modules.get("apache_beam.io.unbounded_source")
+    return isinstance(transform, getattr(module, "ReadFromUnboundedSource", ()))
+
+
+def splits_hot_keys(fn: beam.DoFn) -> bool:
+    return (type(fn).__module__, type(fn).__name__) == (core.__name__, "SplitHotCold")
+
+
+@probe("how a combine fans out")
+def fan_out_steps() -> bool:
+    expand = type(beam.CombinePerKey(sum).with_hot_key_fanout(2)).expand
+    [split] = inner_code(expand, "SplitHotCold")
+    return expand.__module__ == core.__name__ and "process" in split.co_names
+
+
+def least_batch_size(add_key: beam.DoFn, batch: beam.DoFn) -> int:
+    """For the two steps of a stateful `BatchElements`, its `min_batch_size`. Otherwise 0."""
+    if type(add_key) is not getattr(util, "WithSharedKey", None):
+        return 0
+    estimator = closure(batch.process).get("batch_size_estimator")
+    return int(getattr(estimator, "_min_batch_size", 0))
+
+
+def is_plain_reshuffle(add_keys: beam.DoFn, reify_step: str) -> bool:
+    """False if it has `num_buckets`, drops panes as Beam 2.64 did, or is not recognised."""
+    choose_key = closure(wrapped_callable(add_keys)).get("fn")
+    buckets = getattr(closure(choose_key).get("self"), "num_buckets", None)
+    return buckets == beam.Reshuffle().num_buckets and not reify_step.endswith("(reify_timestamps)")
+
+
+def write_to_files_steps() -> tuple[type, type, type]:
+    """The DoFns that write a bundle's files, that number the records left over, and that move."""
+    return (
+        fileio._WriteUnshardedRecordsFn,
+        fileio._AppendShardedDestination,
+        fileio._MoveTempFilesIntoFinalDestinationFn,
+    )
+
+
+def is_from_fileio(fn: Any) -> bool:
+    """Whether it is a step of `WriteToFiles`, under any name."""
+    held = vars(fn).values()
+    return type(fn).__module__ == fileio.__name__ and any(map(callable, held))
+
+
+@probe("the steps of WriteToFiles")
+def write_to_files() -> bool:
+    write, spill, move = write_to_files_steps()
+    held = {"path": 1, "file_naming_fn": 2, "temporary_directory": 3}
+    is_limited = write(None, None, None, 4).max_num_writers_per_bundle == 4
+    return bool(is_limited and spill(None, 5).shards == 5 and vars(move(1, 2, 3)) == held)

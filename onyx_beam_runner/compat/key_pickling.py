@@ -1,0 +1,63 @@
+"""The place where Beam's deterministic coder pickles the class of a key."""
+
+import functools
+from collections import namedtuple
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from apache_beam import coders
+from apache_beam.internal import cloudpickle_pickler
+from apache_beam.internal.cloudpickle import cloudpickle
+from apache_beam.transforms import core
+
+from cybertron_transforms.compat.probes import probe
+
+StandIn = Callable[[type, Callable[[], bytes]], object]
+
+
+def tracked_classes() -> Mapping[type, str]:
+    """The classes that Beam has pickled by value or unpickled, each with the id that it sends."""
+    return cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS  # type: ignore[no-any-return]
+
+
+def group_by_key_class(name: str, fields: tuple[str, ...]) -> Any:
+    """The class that `GroupBy` makes for its keys."""
+    return core._dynamic_named_tuple(name, fields)
+
+
+def is_group_by_key_class(kind: type) -> bool:
+    names = kind.__name__, tuple(getattr(kind, "_fields", ()))
+    return core._dynamic_named_tuple_cache.get(names) is kind
+
+
+def unpickle_key_class(data: bytes) -> Any:
+    return cloudpickle_pickler.loads(data)
+
+
+def intercept_key_classes(stand_in: StandIn) -> None:
+    """Has keys hold `stand_in(kind, pickle_it_as_beam_would)` in place of their class."""
+    original = cloudpickle_pickler.dumps
+
+    @functools.wraps(original)
+    def dumps(value: object, *args: Any, **kwargs: Any) -> Any:
+        as_beam_would = functools.partial(original, value, *args, **kwargs)
+        is_for_key = getattr(kwargs.get("config"), "id_generator", ...) is None
+        found = stand_in(value, as_beam_would) if is_for_key and isinstance(value, type) else value
+        return as_beam_would() if found is value else original(found)
+
+    cloudpickle_pickler.dumps = dumps
+
+
+@probe("how the class of a key is encoded")
+def key_classes() -> bool:
+    kind: Any = namedtuple("kind", "a")
+    original = cloudpickle_pickler.dumps
+    intercept_key_classes(lambda found, _: "stand-in" if found is kind else found)
+    try:
+        coder = coders.coders.DeterministicFastPrimitivesCoderV2(coders.FastPrimitivesCoder(), "")
+        encoded = coder.encode(kind(1))
+    finally:
+        cloudpickle_pickler.dumps = original
+    original(kind)
+    is_known = kind in tracked_classes() and is_group_by_key_class(group_by_key_class("A", ("a",)))
+    return is_known and original("stand-in") in encoded

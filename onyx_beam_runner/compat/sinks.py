@@ -1,0 +1,44 @@
+"""The insides of `FileBasedSink`, and the steps that Beam builds for any `Sink`."""
+
+from typing import Any
+
+from apache_beam.io.filebasedsink import FileBasedSink
+from apache_beam.io.iobase import Sink
+
+from cybertron_transforms.compat.dofns import closure
+from cybertron_transforms.compat.probes import probe
+from onyx_beam_runner.compat.dofns import LoadedDoFn
+
+
+def sink_methods_called(dofn: LoadedDoFn) -> set[str] | None:
+    """For a step of Beam's that holds a sink: the names that its code uses. Those of the sink's
+    methods tell what the step is for, whatever Beam calls the step or its function."""
+    if not any(isinstance(held, Sink) for held in (*dofn.args, *vars(dofn.fn).values())):
+        return None
+    process = dofn.fn.process
+    functions = [one for one in (process, *closure(process).values()) if hasattr(one, "__code__")]
+    if not all(str(one.__module__).startswith("apache_beam.io.") for one in functions[-1:]):
+        return None
+    return {name for function in functions for name in function.__code__.co_names}
+
+
+def is_stock(sink: object, *methods: str) -> bool:
+    """Whether it is a `FileBasedSink` that overrides none of these."""
+    return all(getattr(type(sink), name, None) is getattr(FileBasedSink, name) for name in methods)
+
+
+def final_name(sink: Any, shard: int, total: int) -> str:
+    return str(sink._get_final_name(shard, total))
+
+
+def temporary_folder(sink: Any, token: str) -> str:
+    """The folder that Beam would write to, with `token` in place of its random part."""
+    stem, _random = sink._create_temp_dir(sink.file_path_prefix.get()).rsplit("-", 1)
+    return f"{stem}-{token}"
+
+
+@probe("how a file sink names and publishes its files")
+def file_sinks() -> bool:
+    sink = FileBasedSink("in/out", None)
+    names = final_name(sink, 1, 2), temporary_folder(sink, "token")
+    return names == ("in/out-00001-of-00002", "in/beam-temp-out-token")

@@ -1,0 +1,59 @@
+"""Reading the lines of a text file a block at a time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from apache_beam.coders import BytesCoder, StrUtf8Coder
+
+from onyx_beam_runner.compat.text_files import TextRange
+
+_BLOCK_BYTES = 1 << 18
+
+
+def text_blocks(text: TextRange, block_bytes: int = _BLOCK_BYTES) -> Iterator[bytes]:
+    """Runs of whole lines, joined by plain newlines. A line belongs to the range it starts in."""
+    with _naming_the_file(text), text.source.open_file(text.path) as file:
+        position = sum(len(file.readline()) for _ in range(text.header_lines))
+        if text.start > position:
+            file.seek(text.start - 1)
+            position = text.start - 1 + len(file.readline())
+        while position < text.stop:
+            block = file.read(int(min(block_bytes, text.stop - position)))
+            if not block:
+                return
+            if not block.endswith(b"\n"):
+                block += file.readline()
+            position += len(block)
+            if b"\r" in block:
+                block = block.replace(b"\r\n", b"\n")
+            yield block.removesuffix(b"\n")
+
+
+@contextmanager
+def _naming_the_file(text: TextRange) -> Iterator[None]:
+    """Adds the path to an error: a decompressor does not say which file is damaged."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"in {text.path!r}")
+        raise
+
+
+def plain_lines(block: bytes, text: TextRange) -> list[Any] | None:
+    """The block's lines, or None if they must be decoded one by one, as to find a bad one."""
+    if type(text.coder) is BytesCoder:
+        return block.split(b"\n")
+    try:
+        return block.decode().split("\n") if type(text.coder) is StrUtf8Coder else None
+    except UnicodeDecodeError:
+        return None
+
+
+def decoded_lines(lines: Iterable[bytes], text: TextRange) -> Iterator[Any]:
+    for line in lines:
+        try:
+            yield text.coder.decode(line)
+        except UnicodeDecodeError as error:
+            error.add_note(f"in a line of {text.path!r}")
+            raise

@@ -1,0 +1,42 @@
+"""The execution properties that only Beam's passes and engine know."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cybertron_transforms.plan import ShrinkPlan
+from onyx_ir.properties import Property
+
+
+class SinkRole(StrEnum):
+    """A step's part in a sink, apart from writing."""
+
+    PREPARES = "prepares"  # Makes the temporary folder.
+    GATHERS = "gathers"  # Brings the names of all written files to one task.
+    PUBLISHES = "publishes"
+
+
+class CybertronMode(StrEnum):
+    AUTO = "auto"
+    ON = "on"
+    OFF = "off"
+
+
+@dataclass(frozen=True)
+class Shrinking:
+    """How Cybertron shrinks an edge's values, and what a byte saved is worth."""
+
+    plan: ShrinkPlan
+    nanoseconds_per_byte: float | None  # With None, it shrinks whether or not that pays.
+
+    def __str__(self) -> str:
+        if not self.plan.shrinks:
+            return CybertronMode.OFF
+        return CybertronMode.ON if self.nanoseconds_per_byte is None else CybertronMode.AUTO
+
+
+# Where this is false, a step stays on Beam's own code.
+COMPILATION: Property[bool] = Property("compilation", bool, "vertex")
+# The step's operator in words, for the user. The setting's reason says why it was chosen.
+RUNS_AS: Property[str] = Property("runs as", str, "vertex", of_one_step=True)
+SINK_ROLE: Property[SinkRole] = Property("sink role", SinkRole, "vertex", of_one_step=True)
+CYBERTRON: Property[Shrinking] = Property("cybertron", Shrinking, "edge")
