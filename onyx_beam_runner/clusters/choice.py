@@ -11,12 +11,13 @@ from onyx_beam_runner import PRELOAD
 from onyx_beam_runner.options import Settings, writable_folder
 from onyx_ir.plan import Channel
 from onyx_ir.resources import Resources
-from onyx_runtime.containers.base import ContainerManager, ExecutorSpec
+from onyx_runtime.containers.base import ContainerManager
 from onyx_runtime.containers.executor_file import read_executor_file
 from onyx_runtime.containers.local import LocalContainers
 from onyx_runtime.errors import OnyxError
 from onyx_runtime.executor.engine import Engine
 from onyx_runtime.processes import machine
+from onyx_runtime.protocol.lifecycle import ExecutorSpec
 
 # The rest is for the processes themselves, user code, and whatever else the machine does.
 _SHARE_OF_MEMORY = 0.3

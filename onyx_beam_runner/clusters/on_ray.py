@@ -5,11 +5,11 @@ from pathlib import Path
 from onyx_beam_runner import PRELOAD
 from onyx_beam_runner.options import RaySettings, Settings
 from onyx_beam_runner.shipping.archive import user_code
-from onyx_runtime.containers.base import ExecutorSpec
 from onyx_runtime.containers.executor_file import read_executor_file
 from onyx_runtime.containers.ray_cluster import cluster_api, sizing
 from onyx_runtime.containers.ray_cluster.manager import RayContainers, RayRequest
 from onyx_runtime.errors import OnyxError
+from onyx_runtime.protocol.lifecycle import ExecutorSpec
 
 _WAIT_SECONDS = 600  # A cloud may take minutes to start a node.
 _SAME_EVERYWHERE = ("apache-beam", "onyx-beam-runner")

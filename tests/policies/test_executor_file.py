@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from onyx_runtime.containers.base import ExecutorSpec
 from onyx_runtime.containers.executor_file import read_executor_file
+from onyx_runtime.protocol.lifecycle import ExecutorSpec
 
 ENTRIES = [
     {"type": "Transient", "num": 2, "memory_mb": 64, "capacity": 3, "poison_sec": 1.5},

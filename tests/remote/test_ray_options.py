@@ -5,9 +5,9 @@ import sys
 import apache_beam as beam
 import pytest
 
-from onyx_runtime.containers.base import ExecutorSpec
 from onyx_runtime.containers.ray_cluster.sizing import Node, Room, counted, filling, whole_cluster
 from onyx_runtime.errors import OnyxError
+from onyx_runtime.protocol.lifecycle import ExecutorSpec
 from tests.support import run
 
 GIB = 1 << 30

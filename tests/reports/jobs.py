@@ -15,11 +15,11 @@ from onyx_beam_runner.reports.redaction import Redactor
 from onyx_beam_runner.reports.step_names import StepNames
 from onyx_beam_runner.runner import plan_pipeline
 from onyx_ir.resources import Resources
-from onyx_runtime.containers.base import ExecutorSpec
 from onyx_runtime.master.record import ExecutorRecord, JobRecord
 from onyx_runtime.protocol.commands import Commit, Launch, StageSized
 from onyx_runtime.protocol.events import TaskFinished
 from onyx_runtime.protocol.ids import Attempt
+from onyx_runtime.protocol.lifecycle import ExecutorSpec
 from onyx_runtime.protocol.messages import Ended, StepWork, TaskReport, Traffic
 from tests.support import ONYX
 

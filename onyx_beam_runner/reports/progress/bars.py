@@ -8,8 +8,7 @@ from typing import TextIO
 
 from onyx_beam_runner.reports.progress.footer import FOOTER, is_in_foreground
 from onyx_beam_runner.reports.progress.lines import LineDisplay
-from onyx_beam_runner.reports.progress.status import COLUMNS, StageStatus, Status
-from onyx_beam_runner.reports.progress.watcher import Display
+from onyx_beam_runner.reports.progress.status import COLUMNS, Display, StageStatus, Status
 
 _BOLD, _DIM, _GREEN, _YELLOW, _CYAN = "1", "2", "32", "33", "36"
 _MOST_STAGES = 12

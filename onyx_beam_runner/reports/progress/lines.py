@@ -2,8 +2,7 @@
 
 from typing import TextIO
 
-from onyx_beam_runner.reports.progress.status import Status
-from onyx_beam_runner.reports.progress.watcher import Display
+from onyx_beam_runner.reports.progress.status import Display, Status
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 _MOST_STAGES = 3

@@ -4,8 +4,7 @@ from html import escape
 
 from IPython.display import DisplayHandle
 
-from onyx_beam_runner.reports.progress.status import COLUMNS, StageStatus, Status
-from onyx_beam_runner.reports.progress.watcher import Display
+from onyx_beam_runner.reports.progress.status import COLUMNS, Display, StageStatus, Status
 
 _MOST_STAGES = 20
 

@@ -1,5 +1,6 @@
 """How far each stage has come."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -111,6 +112,17 @@ class Status:
             yield counted(retries, "retry", "retries")
         if self.spilled_bytes:
             yield f"{size(self.spilled_bytes)} spilled"
+
+
+class Display(ABC):
+    quiet_seconds = 0.0  # Unless progress was asked for, it shows nothing of a younger job.
+
+    @abstractmethod
+    def show(self, status: Status) -> float:
+        """Draws the status, and returns the seconds until it wants the next."""
+
+    @abstractmethod
+    def close(self, status: Status, state: str) -> None: ...
 
 
 class _StagePlan:

@@ -6,30 +6,18 @@ import os
 import sys
 import threading
 import time
-from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, TextIO
 
 from onyx_beam_runner.reports.step_names import StepNames
 from onyx_runtime.master.record import JobRecord
 
 if TYPE_CHECKING:
-    from onyx_beam_runner.reports.progress.status import Meter, Status
+    from onyx_beam_runner.reports.progress.status import Display, Meter
 
 _LOGGER = logging.getLogger(__name__)
 _QUIET_SECONDS = 2.0
 # A job with very many tasks is looked at less often, to keep within this share of one core.
 _MOST_CPU_SHARE = 0.01
-
-
-class Display(ABC):
-    quiet_seconds = _QUIET_SECONDS
-
-    @abstractmethod
-    def show(self, status: "Status") -> float:
-        """Returns the seconds until it wants the next one."""
-
-    @abstractmethod
-    def close(self, status: "Status", state: str) -> None: ...
 
 
 class Watcher:
@@ -88,7 +76,7 @@ def _give_up(error: Exception) -> None:
     _LOGGER.log(level, "Progress cannot be shown.", exc_info=error)
 
 
-def _display_for(stream: TextIO) -> Display:
+def _display_for(stream: TextIO) -> "Display":
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if hasattr(shell, "kernel"):
         from onyx_beam_runner.reports.progress.notebook import NotebookDisplay

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onyx_ir.properties import ANYWHERE, RESERVED
-from onyx_runtime.containers.base import ExecutorSpec
+from onyx_runtime.protocol.lifecycle import ExecutorSpec
 
 MOST_EXECUTORS = 4096
 MOST_SLOTS = 1024

@@ -9,17 +9,11 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from onyx_runtime.containers.base import (
-    Boot,
-    ContainerExited,
-    ContainerManager,
-    ExecutorSpec,
-    Notify,
-)
+from onyx_runtime.containers.base import ContainerManager, Notify
 from onyx_runtime.processes.launcher import Process, Request, fork_server
 from onyx_runtime.processes.settings import ProcessSettings
 from onyx_runtime.protocol.ids import ExecutorId
-from onyx_runtime.protocol.messages import Greeting
+from onyx_runtime.protocol.lifecycle import Boot, ContainerExited, ExecutorSpec, Greeting
 
 _CLOSE_SECONDS = 1.5
 

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
 from onyx_ir.properties import Compression
-
-Indices = NDArray[np.int64]
+from onyx_runtime.protocol.blocks import Indices
 
 # What a record is taken to cost in memory beyond its bytes, once it is Python objects.
 RECORD_OVERHEAD = 100

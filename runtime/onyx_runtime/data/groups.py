@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from onyx_runtime.data.frames import NOTHING, Indices, Records, lengths_of, to_list
+from onyx_runtime.data.frames import NOTHING, Records, lengths_of, to_list
+from onyx_runtime.protocol.blocks import Indices
 
 BATCH_BYTES = 1 << 18  # Decoded at once; small enough to stay in the processor's cache.
 

@@ -1,7 +1,6 @@
 """Turning a task's encoded records into the frames of one block."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from onyx_ir.partitioning import Keys
 from onyx_ir.plan import Channel
 from onyx_ir.properties import Dataflow
 from onyx_runtime.data.digest import add_to_digest
-from onyx_runtime.data.frames import Indices, Records, pack
+from onyx_runtime.data.frames import Records, pack
 from onyx_runtime.data.groups import cut_by_weight
 from onyx_runtime.errors import OnyxError
-from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.blocks import Frame, Indices, Written
 
 _LARGEST_BUFFER = (1 << 31) - (1 << 20)  # Arrow's offsets have 32 bits.
 _BUFFER_BYTES = 8 << 20
@@ -26,15 +25,6 @@ _BYTES_PER_PARTITION = 32 << 10
 _FIRST_PUSH_BYTES = 256 << 10
 _FIRST_BYTES_PER_PARTITION = 4 << 10
 _PUSH_SHARE = 3
-
-
-@dataclass(frozen=True)
-class Written:
-    digest: int
-    bytes: Indices  # By partition: encoded, before framing and compression.
-    records: Indices
-    wire_bytes: int
-    inline: tuple[Frame, ...] | None
 
 
 class BlockWriter:

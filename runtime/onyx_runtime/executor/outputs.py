@@ -4,24 +4,17 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from onyx_runtime.data.writer import Written
 from onyx_runtime.executor.peers import Peers
-from onyx_runtime.protocol.blocks import Block, Frame, lane_of
+from onyx_runtime.protocol.blocks import Block, Frame, Written, lane_of
 from onyx_runtime.protocol.events import Output
-from onyx_runtime.protocol.ids import Attempt, ExecutorId, PieceId
+from onyx_runtime.protocol.ids import Attempt, ExecutorId, PieceId, Routes
 
 # Each piece is sent by one thread, in order. A few are enough to keep a link full.
 _SENDERS = 8
 
 
 class Outputs:
-    def __init__(
-        self,
-        peers: Peers,
-        attempt: Attempt,
-        routes: Mapping[int, tuple[ExecutorId, ...]],
-        backlog_limit: int,
-    ) -> None:
+    def __init__(self, peers: Peers, attempt: Attempt, routes: Routes, backlog_limit: int) -> None:
         self._peers, self._attempt, self._routes = peers, attempt, routes
         self._senders: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
         self._backlog: deque[tuple[Future[bytes], int]] = deque()

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from onyx_runtime.errors import DamagedBlockError, Failure, OnyxError, UnreachableError
 from onyx_runtime.executor.block_manager import BlockManager
 from onyx_runtime.protocol.blocks import Frame
-from onyx_runtime.protocol.ids import ExecutorId, PieceId
-from onyx_runtime.transport.base import Address, MessageEnvironment
+from onyx_runtime.protocol.ids import Address, ExecutorId, PieceId
+from onyx_runtime.transport.base import MessageEnvironment
 
 T = TypeVar("T")
 

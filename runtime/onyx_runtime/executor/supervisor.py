@@ -13,7 +13,6 @@ from functools import partial
 from multiprocessing.connection import Connection
 from queue import Queue
 
-from onyx_runtime.containers.base import ContainerDraining, ContainerFailed, ContainerReady
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.errors import DamagedBlockError, Failure, OnyxError
 from onyx_runtime.executor.block_manager import BlockManager
@@ -22,6 +21,7 @@ from onyx_runtime.executor.peers import Peers, batched
 from onyx_runtime.executor.slot import Slot, SlotServices
 from onyx_runtime.executor.worker_handle import WorkerHandle
 from onyx_runtime.plugins import Plugins
+from onyx_runtime.protocol import lifecycle as c
 from onyx_runtime.protocol import messages as m
 from onyx_runtime.protocol.blocks import Manifest
 from onyx_runtime.protocol.commands import Abort, Commit, Free, Move
@@ -41,9 +41,9 @@ def main(container: int, fork_server: int) -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     connection = Connection(container)
     with suppress(EOFError, ConnectionError):
-        greeting: m.Greeting = connection.recv()
+        greeting: c.Greeting = connection.recv()
         signal.signal(
-            signal.SIGTERM, lambda *_: connection.send(ContainerDraining(greeting.boot.executor))
+            signal.SIGTERM, lambda *_: connection.send(c.ContainerDraining(greeting.boot.executor))
         )
         try:
             _serve(connection, greeting, socket.socket(fileno=fork_server))
@@ -52,14 +52,14 @@ def main(container: int, fork_server: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _serve(connection: Connection, greeting: m.Greeting, fork_server: socket.socket) -> None:
+def _serve(connection: Connection, greeting: c.Greeting, fork_server: socket.socket) -> None:
     try:
         greeting.settings.apply()
         supervisor = Supervisor(greeting, fork_server)
     except Exception as error:
-        connection.send(ContainerFailed(f"An executor cannot start. {Failure.of(error).summary}"))
+        connection.send(c.ContainerFailed(f"An executor cannot start. {Failure.of(error).summary}"))
     else:
-        connection.send(ContainerReady(supervisor.address))
+        connection.send(c.ContainerReady(supervisor.address))
     connection.recv()  # Nothing more is sent: this ends when the container does.
 
 
@@ -67,7 +67,7 @@ class Supervisor:
     _peers: Peers
     _inputs: Inputs
 
-    def __init__(self, greeting: m.Greeting, fork_server: socket.socket) -> None:
+    def __init__(self, greeting: c.Greeting, fork_server: socket.socket) -> None:
         self._greeting, self._fork_server = greeting, fork_server
         self._plugins: Plugins = pickle.loads(greeting.boot.plugins)
         self._scratch = Scratch(greeting.folder)

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 
 import cloudpickle
 
-from onyx_runtime.containers import base as c
+from onyx_runtime.containers.base import ContainerManager
 from onyx_runtime.errors import OnyxError
 from onyx_runtime.master.link import Bulletin, Link
 from onyx_runtime.master.record import ExecutorRecord, JobRecord
 from onyx_runtime.plugins import Plugins
 from onyx_runtime.protocol import events as e
-from onyx_runtime.protocol.ids import ExecutorId
+from onyx_runtime.protocol import lifecycle as c
+from onyx_runtime.protocol.ids import Address, ExecutorId
 from onyx_runtime.protocol.messages import JobSetup, PeerGone
-from onyx_runtime.transport.base import Address
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _RESTART_SECONDS = 0.2
 class Fleet:
     def __init__(
         self,
-        containers: c.ContainerManager,
+        containers: ContainerManager,
         plugins: Plugins,
         setup: JobSetup,
         record: JobRecord,

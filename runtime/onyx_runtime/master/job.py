@@ -13,7 +13,7 @@ import cloudpickle
 from onyx_ir.plan import Channel, Plan
 from onyx_ir.properties import Pattern, Store
 from onyx_ir.runtime_passes import RuntimePass
-from onyx_runtime.containers.base import ContainerEvent, ContainerExited, ContainerManager
+from onyx_runtime.containers.base import ContainerManager
 from onyx_runtime.errors import Failure
 from onyx_runtime.executor.console import log_levels
 from onyx_runtime.executor.engine import Engine, Program
@@ -24,6 +24,7 @@ from onyx_runtime.plugins import Plugins
 from onyx_runtime.protocol import commands as c
 from onyx_runtime.protocol import messages as m
 from onyx_runtime.protocol.events import Event, PiecesMoved, TaskCrashed, Tick
+from onyx_runtime.protocol.lifecycle import ContainerEvent, ContainerExited
 from onyx_runtime.scheduler.base import Rules
 from onyx_runtime.stores.remote import RemoteFileStore
 from onyx_runtime.stores.remote_folder import RemoteFolder

@@ -12,9 +12,9 @@ from queue import SimpleQueue
 from onyx_runtime.errors import UnreachableError
 from onyx_runtime.protocol.blocks import Manifest, ManifestId
 from onyx_runtime.protocol.commands import Free, Launch, Move
-from onyx_runtime.protocol.ids import ExecutorId
+from onyx_runtime.protocol.ids import Address, ExecutorId
 from onyx_runtime.protocol.messages import Logged, NewPeers, Printed, RunTask
-from onyx_runtime.transport.base import Address, MessageEnvironment
+from onyx_runtime.transport.base import MessageEnvironment
 
 _printing = threading.Lock()
 

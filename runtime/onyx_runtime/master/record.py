@@ -7,10 +7,10 @@ from enum import StrEnum
 
 from onyx_ir.plan import Plan
 from onyx_ir.properties import Pattern
-from onyx_runtime.containers.base import ExecutorSpec
 from onyx_runtime.protocol.commands import Abort, Command, Commit, Launch, StageSized
 from onyx_runtime.protocol.events import TaskCrashed, TaskFailed, TaskFinished, TaskInterrupted
 from onyx_runtime.protocol.ids import Attempt, ExecutorId
+from onyx_runtime.protocol.lifecycle import ExecutorSpec
 from onyx_runtime.protocol.messages import Ended, TaskReport, Traffic
 
 

@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from onyx_runtime.protocol.ids import ExecutorId
+
+Indices = NDArray[np.int64]
 
 
 class Frame(NamedTuple):
@@ -25,6 +30,15 @@ class Block:
     homes: tuple[ExecutorId, ...] = ()
     inline: tuple[Frame, ...] | None = None
     receipt: bytes = b""
+
+
+@dataclass(frozen=True)
+class Written:
+    digest: int
+    bytes: Indices  # By partition: encoded, before framing and compression.
+    records: Indices
+    wire_bytes: int
+    inline: tuple[Frame, ...] | None
 
 
 class ManifestId(NamedTuple):

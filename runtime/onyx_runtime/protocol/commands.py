@@ -1,11 +1,11 @@
 """What a scheduler asks for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from onyx_runtime.errors import Failure
 from onyx_runtime.protocol.blocks import Manifest
-from onyx_runtime.protocol.ids import Attempt, ExecutorId, PieceId
+from onyx_runtime.protocol.ids import Attempt, ExecutorId, PieceId, Routes
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,7 @@ class Launch:
     on: ExecutorId
     work: Work = field(default=Work(), compare=False, repr=False)
     inputs: Sequence[Manifest] = field(default=(), compare=False, repr=False)
-    # For each pushed channel, the executor that receives each lane.
-    routes: Mapping[int, tuple[ExecutorId, ...]] = field(
-        default_factory=dict, compare=False, repr=False
-    )
+    routes: Routes = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

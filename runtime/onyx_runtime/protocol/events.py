@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from onyx_runtime.data.frames import Indices
 from onyx_runtime.errors import Failure
-from onyx_runtime.protocol.blocks import Block
+from onyx_runtime.protocol.blocks import Block, Indices
 from onyx_runtime.protocol.ids import Attempt, ExecutorId, PieceId
 
 

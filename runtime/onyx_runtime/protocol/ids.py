@@ -1,6 +1,13 @@
+from collections.abc import Mapping
 from typing import NamedTuple
 
 ExecutorId = int
+Routes = Mapping[int, tuple[ExecutorId, ...]]  # By pushed channel: the home of each lane.
+
+
+class Address(NamedTuple):
+    executor: ExecutorId
+    location: str
 
 
 class Attempt(NamedTuple):

@@ -2,25 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from onyx_runtime.containers.base import Boot
-from onyx_runtime.processes.settings import ProcessSettings
 from onyx_runtime.protocol.blocks import ManifestId
 from onyx_runtime.protocol.commands import Work
 from onyx_runtime.protocol.events import TaskEnded
-from onyx_runtime.protocol.ids import Attempt, ExecutorId
-from onyx_runtime.transport.base import Address
-
-
-class Greeting(NamedTuple):
-    """From a container to the supervisor that it has started."""
-
-    settings: ProcessSettings
-    boot: Boot
-    folder: Path
-    host: str
+from onyx_runtime.protocol.ids import Address, Attempt, Routes
 
 
 class ChannelSetup(NamedTuple):
@@ -42,7 +29,7 @@ class RunTask:
     attempt: Attempt
     work: Work
     inputs: Sequence[ManifestId]  # Each `Manifest` is sent once, before the first task to use it.
-    routes: Mapping[int, tuple[ExecutorId, ...]]
+    routes: Routes
 
 
 @dataclass(frozen=True)

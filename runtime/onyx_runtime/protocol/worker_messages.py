@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onyx_runtime.data.writer import Written
 from onyx_runtime.processes.settings import ProcessSettings
-from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.blocks import Frame, Written
 from onyx_runtime.protocol.events import TaskFailed
 from onyx_runtime.protocol.messages import TaskReport
 

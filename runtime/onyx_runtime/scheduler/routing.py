@@ -3,15 +3,13 @@
 from collections import Counter
 
 from onyx_ir.properties import Dataflow, Pattern
-from onyx_runtime.protocol.ids import ExecutorId
+from onyx_runtime.protocol.ids import ExecutorId, Routes
 from onyx_runtime.scheduler.state import JobState, StageState
-
-Routes = dict[int, tuple[ExecutorId, ...]]
 
 
 def push_routes(job: JobState, state: StageState, task: int) -> Routes | None:
     """None while some output has nowhere to go."""
-    routes: Routes = {}
+    routes = {}
     for output in job.outputs(state):
         channel = output.channel
         if channel.dataflow is not Dataflow.PUSH:

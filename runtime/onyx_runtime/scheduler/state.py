@@ -1,7 +1,7 @@
 """What the scheduler remembers. Nothing here grows as producers times consumers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from onyx_ir.plan import Channel, Plan, Stage
 from onyx_runtime.protocol.blocks import Block, Manifest, ManifestId
 from onyx_runtime.protocol.commands import Abort, Command
-from onyx_runtime.protocol.ids import Attempt, ExecutorId
+from onyx_runtime.protocol.ids import Attempt, ExecutorId, Routes
 from onyx_runtime.scheduler.base import Executor
 from onyx_runtime.scheduler.cluster import Cluster
 
@@ -84,7 +84,7 @@ class ChannelState:
 class Running:
     executor: Executor
     since: float
-    routes: Mapping[int, tuple[ExecutorId, ...]]
+    routes: Routes
 
 
 class JobState:

@@ -1,41 +1,14 @@
-import hmac
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from onyx_runtime.protocol.ids import ExecutorId
+from onyx_runtime.protocol.ids import Address, ExecutorId
+from onyx_runtime.protocol.lifecycle import Credentials
+
+__all__ = ["MEMBER_NAME", "Address", "Credentials", "Handler", "MessageEnvironment"]
 
 Handler = Callable[[Iterator[bytes]], Iterable[bytes]]
 
 MEMBER_NAME = "onyx-member"  # In every certificate of a job, whatever its holder's address.
-
-
-class Address(NamedTuple):
-    executor: ExecutorId
-    location: str
-
-
-@dataclass(frozen=True, repr=False)
-class TlsIdentity:
-    """One member's side of mutual TLS, as PEM."""
-
-    authority: bytes
-    certificate: bytes
-    key: bytes
-
-
-@dataclass(frozen=True)
-class Credentials:
-    """Made for one job. They never appear in a log, a report or a command line."""
-
-    secret: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
-    tls: TlsIdentity | None = None  # Set when calls cross a network.
-
-    def proof(self, role: str, executor: ExecutorId) -> str:
-        """Good for one side of calls to one executor, so useless to whoever inherits its port."""
-        return hmac.new(self.secret, f"{role} {executor}".encode(), "sha256").hexdigest()
 
 
 class MessageEnvironment(ABC):

@@ -7,7 +7,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
-from onyx_runtime.transport.base import MEMBER_NAME, TlsIdentity
+from onyx_runtime.protocol.lifecycle import TlsIdentity
+from onyx_runtime.transport.base import MEMBER_NAME
 
 _PEM = serialization.Encoding.PEM
 # The authority ends with the job. Dates could only refuse a long job, or a node with a bad clock.

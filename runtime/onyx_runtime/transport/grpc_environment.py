@@ -11,14 +11,9 @@ from typing import Any
 import grpc
 
 from onyx_runtime.errors import OnyxError, UnreachableError
-from onyx_runtime.protocol.ids import ExecutorId
-from onyx_runtime.transport.base import (
-    MEMBER_NAME,
-    Address,
-    Credentials,
-    Handler,
-    MessageEnvironment,
-)
+from onyx_runtime.protocol.ids import Address, ExecutorId
+from onyx_runtime.protocol.lifecycle import Credentials
+from onyx_runtime.transport.base import MEMBER_NAME, Handler, MessageEnvironment
 
 _SERVICE = "onyx.Executor"
 _PROOF = "onyx-proof"

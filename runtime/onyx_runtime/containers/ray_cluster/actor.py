@@ -13,12 +13,12 @@ from pathlib import Path
 
 import ray
 
-from onyx_runtime.containers.base import Boot, ContainerEvent, ContainerFailed
 from onyx_runtime.containers.local import LocalContainers
 from onyx_runtime.containers.ray_cluster.driver_line import open_line
 from onyx_runtime.containers.ray_cluster.environment import DriverSettings
 from onyx_runtime.processes import machine
 from onyx_runtime.processes.launcher import fork_server
+from onyx_runtime.protocol.lifecycle import Boot, ContainerEvent, ContainerFailed
 from onyx_runtime.transport.certificates import new_key_pair
 
 

@@ -14,14 +14,19 @@ import ray
 from ray import exceptions
 
 from onyx_ir.properties import TRANSIENT
-from onyx_runtime.containers.base import Boot, ContainerEvent, ContainerFailed, ExecutorSpec
 from onyx_runtime.containers.ray_cluster.actor import OnyxExecutor, Question, versions
 from onyx_runtime.containers.ray_cluster.cluster_api import MARKET_LABEL, SPOT, check_connected
 from onyx_runtime.containers.ray_cluster.environment import DriverSettings
 from onyx_runtime.containers.ray_cluster.sizing import reserved_memory
 from onyx_runtime.errors import Failure, OnyxError
 from onyx_runtime.processes.launcher import hash_seed
-from onyx_runtime.transport.base import TlsIdentity
+from onyx_runtime.protocol.lifecycle import (
+    Boot,
+    ContainerEvent,
+    ContainerFailed,
+    ExecutorSpec,
+    TlsIdentity,
+)
 from onyx_runtime.transport.certificates import Authority
 
 _ACTOR = ray.remote(OnyxExecutor)

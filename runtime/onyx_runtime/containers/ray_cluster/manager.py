@@ -16,14 +16,14 @@ from pathlib import Path
 import ray
 
 from onyx_ir.properties import TRANSIENT
-from onyx_runtime.containers import base as c
+from onyx_runtime.containers.base import ContainerManager, Notify
 from onyx_runtime.containers.ray_cluster import cluster_api, sizing
 from onyx_runtime.containers.ray_cluster.census import Census
 from onyx_runtime.containers.ray_cluster.environment import DriverSettings, UserCode, runtime_env
 from onyx_runtime.containers.ray_cluster.lease import Died, Lease, LeaseEvent, Placed, Terms
 from onyx_runtime.errors import Failure, OnyxError
+from onyx_runtime.protocol import lifecycle as c
 from onyx_runtime.protocol.ids import ExecutorId
-from onyx_runtime.transport.base import Credentials
 from onyx_runtime.transport.certificates import Authority
 
 _POLL_SECONDS = 0.5
@@ -60,9 +60,9 @@ class _State:
         return self.is_ready and not self.is_draining
 
 
-class RayContainers(c.ContainerManager):
+class RayContainers(ContainerManager):
     networked = True
-    _notify: c.Notify
+    _notify: Notify
 
     def __init__(self, request: RayRequest) -> None:
         self.specs, self._request = request.specs, request
@@ -84,10 +84,10 @@ class RayContainers(c.ContainerManager):
         self._last_supplied = 0.0
         self._has_warned = False
 
-    def credentials(self) -> Credentials:
-        return Credentials(tls=self._terms.authority.new_identity())
+    def credentials(self) -> c.Credentials:
+        return c.Credentials(tls=self._terms.authority.new_identity())
 
-    def start(self, boot: c.Boot, notify: c.Notify) -> None:
+    def start(self, boot: c.Boot, notify: Notify) -> None:
         with self._lock:
             if self._monitor.ident is None:
                 self._notify, self._last_supplied = notify, time.monotonic()

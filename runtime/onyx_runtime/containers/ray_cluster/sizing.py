@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, cycle, islice, zip_longest
 
 from onyx_ir.properties import RESERVED, TRANSIENT
-from onyx_runtime.containers.base import ExecutorSpec
+from onyx_runtime.protocol.lifecycle import ExecutorSpec
 
 # Ray's figure for a node's memory already leaves out its object store.
 _SHARE_OF_MEMORY = 0.4
