@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlparse
 
-from onyx_runtime.stores.remote_folder import shown
+from onyx_runtime.secret_patterns import is_secret_requirement, shown
 
 _OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links))[\s=]*(.+)")
 _LOCATION = re.compile(r"(?:[\w.-]+\s*(\[.*\])?\s*@\s*)?([^\s;\[]+)(\[.*\])?\s*(?:;(.*))?")
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar", ".zip")
-_CREDENTIALS = re.compile(r"(\w+)://([^/\s]+)@")
-_QUERY_SECRET = re.compile(r"[?&][\w-]*(?:token|key|sig|secret|pass|auth)[\w-]*=([^&#\s]+)", re.I)
 
 
 class LocalPackage(NamedTuple):
@@ -45,12 +43,7 @@ def read_requirements(file: Path, above: tuple[Path, ...] = ()) -> Iterator[str 
 
 
 def refuse_credentials(line: str) -> None:
-    """pip fills in a `${NAME}` from the node's own environment."""
-    secrets = _QUERY_SECRET.findall(line)
-    for scheme, login in _CREDENTIALS.findall(line):
-        if scheme != "ssh" or ":" in login:
-            secrets.append(login.rpartition(":")[2])
-    if not all(re.fullmatch(r"\$\{\w+\}", secret) for secret in secrets):
+    if is_secret_requirement(line):
         raise ValueError(
             f"The requirement {shown(line.partition('?')[0])!r} holds a password or token, which "
             "other users of the cluster could read. Write it as ${NAME}, and set NAME on the nodes."

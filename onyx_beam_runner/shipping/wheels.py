@@ -17,11 +17,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from onyx_beam_runner.shipping.requirements import LocalPackage
+from onyx_runtime.secret_patterns import is_secret_file
 
 _LINES_OF_A_BUILD_ERROR = 15
-_SECRET_NAME = re.compile(r"(^|/)(\.env(\.(?!example|sample|template).*)?|[^/]*\.env)$")
-# A key file, or a string such as a service account's JSON has. Code may well name the first line.
-_PRIVATE_KEY = re.compile(rb"(?m)-----BEGIN [A-Z ]*PRIVATE KEY-----(\r?$|(\\r)?\\n[\w+/]{16})")
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ def _needs(declared: list[str], extras: tuple[str, ...]) -> Iterator[str]:
 
 def _refuse_secrets(source: Path, files: dict[str, bytes]) -> None:
     for name, data in files.items():
-        if _SECRET_NAME.search(name) or _PRIVATE_KEY.search(data):
+        if is_secret_file(name, data):
             raise ValueError(
                 f"The package {source} includes {name}, which other users of the cluster could "
                 "read. Leave it out of the package, and give the nodes their secrets another way."

@@ -24,8 +24,9 @@ from onyx_runtime.data.spill import Extent, Scratch, SpillFile
 from onyx_runtime.errors import DamagedBlockError, OnyxError
 from onyx_runtime.protocol.blocks import Frame
 from onyx_runtime.protocol.ids import PieceId
+from onyx_runtime.secret_patterns import shown
 from onyx_runtime.stores.base import DataStore, StoreContext
-from onyx_runtime.stores.remote_folder import MARKER, explaining, is_url, open_folder, shown
+from onyx_runtime.stores.remote_folder import MARKER, explaining, is_url, open_folder
 
 T = TypeVar("T")
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import secrets
 import select
 import subprocess
@@ -11,10 +10,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import unquote
 
 from onyx_runtime.errors import OnyxError
 from onyx_runtime.processes.launcher import python_calling
+from onyx_runtime.secret_patterns import shown, without_keys_of
 
 MARKER = "job"  # An empty file: whoever sees it shares the folder with the driver.
 
@@ -26,11 +25,6 @@ _SECONDS_BEFORE_EACH_SWEEP = (0.0, 1.0, 10.0)
 
 def is_url(location: str) -> bool:
     return "://" in location
-
-
-def shown(location: str) -> str:
-    """Without the keys that a URL may hold."""
-    return re.sub(r"://.*@", "://", location).partition("?")[0] if is_url(location) else location
 
 
 def open_folder(location: str) -> tuple[Any, str]:
@@ -48,9 +42,7 @@ def explaining(action: str, location: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, NotImplementedError) as error:
-        cause = str(getattr(error, "strerror", None) or error).replace(location, shown(location))
-        for key in re.findall(r"://[^:/]*:(.+)@", location):
-            cause = cause.replace(key, "***").replace(unquote(key), "***")
+        cause = without_keys_of(location, str(getattr(error, "strerror", None) or error))
         raise OnyxError(f"--onyx_remote_dir: cannot {action} {shown(location)}: {cause}") from None
 
 
