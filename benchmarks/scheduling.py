@@ -17,9 +17,9 @@ import numpy as np
 
 from benchmarks.harness import print_table
 from onyx_ir import properties as p
+from onyx_ir.built_in_policies import BUILT_IN
 from onyx_ir.dag import Dag, Edge, Vertex, with_pattern
 from onyx_ir.plan import Plan, expand
-from onyx_ir.policies import BUILT_IN
 from onyx_ir.policy import LAYOUT_PASSES, SIZING_PASSES, optimise
 from onyx_ir.resources import Resources
 from onyx_runtime.master.record import JobRecord

@@ -35,7 +35,7 @@ def ray_containers(settings: Settings, ray: RaySettings) -> RayContainers:
     return RayContainers(request)
 
 
-def _specs(settings: Settings, nodes: list[sizing.Node]) -> list[ExecutorSpec]:
+def _specs(settings: Settings, nodes: list[sizing.RayNode]) -> list[ExecutorSpec]:
     if settings.executors is None:
         return sizing.whole_cluster(nodes, settings.memory)
     if isinstance(settings.executors, Path):
@@ -44,7 +44,7 @@ def _specs(settings: Settings, nodes: list[sizing.Node]) -> list[ExecutorSpec]:
     return sizing.counted(settings.executors, nodes, settings.memory)
 
 
-def _refuse_oversized(specs: list[ExecutorSpec], nodes: list[sizing.Node]) -> None:
+def _refuse_oversized(specs: list[ExecutorSpec], nodes: list[sizing.RayNode]) -> None:
     for spec in dict.fromkeys(specs):
         if nodes and not any(node.total.holds(spec) for node in nodes):
             raise OnyxError(

@@ -8,11 +8,11 @@ from onyx_beam_runner.planning.passes.hints import group_with_readers
 from onyx_beam_runner.planning.passes.implementations import INTERPRET, compile_plain_steps
 from onyx_beam_runner.planning.passes.sinks import commit_sink_folders_to_master
 from onyx_beam_runner.planning.passes.sources import split_sources
-from onyx_ir import policies
+from onyx_ir import built_in_policies
 from onyx_ir.passes.declaration import Pass
 from onyx_ir.policy import LAYOUT_PASSES, SIZING_PASSES, Policy
 
-BUILT_IN = {**policies.BUILT_IN, INTERPRET.name: INTERPRET}
+BUILT_IN = {**built_in_policies.BUILT_IN, INTERPRET.name: INTERPRET}
 
 
 def load_policy(name: str) -> Policy:

@@ -49,7 +49,7 @@ def assemble(
         stages=work.stages(),
         edges=work.edges(),
         executors=[
-            model.Executor(number, e.spec.type, e.spec.slots, e.spec.memory, e.joined, e.lost)
+            model.ExecutorRow(number, e.spec.type, e.spec.slots, e.spec.memory, e.joined, e.lost)
             for number, e in record.executors.items()
         ],
         losses=losses(record),
@@ -67,8 +67,8 @@ def _script_name() -> str:
     return (script.parent if script.stem == "__main__" else script).name if is_own else "Pipeline"
 
 
-def _attempt(found: AttemptRecord, redact: Redactor) -> model.Attempt:
-    return model.Attempt(
+def _attempt(found: AttemptRecord, redact: Redactor) -> model.AttemptRow:
+    return model.AttemptRow(
         *found.attempt,
         executor=found.executor,
         start=round(found.start, 4),

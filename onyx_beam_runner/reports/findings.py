@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onyx_beam_runner.reports.model import Edge, Finding, Report, Stage, Step
+from onyx_beam_runner.reports.model import EdgeRow, Finding, Report, StageRow, StepRow
 from onyx_beam_runner.reports.wording import counted, duration, listed, percent, size
 from onyx_ir.properties import TRANSIENT
 
@@ -39,7 +39,7 @@ def _time(report: Report) -> Iterator[Finding]:
     yield Finding("time", f"{text}.", *_advice_for(step, report))
 
 
-def _advice_for(step: Step, report: Report) -> tuple[str, str]:
+def _advice_for(step: StepRow, report: Report) -> tuple[str, str]:
     stage = max(
         (report.stages[number] for number in step.stages),
         key=lambda stage: sum(v.seconds for v in stage.vertices if v.step == step.name),
@@ -65,7 +65,7 @@ def _advice_for(step: Step, report: Report) -> tuple[str, str]:
     return (f"{advice}:", f"--onyx_executors={slots}") if is_plain else (f"{advice}.", "")
 
 
-def _skewed_inputs(stage: Stage, report: Report) -> list[Edge]:
+def _skewed_inputs(stage: StageRow, report: Report) -> list[EdgeRow]:
     return [e for e in report.edges if e.to_stage == stage.id and e.skew and e.skew.is_skewed]
 
 
@@ -85,7 +85,7 @@ def _skew(report: Report) -> Iterator[Finding]:
         yield Finding("skew", f"{text}.", *_advice_for_skew(stage, edge))
 
 
-def _advice_for_skew(stage: Stage, edge: Edge) -> tuple[str, str]:
+def _advice_for_skew(stage: StageRow, edge: EdgeRow) -> tuple[str, str]:
     if not edge.is_keyed:
         return "A few records are far larger than the rest; split them if you can.", ""
     if stage.vertices[0].name.endswith("/WriteImpl/GroupByKey"):

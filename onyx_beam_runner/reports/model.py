@@ -11,7 +11,7 @@ from onyx_beam_runner.reports.cybertron import EdgeSaving
 
 
 @dataclass(frozen=True)
-class Property:
+class PropertyRow:
     name: str
     value: str
     set_by: str
@@ -19,7 +19,7 @@ class Property:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepRow:
     """One of the user's steps, with all of Beam's inner steps and all its copies."""
 
     name: str
@@ -30,16 +30,16 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Vertex:
+class VertexRow:
     name: str
     step: str
     seconds: float
     records: int
-    properties: Sequence[Property]  # Those that it does not share with its whole stage.
+    properties: Sequence[PropertyRow]  # Those that it does not share with its whole stage.
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageRow:
     id: int
     name: str
     chore: str | None  # "prepare" or "publish", for a file sink's housekeeping.
@@ -50,8 +50,8 @@ class Stage:
     cpu_seconds: float
     queued_seconds: float  # Ready to run, with no core free.
     spilled_bytes: int
-    vertices: Sequence[Vertex]
-    properties: Sequence[Property]
+    vertices: Sequence[VertexRow]
+    properties: Sequence[PropertyRow]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Skew:
 
 
 @dataclass(frozen=True)
-class Edge:
+class EdgeRow:
     source: str
     target: str
     from_stage: int
@@ -78,7 +78,7 @@ class Edge:
     wire_bytes: int
     skew: Skew | None
     cybertron: EdgeSaving | None
-    properties: Sequence[Property]
+    properties: Sequence[PropertyRow]
 
     @property
     def name(self) -> str:
@@ -86,7 +86,7 @@ class Edge:
 
 
 @dataclass(frozen=True)
-class Executor:
+class ExecutorRow:
     id: int
     type: str
     slots: int
@@ -113,7 +113,7 @@ class Loss:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class AttemptRow:
     stage: int
     task: int
     number: int
@@ -153,10 +153,10 @@ class Report:
     policies: Sequence[str]
     slots: int
     findings: Sequence[Finding]
-    steps: Sequence[Step]
-    stages: Sequence[Stage]
-    edges: Sequence[Edge]
-    executors: Sequence[Executor]
+    steps: Sequence[StepRow]
+    stages: Sequence[StageRow]
+    edges: Sequence[EdgeRow]
+    executors: Sequence[ExecutorRow]
     losses: Sequence[Loss]
     metrics: Sequence[Metric]
-    attempts: Sequence[Attempt]
+    attempts: Sequence[AttemptRow]

@@ -41,10 +41,10 @@ class WorkSummary:
                 self._records[vertex] += work.records
                 self._seconds[vertex] += work.seconds
 
-    def stages(self) -> list[model.Stage]:
+    def stages(self) -> list[model.StageRow]:
         return [self._stage(stage) for stage in self._plan.stages]
 
-    def steps(self) -> list[model.Step]:
+    def steps(self) -> list[model.StepRow]:
         seconds: dict[str, float] = defaultdict(float)
         stages: dict[str, set[int]] = defaultdict(set)
         for stage in self._plan.stages:
@@ -61,13 +61,13 @@ class WorkSummary:
                     taken[target] += records
         given = {name: sum(counts.values()) for name, counts in outputs.items()}
         return [
-            model.Step(
+            model.StepRow(
                 name, round(total, 4), taken.get(name), given.get(name), sorted(stages[name])
             )
             for name, total in seconds.items()
         ]
 
-    def edges(self) -> list[model.Edge]:
+    def edges(self) -> list[model.EdgeRow]:
         return [self._edge(stage, found) for stage in self._plan.stages for found in stage.inputs]
 
     def _flows(self) -> Iterator[tuple[Edge, int]]:
@@ -75,7 +75,7 @@ class WorkSummary:
             yield from ((edge, self._records[edge.dst]) for edge in stage.edges)
             yield from ((one.edge, self._traffic[one.channel].records) for one in stage.inputs)
 
-    def _stage(self, stage: Stage) -> model.Stage:
+    def _stage(self, stage: Stage) -> model.StageRow:
         shared = {
             prop: setting
             for prop, setting in stage.vertices[0].settings.items()
@@ -83,7 +83,7 @@ class WorkSummary:
         }
         seconds = self._task_seconds(stage)
         reports = [attempt.report for attempt in self._counted[stage.id].values()]
-        return model.Stage(
+        return model.StageRow(
             id=stage.id,
             name=self._redact(" → ".join(self._names.of_stage(stage))),
             chore=self._names.chore_of(stage),
@@ -106,9 +106,9 @@ class WorkSummary:
             seconds[task] = round(attempt.seconds, 4)
         return seconds
 
-    def _vertex(self, vertex: Vertex, shared: Mapping[Property[Any], Setting]) -> model.Vertex:
+    def _vertex(self, vertex: Vertex, shared: Mapping[Property[Any], Setting]) -> model.VertexRow:
         own = {prop: setting for prop, setting in vertex.settings.items() if prop not in shared}
-        return model.Vertex(
+        return model.VertexRow(
             self._redact(vertex.name),
             self._step_of[vertex.id],
             round(self._seconds[vertex.id], 4),
@@ -116,12 +116,12 @@ class WorkSummary:
             self._properties(own),
         )
 
-    def _edge(self, stage: Stage, found: Input) -> model.Edge:
+    def _edge(self, stage: Stage, found: Input) -> model.EdgeRow:
         channel, edge = self._plan.channels[found.channel], found.edge
         records, size, wire_bytes = self._traffic[channel.id]
         if saving := self._savings.get(channel.id):
             saving = replace(saving, explanation=self._redact(saving.explanation))
-        return model.Edge(
+        return model.EdgeRow(
             source=self._source_of(edge, self._plan.stages[channel.producer]),
             target=self._step_of[edge.dst],
             from_stage=channel.producer,
@@ -161,10 +161,10 @@ class WorkSummary:
         is_skewed = is_uneven and (is_slow or largest >= _NOTABLE_BYTES)
         return model.Skew(sizes, round(largest / total, 4), ratio and round(ratio, 2), is_skewed)
 
-    def _properties(self, settings: Mapping[Property[Any], Setting]) -> list[model.Property]:
+    def _properties(self, settings: Mapping[Property[Any], Setting]) -> list[model.PropertyRow]:
         redact = self._redact
         return [
-            model.Property(p.name, redact(s.value), s.set_by or "the pipeline", redact(s.reason))
+            model.PropertyRow(p.name, redact(s.value), s.set_by or "the pipeline", redact(s.reason))
             for p, s in settings.items()
             if p != STAGE
         ]

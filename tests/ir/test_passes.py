@@ -6,12 +6,12 @@ from textwrap import dedent
 import pytest
 
 from onyx_ir import properties as p
+from onyx_ir.built_in_policies import DISK, PUSH
 from onyx_ir.collection import Collector, with_collector
 from onyx_ir.dag import MAIN
 from onyx_ir.errors import PlanError
 from onyx_ir.explain import explain
 from onyx_ir.passes.declaration import annotates
-from onyx_ir.policies import DISK, PUSH
 from onyx_ir.runtime_passes import DEFAULT_RUNTIME_PASSES
 from tests.ir.graphs import choose, final, graph, outline, planned
 

@@ -5,7 +5,13 @@ import sys
 import apache_beam as beam
 import pytest
 
-from onyx_runtime.containers.ray_cluster.sizing import Node, Room, counted, filling, whole_cluster
+from onyx_runtime.containers.ray_cluster.sizing import (
+    RayNode,
+    Room,
+    counted,
+    filling,
+    whole_cluster,
+)
 from onyx_runtime.errors import OnyxError
 from onyx_runtime.protocol.lifecycle import ExecutorSpec
 from tests.support import run
@@ -35,7 +41,7 @@ def test_a_missing_extra_gets_one_line(monkeypatch):
 
 def node(cpus, free=None, spot=False, memory=64 * GIB):
     free = cpus if free is None else free
-    return Node(f"{cpus} {free} {spot}", spot, Room(cpus, memory), Room(free, memory))
+    return RayNode(f"{cpus} {free} {spot}", spot, Room(cpus, memory), Room(free, memory))
 
 
 def shapes(specs):

@@ -10,7 +10,7 @@ import pytest
 
 from onyx_beam_runner.reports.progress import watcher
 from onyx_beam_runner.reports.progress.bars import frame
-from onyx_beam_runner.reports.progress.status import Meter, StageStatus, Status
+from onyx_beam_runner.reports.progress.status import JobStatus, Meter, StageStatus
 from onyx_runtime.protocol.messages import StepWork, TaskReport
 from tests.reports.jobs import ODD_NAME, Story, map_and_group
 from tests.support import ONYX, run, wait_for
@@ -54,7 +54,7 @@ def test_bars_fit_the_terminal_and_keep_the_slow_step_in_view(width):
     running = StageStatus(steps, False, 8, 3, 2, 0.4, 10**7, 10**9, 75.0, 112.0, 10**8, 2)
     waiting = [StageStatus({f"Later {n}": 0}, False) for n in range(40)]
 
-    lines = plain(frame(Status([*waiting, running], 75.0, 2, 0, 10**8), width, height=10))
+    lines = plain(frame(JobStatus([*waiting, running], 75.0, 2, 0, 10**8), width, height=10))
 
     assert len(lines) <= 10
     assert max(len(line) + sum(c > "⺀" for c in line) for line in lines) <= width

@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from onyx_ir import policies
+from onyx_ir import built_in_policies
 from onyx_ir import properties as p
 from onyx_ir.dag import MAIN, Dag, Edge, Vertex, with_pattern
 from onyx_ir.plan import expand
@@ -41,7 +41,7 @@ class Sketch:
 
     def plan(self, *policy_names, **slots):
         dag = Dag(tuple(self.vertices), tuple(self.edges), Resources(slots or {p.RESERVED: 2}))
-        chosen = [step for name in policy_names for step in policies.BUILT_IN[name].passes]
+        chosen = [step for name in policy_names for step in built_in_policies.BUILT_IN[name].passes]
         return expand(optimise(dag, [*chosen, *SIZING_PASSES, *LAYOUT_PASSES]))
 
     def _connect(self, source, vertex, pattern, port, keyed):

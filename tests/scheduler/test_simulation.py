@@ -1,7 +1,7 @@
 import pytest
 
 from onyx_runtime.scheduler import lineage
-from onyx_runtime.scheduler.state import Status
+from onyx_runtime.scheduler.state import TaskStatus
 from tests.scheduler.world import FAULTS, simulate
 
 
@@ -27,7 +27,7 @@ def test_pado_never_recomputes_delivered_output():
 
 
 def _every_block(job, channel, reader):
-    is_waiting = any(task.status is Status.WAITING and task.attempts for task in reader.tasks)
+    is_waiting = any(task.status is TaskStatus.WAITING and task.attempts for task in reader.tasks)
     return list(channel.blocks) if is_waiting and not job.running else []
 
 
@@ -37,7 +37,7 @@ def _every_block(job, channel, reader):
         ("_redo_consumers", lambda *_: None, "stale|lost or repeated"),
         ("_unreadable", _every_block, "neither lost nor stale"),
         ("_unreadable", lambda *_: [], "no progress|never ended"),
-        ("_is_sealed", lambda *_: False, "rolled back|not the committed ones"),
+        ("_is_frozen", lambda *_: False, "rolled back|not the committed ones"),
     ],
 )
 def test_the_simulation_catches_a_flawed_scheduler(monkeypatch, name, flawed, complaint):

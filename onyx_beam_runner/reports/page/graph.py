@@ -5,34 +5,34 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onyx_beam_runner.reports.model import Edge, Report, Stage
+from onyx_beam_runner.reports.model import EdgeRow, Report, StageRow
 
 
 @dataclass(eq=False)
-class Node:
+class Card:
     """A card, or with no stages, a point that links pass through on their way down."""
 
     id: str
-    stages: list[Stage] = field(default_factory=list)
-    inputs: dict["Node", list[Edge]] = field(default_factory=dict)  # By the card that sends them.
-    above: dict["Node", "Node"] = field(default_factory=dict)  # Where each one's link comes from.
+    stages: list[StageRow] = field(default_factory=list)
+    inputs: dict["Card", list[EdgeRow]] = field(default_factory=dict)  # By the sending card.
+    above: dict["Card", "Card"] = field(default_factory=dict)  # Where each one's link comes from.
     layer: int = 0
 
 
-def layers(report: Report) -> list[list[Node]]:
+def layers(report: Report) -> list[list[Card]]:
     cards = _cards(report)
     _assign_layers(cards)
-    rows: dict[int, list[Node]] = defaultdict(list)
+    rows: dict[int, list[Card]] = defaultdict(list)
     trails = {card: [card] for card in cards}
     for card in cards:
         rows[card.layer].append(card)
         for source in card.inputs:
             trail = trails[source]
             while (layer := trail[-1].layer + 1) < card.layer:
-                trail.append(Node(f"{source.id}-{layer}", above={source: trail[-1]}, layer=layer))
+                trail.append(Card(f"{source.id}-{layer}", above={source: trail[-1]}, layer=layer))
                 rows[layer].append(trail[-1])
             card.above[source] = trail[card.layer - source.layer - 1]
-    places: dict[Node, float] = {}
+    places: dict[Card, float] = {}
     for layer in sorted(rows):
         row = rows[layer]
         row.sort(key=lambda node: float(np.mean([places[up] for up in node.above.values()] or [1])))
@@ -43,15 +43,15 @@ def layers(report: Report) -> list[list[Node]]:
     return [rows[layer] for layer in sorted(rows)]
 
 
-def _cards(report: Report) -> list[Node]:
+def _cards(report: Report) -> list[Card]:
     """Each after all that it reads. The stages that publish one sink's files share a card."""
-    into: dict[int, list[Edge]] = defaultdict(list)
+    into: dict[int, list[EdgeRow]] = defaultdict(list)
     for edge in report.edges:
         into[edge.to_stage].append(edge)
-    card_of: dict[int, Node] = {}
-    publishers: dict[str, Node] = {}
+    card_of: dict[int, Card] = {}
+    publishers: dict[str, Card] = {}
     for stage in report.stages:
-        card = Node(f"stage-{stage.id}")
+        card = Card(f"stage-{stage.id}")
         if stage.chore == "publish":
             card = publishers.setdefault(stage.name, card)
         card_of[stage.id] = card
@@ -64,8 +64,8 @@ def _cards(report: Report) -> list[Node]:
     return sorted(set(card_of.values()), key=lambda card: card.stages[-1].id)
 
 
-def _assign_layers(cards: list[Node]) -> None:
-    readers: dict[Node, list[Node]] = defaultdict(list)
+def _assign_layers(cards: list[Card]) -> None:
+    readers: dict[Card, list[Card]] = defaultdict(list)
     for card in cards:
         card.layer = max((source.layer + 1 for source in card.inputs), default=0)
         for source in card.inputs:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onyx_beam_runner.reports.model import Executor, Report
+from onyx_beam_runner.reports.model import ExecutorRow, Report
 from onyx_beam_runner.reports.wording import counted, duration
 from onyx_ir.explain import printable
 
@@ -56,9 +56,9 @@ def timeline(report: Report) -> dict[str, Any]:
     }
 
 
-def _bands(report: Report) -> list[list[Executor]]:
+def _bands(report: Report) -> list[list[ExecutorRow]]:
     """An executor that replaces a lost one carries on its band."""
-    bands: list[list[Executor]] = []
+    bands: list[list[ExecutorRow]] = []
     for executor in report.executors:
         if executor.joined is not None:
             band = next((band for band in bands if _replaces(executor, band[-1])), None)
@@ -68,6 +68,6 @@ def _bands(report: Report) -> list[list[Executor]]:
     return bands
 
 
-def _replaces(new: Executor, old: Executor) -> bool:
+def _replaces(new: ExecutorRow, old: ExecutorRow) -> bool:
     is_alike = (new.type, new.slots) == (old.type, old.slots)
     return is_alike and old.lost is not None and old.lost <= (new.joined or 0)

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from onyx_beam_runner.reports.progress.footer import FOOTER, is_in_foreground
 from onyx_beam_runner.reports.progress.lines import LineDisplay
-from onyx_beam_runner.reports.progress.status import COLUMNS, Display, StageStatus, Status
+from onyx_beam_runner.reports.progress.status import COLUMNS, Display, JobStatus, StageStatus
 
 _BOLD, _DIM, _GREEN, _YELLOW, _CYAN = "1", "2", "32", "33", "36"
 _MOST_STAGES = 12
@@ -23,7 +23,7 @@ class BarDisplay(Display):
         self._is_unicode = (stream.encoding or "").lower().startswith("utf")
         self._next_line = LineDisplay.quiet_seconds
 
-    def show(self, status: Status) -> float:
+    def show(self, status: JobStatus) -> float:
         if not is_in_foreground(self._stream.fileno()) and status.seconds >= self._next_line:
             self._next_line = status.seconds + LineDisplay(self._stream).show(status)
         columns, rows = os.get_terminal_size(self._stream.fileno())
@@ -35,13 +35,13 @@ class BarDisplay(Display):
         FOOTER.put(self, self._stream, lines)
         return 0.25
 
-    def close(self, status: Status, state: str) -> None:
+    def close(self, status: JobStatus, state: str) -> None:
         FOOTER.remove(self)
         self._stream.write(f"{_styled('Onyx:', _BOLD)} {status.last_words(state)}\n")
         self._stream.flush()
 
 
-def frame(status: Status, width: int, height: int) -> list[str]:
+def frame(status: JobStatus, width: int, height: int) -> list[str]:
     """One line for each stage where all its figures fit beside the bar, and otherwise two."""
     headline = f"{_styled('Onyx:', _BOLD)} {_fitted(status.headline(), width - 6)}"
     stages = status.most_telling(min(height - 1, _MOST_STAGES))
@@ -61,7 +61,7 @@ def frame(status: Status, width: int, height: int) -> list[str]:
     return [headline, *map(_GAP.join, rows)]
 
 
-def _narrow_rows(status: Status, width: int, height: int) -> Iterator[str]:
+def _narrow_rows(status: JobStatus, width: int, height: int) -> Iterator[str]:
     running = sum(bool(stage.running) for stage in status.stages)
     for stage in status.most_telling(min(max(height - running, height // 2, 1), _MOST_STAGES)):
         cells, bar = stage.cells(), width // 5

@@ -2,7 +2,7 @@
 
 from typing import TextIO
 
-from onyx_beam_runner.reports.progress.status import Display, Status
+from onyx_beam_runner.reports.progress.status import Display, JobStatus
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 _MOST_STAGES = 3
@@ -14,7 +14,7 @@ class LineDisplay(Display):
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
-    def show(self, status: Status) -> float:
+    def show(self, status: JobStatus) -> float:
         running = [
             f"{stage.label(lambda text: len(text) <= 100)}: {', '.join(stage.cells().values())}"
             for stage in status.stages
@@ -23,7 +23,7 @@ class LineDisplay(Display):
         self._say(" | ".join([status.headline(), *running[:_MOST_STAGES]]))
         return min(max(status.seconds, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
-    def close(self, status: Status, state: str) -> None:
+    def close(self, status: JobStatus, state: str) -> None:
         self._say(status.last_words(state))
 
     def _say(self, text: str) -> None:

@@ -4,7 +4,7 @@ from html import escape
 
 from IPython.display import DisplayHandle
 
-from onyx_beam_runner.reports.progress.status import COLUMNS, Display, StageStatus, Status
+from onyx_beam_runner.reports.progress.status import COLUMNS, Display, JobStatus, StageStatus
 
 _MOST_STAGES = 20
 
@@ -14,14 +14,14 @@ class NotebookDisplay(Display):
         self._handle = DisplayHandle()
         self._publish = self._handle.display
 
-    def show(self, status: Status) -> float:
+    def show(self, status: JobStatus) -> float:
         self._draw(status.headline(), status)
         return 0.5
 
-    def close(self, status: Status, state: str) -> None:
+    def close(self, status: JobStatus, state: str) -> None:
         self._draw(status.last_words(state), status)
 
-    def _draw(self, headline: str, status: Status) -> None:
+    def _draw(self, headline: str, status: JobStatus) -> None:
         rows = "".join(map(_row, status.most_telling(_MOST_STAGES)))
         page = f"<div><b>Onyx:</b> {escape(headline)}<table>{rows}</table></div>"
         self._publish({"text/html": page, "text/plain": f"Onyx: {headline}"}, raw=True)

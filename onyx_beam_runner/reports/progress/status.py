@@ -72,7 +72,7 @@ class StageStatus:
 
 
 @dataclass(frozen=True)
-class Status:
+class JobStatus:
     stages: Sequence[StageStatus]
     seconds: float
     executors: int
@@ -118,11 +118,11 @@ class Display(ABC):
     quiet_seconds = 0.0  # Unless progress was asked for, it shows nothing of a younger job.
 
     @abstractmethod
-    def show(self, status: Status) -> float:
+    def show(self, status: JobStatus) -> float:
         """Draws the status, and returns the seconds until it wants the next."""
 
     @abstractmethod
-    def close(self, status: Status, state: str) -> None: ...
+    def close(self, status: JobStatus, state: str) -> None: ...
 
 
 class _StagePlan:
@@ -143,7 +143,7 @@ class Meter:
         self._record = record
         self._plans = [_StagePlan(stage, names) for stage in record.plan.stages]
 
-    def status(self) -> Status:
+    def status(self) -> JobStatus:
         record = self._record
         by_stage, now = record.attempts_by_stage(), record.now()
         stages = [self._stage(stage, by_stage[stage.id], now) for stage in record.plan.stages]
@@ -151,7 +151,7 @@ class Meter:
         lost = sum(found.lost is not None for found in joined)
         spilled = sum(found.spilled_bytes for found in joined)
         spilled += sum(stage.spilled_bytes for stage in stages)
-        return Status(stages, now, len(joined) - lost, lost, spilled)
+        return JobStatus(stages, now, len(joined) - lost, lost, spilled)
 
     def _stage(self, stage: Stage, attempts: list[AttemptRecord], now: float) -> StageStatus:
         plan = self._plans[stage.id]

@@ -91,7 +91,7 @@ def pack(records: Records, cuts: Sequence[int] | Indices, compression: Compressi
     codec = _CODEC_NUMBERS[compression]
     if codec and not _compresses(max(frames, key=lambda frame: len(frame[3])), _CODECS[codec]):
         codec = 0
-    return [_seal(frame, kind.itemsize, codec) for frame in frames]
+    return [_frame(frame, kind.itemsize, codec) for frame in frames]
 
 
 def unpack(frame: bytes) -> Records:
@@ -116,7 +116,7 @@ def is_intact(frame: bytes) -> bool:
     return frame[-_CHECKSUM_BYTES:] == xxh3_64_digest(memoryview(frame)[:-_CHECKSUM_BYTES])
 
 
-class _Layout(NamedTuple):
+class _FrameLayout(NamedTuple):
     width: int
     has_keys: bool
     has_contexts: bool
@@ -124,7 +124,7 @@ class _Layout(NamedTuple):
 
 
 class _Opened(NamedTuple):
-    layout: _Layout
+    layout: _FrameLayout
     sections: tuple[memoryview, ...]
     size: int  # As a reader will hold it.
 
@@ -144,16 +144,16 @@ def _compresses(sections: Sequence[memoryview], codec: pa.Codec) -> bool:
     return len(codec.compress(sample)) < _WORTHWHILE_RATIO * len(sample)
 
 
-def _seal(sections: Sequence[memoryview], width: int, codec: int) -> bytes:
+def _frame(sections: Sequence[memoryview], width: int, codec: int) -> bytes:
     header = _HEADER.pack(codec, width, *map(len, sections))
     if not codec:
-        unsealed = b"".join((header, *sections))
-        return unsealed + xxh3_64_digest(unsealed)
+        content = b"".join((header, *sections))
+        return content + xxh3_64_digest(content)
     body = b"".join(sections)
     if len(body) >= 1 << 30 or len(smaller := _CODECS[codec].compress(body, True)) >= len(body):
-        return _seal(sections, width, 0)
-    unsealed = header + smaller
-    return bytes(unsealed + xxh3_64_digest(unsealed))
+        return _frame(sections, width, 0)
+    content = header + smaller
+    return bytes(content + xxh3_64_digest(content))
 
 
 def _open(frame: bytes) -> _Opened:
@@ -165,7 +165,7 @@ def _open(frame: bytes) -> _Opened:
     for size in sizes:
         sections.append(body[start : (start := start + size)])
     shared = bytes(sections[5]) if sizes[4] == width else None
-    layout = _Layout(width, bool(sizes[0]), bool(sizes[4]), shared)
+    layout = _FrameLayout(width, bool(sizes[0]), bool(sizes[4]), shared)
     return _Opened(layout, tuple(sections), start + sizes[2] // width * (4 + len(shared or b"")))
 
 

@@ -13,7 +13,7 @@ from onyx_runtime.scheduler.base import Executor, Rules, WaitingTask
 from onyx_runtime.scheduler.queues import StageQueue
 from onyx_runtime.scheduler.routing import push_routes
 from onyx_runtime.scheduler.sizing import make_tasks
-from onyx_runtime.scheduler.state import JobState, Running, StageState, Status, TaskState
+from onyx_runtime.scheduler.state import JobState, Running, StageState, TaskState, TaskStatus
 
 _STRAGGLER_FACTOR = 2
 _STRAGGLER_SECONDS = 1.0
@@ -114,8 +114,8 @@ class Dispatcher:
             return False
         attempt = Attempt(state.stage.id, task.index, task.attempts)
         task.attempts += 1
-        task.status = Status.RUNNING
-        state.sealed = state.stage.final
+        task.status = TaskStatus.RUNNING
+        state.input_frozen = state.stage.final
         job.running[attempt] = Running(executor, job.now, routes)
         job.cluster.occupy(executor, attempt)
         inputs = []

@@ -10,14 +10,14 @@ from onyx_runtime.protocol.commands import Commit, Free
 from onyx_runtime.protocol.events import Output, TaskFinished
 from onyx_runtime.protocol.ids import ExecutorId, PieceId
 from onyx_runtime.scheduler import setbacks
-from onyx_runtime.scheduler.state import ChannelState, JobState, StageState, Status
+from onyx_runtime.scheduler.state import ChannelState, JobState, StageState, TaskStatus
 
 
 def commit(job: JobState, event: TaskFinished) -> None:
     attempt = event.attempt
     state, task, running = job.stages[attempt.stage], job.task(attempt), job.end(attempt)
     job.abort(state, task)
-    task.status = Status.DONE
+    task.status = TaskStatus.DONE
     state.unfinished -= 1
     setbacks.forgive(job, task)
     if state.stage.speculative:
@@ -56,7 +56,7 @@ def rebuild_what_is_needed(job: JobState) -> None:
             for channel in job.inputs(state):
                 producer = job.producer(channel)
                 for index in _unreadable(job, channel, state):
-                    if producer.tasks[index].status is Status.DONE:
+                    if producer.tasks[index].status is TaskStatus.DONE:
                         setbacks.output_lost(job, producer, producer.tasks[index])
 
 
@@ -76,7 +76,7 @@ def _publish(job: JobState, channel: ChannelState, block: Block, output: Output)
     if earlier is None:
         channel.bytes += output.bytes
         channel.records += output.records
-    elif _is_sealed(job, channel):
+    elif _is_frozen(job, channel):
         return
     elif earlier.digest != block.digest:
         _redo_consumers(job, channel, block.task)
@@ -95,7 +95,7 @@ def _redo_consumers(job: JobState, channel: ChannelState, producer_task: int) ->
         output.volatile = True
     for state in job.consumers(channel):
         outputs = job.outputs(state)
-        if outputs and all(_is_sealed(job, output) for output in outputs):
+        if outputs and all(_is_frozen(job, output) for output in outputs):
             continue
         tasks = state.tasks
         if channel.channel.pattern is Pattern.ONE_TO_ONE:
@@ -104,14 +104,14 @@ def _redo_consumers(job: JobState, channel: ChannelState, producer_task: int) ->
             job.requeue(state, task)
 
 
-def _is_sealed(job: JobState, channel: ChannelState) -> bool:
-    return any(state.sealed for state in job.consumers(channel))
+def _is_frozen(job: JobState, channel: ChannelState) -> bool:
+    return any(state.input_frozen for state in job.consumers(channel))
 
 
 def _unreadable(job: JobState, channel: ChannelState, reader: StageState) -> list[int]:
     if not channel.blocks:
         return []
-    waiting = [task for task in reader.tasks if task.status is Status.WAITING]
+    waiting = [task for task in reader.tasks if task.status is TaskStatus.WAITING]
     if reader.tasks and not waiting:
         return []
     count, pattern = channel.channel.partitions, channel.channel.pattern

@@ -7,7 +7,7 @@ from onyx_ir.properties import TRANSIENT, Pattern
 from onyx_runtime.protocol.ids import ExecutorId
 from onyx_runtime.scheduler import setbacks
 from onyx_runtime.scheduler.base import Executor
-from onyx_runtime.scheduler.state import JobState, StageState, Status, TaskState
+from onyx_runtime.scheduler.state import JobState, StageState, TaskState, TaskStatus
 
 
 class StageQueue:
@@ -21,7 +21,7 @@ class StageQueue:
         self._near: dict[ExecutorId, deque[TaskState]] = defaultdict(deque)
         self._pinned: set[TaskState] = set()
         for task in state.tasks:
-            if task.status is Status.WAITING:
+            if task.status is TaskStatus.WAITING:
                 self._add(task)
 
     def next(self) -> tuple[TaskState, Sequence[Executor]] | None:
@@ -75,6 +75,6 @@ class StageQueue:
 
 
 def _first_waiting(tasks: deque[TaskState]) -> TaskState | None:
-    while tasks and tasks[0].status is not Status.WAITING:
+    while tasks and tasks[0].status is not TaskStatus.WAITING:
         tasks.popleft()
     return tasks[0] if tasks else None

@@ -16,7 +16,7 @@ from onyx_runtime.scheduler.base import Executor
 from onyx_runtime.scheduler.cluster import Cluster
 
 
-class Status(Enum):
+class TaskStatus(Enum):
     WAITING = auto()
     RUNNING = auto()
     DONE = auto()
@@ -27,7 +27,7 @@ class TaskState:
     index: int
     partitions: Sequence[int]
     lane: int | None = None  # Of a pushed shuffle.
-    status: Status = Status.WAITING
+    status: TaskStatus = TaskStatus.WAITING
     attempts: int = 0
     has_committed: bool = False
     exceptions: int = 0  # Since it last committed.
@@ -42,7 +42,7 @@ class StageState:
     tasks: list[TaskState] = field(default_factory=list)  # Made when its input is complete.
     unfinished: int = 0
     homes: tuple[ExecutorId, ...] = ()  # Where each lane of its shuffle input is pushed.
-    sealed: bool = False  # It is final and has started: its input can never change.
+    input_frozen: bool = False  # It is final and has started: its input can never change.
     collected: dict[str, dict[int, Any]] = field(default_factory=lambda: defaultdict(dict))
     durations: list[float] = field(default_factory=list)
     paused_until: float = 0.0
@@ -134,6 +134,6 @@ class JobState:
 
     def requeue(self, state: StageState, task: TaskState) -> None:
         self.abort(state, task)
-        state.unfinished += task.status is Status.DONE
-        task.status = Status.WAITING
+        state.unfinished += task.status is TaskStatus.DONE
+        task.status = TaskStatus.WAITING
         self.unsettled = True

@@ -15,7 +15,7 @@ import ray
 from ray._private import ray_constants, services, state
 from ray._private.runtime_env import packaging
 
-from onyx_runtime.containers.ray_cluster.sizing import Node, Room
+from onyx_runtime.containers.ray_cluster.sizing import RayNode, Room
 from onyx_runtime.errors import OnyxError
 
 MARKET_LABEL, SPOT = "ray.io/market-type", "spot"
@@ -27,7 +27,7 @@ _connecting = threading.Lock()
 
 
 class Survey(NamedTuple):
-    nodes: list[Node]  # Those that can take an executor: alive, not draining, and with a CPU.
+    nodes: list[RayNode]  # Those that can take an executor: alive, not draining, and with a CPU.
     draining: set[str]
 
 
@@ -56,7 +56,7 @@ def check_connected() -> None:
 def survey() -> Survey:
     free, draining = state.available_resources_per_node(), set(state.state.get_draining_nodes())
     nodes = [
-        Node(
+        RayNode(
             found["NodeID"],
             found["Labels"].get(MARKET_LABEL) == SPOT,
             _room(found["Resources"]),
@@ -68,7 +68,7 @@ def survey() -> Survey:
     return Survey([node for node in nodes if node.total.cpus], draining)
 
 
-def settled_nodes() -> list[Node]:
+def settled_nodes() -> list[RayNode]:
     """Ray's figures lag, so what an earlier job has just given back may still look taken."""
     nodes = survey().nodes
     if all(node.free.cpus == node.total.cpus for node in nodes):

@@ -175,7 +175,7 @@ class RayContainers(ContainerManager):
             if self._request.grows:
                 self._grow(survey.nodes)
 
-    def _limit_waiting(self, nodes: Sequence[sizing.Node]) -> None:
+    def _limit_waiting(self, nodes: Sequence[sizing.RayNode]) -> None:
         now, patience = time.monotonic(), self._request.patience
         states = list(self._leases.values())
         working = {state.spec.type for state in states if state.is_working}
@@ -206,7 +206,7 @@ class RayContainers(ContainerManager):
             self._has_warned = True
             _LOGGER.warning("Waiting for Ray to start an executor with %s.", wanted)
 
-    def _grow(self, nodes: Sequence[sizing.Node]) -> None:
+    def _grow(self, nodes: Sequence[sizing.RayNode]) -> None:
         """Room must be seen twice, or it may be that of an executor about to be replaced."""
         pending = [state.spec for state in self._leases.values() if not state.placed]
         unclaimed = Counter(sizing.filling(nodes, self._request.memory, pending))

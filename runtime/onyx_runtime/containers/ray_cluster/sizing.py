@@ -29,7 +29,7 @@ class Room:
 
 
 @dataclass(frozen=True)
-class Node:
+class RayNode:
     id: str
     is_spot: bool
     total: Room
@@ -53,7 +53,7 @@ def reserved_memory(spec: ExecutorSpec) -> int:
     return spec.memory + spec.slots * _PROCESS_MEMORY_PER_SLOT
 
 
-def whole_cluster(nodes: Sequence[Node], memory: int | None) -> list[ExecutorSpec]:
+def whole_cluster(nodes: Sequence[RayNode], memory: int | None) -> list[ExecutorSpec]:
     """What is free now. With nothing free, the least that lets a job begin when there is room."""
     if specs := filling(nodes, memory):
         return specs
@@ -62,7 +62,7 @@ def whole_cluster(nodes: Sequence[Node], memory: int | None) -> list[ExecutorSpe
 
 
 def filling(
-    nodes: Sequence[Node], memory: int | None, pending: Iterable[ExecutorSpec] = ()
+    nodes: Sequence[RayNode], memory: int | None, pending: Iterable[ExecutorSpec] = ()
 ) -> list[ExecutorSpec]:
     """Executors for all the room that the pending ones will not take, the largest first."""
     rooms = {node: node.free for node in nodes}
@@ -74,15 +74,15 @@ def filling(
     specs = [
         spec
         for node, room in rooms.items()
-        for spec in _filling_one(node, room, memory, _MOST_DEFAULT_SLOTS)
+        for spec in _fill_node(node, room, memory, _MOST_DEFAULT_SLOTS)
     ]
     return sorted(specs, key=lambda spec: -spec.slots)
 
 
-def counted(count: int, nodes: Sequence[Node], memory: int | None) -> list[ExecutorSpec]:
+def counted(count: int, nodes: Sequence[RayNode], memory: int | None) -> list[ExecutorSpec]:
     """One slot each, of the types that have room, reserved first. More than fit is a demand."""
     by_node = [
-        _filling_one(node, node.free, memory, most_slots=1)
+        _fill_node(node, node.free, memory, most_slots=1)
         for node in sorted(nodes, key=lambda node: node.is_spot)
     ]
     fitting = [spec for turn in zip_longest(*by_node) for spec in turn if spec]
@@ -90,7 +90,7 @@ def counted(count: int, nodes: Sequence[Node], memory: int | None) -> list[Execu
     return [with_memory(spec, nodes) for spec in islice(chain(fitting, extra), count)]
 
 
-def with_memory(spec: ExecutorSpec, nodes: Sequence[Node]) -> ExecutorSpec:
+def with_memory(spec: ExecutorSpec, nodes: Sequence[RayNode]) -> ExecutorSpec:
     """Fills in a budget of 0 with one that suits every node of the executor's type."""
     shares = [node.memory_per_slot for node in nodes if node.is_spot == (spec.type == TRANSIENT)]
     default = min(shares, default=_MEMORY_ON_AN_UNKNOWN_NODE) * spec.slots
@@ -102,7 +102,9 @@ def describe(spec: ExecutorSpec) -> str:
     return f"{spec.slots} CPU and {reserved_memory(spec) >> 20:,} MiB on {node}"
 
 
-def _filling_one(node: Node, room: Room, memory: int | None, most_slots: int) -> list[ExecutorSpec]:
+def _fill_node(
+    node: RayNode, room: Room, memory: int | None, most_slots: int
+) -> list[ExecutorSpec]:
     specs = []
     slots = min(room.cpus, most_slots)
     while slots > 0:
