@@ -1,7 +1,6 @@
 """From the options to the executors that a job runs on."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -9,13 +8,12 @@ from pathlib import Path
 
 from onyx_beam_runner import PRELOAD
 from onyx_beam_runner.options import Settings, writable_folder
-from onyx_ir.plan import Channel
 from onyx_ir.resources import Resources
 from onyx_runtime.containers.base import ContainerManager
 from onyx_runtime.containers.executor_file import read_executor_file
 from onyx_runtime.containers.local import LocalContainers
 from onyx_runtime.errors import OnyxError
-from onyx_runtime.executor.engine import Engine
+from onyx_runtime.executor.engine import MakeEngine
 from onyx_runtime.processes import machine
 from onyx_runtime.protocol.lifecycle import ExecutorSpec
 
@@ -36,9 +34,7 @@ def containers_for(settings: Settings) -> ContainerManager:
     return LocalContainers(_local_specs(settings), PRELOAD, temp_dir)
 
 
-def engine_for(
-    settings: Settings, make_engine: Callable[[Sequence[Channel]], Engine]
-) -> Callable[[Sequence[Channel]], Engine]:
+def engine_for(settings: Settings, make_engine: MakeEngine) -> MakeEngine:
     if not settings.ray:
         return make_engine
     from onyx_beam_runner.clusters.shared_paths import checking_paths
@@ -58,9 +54,8 @@ def _local_specs(settings: Settings) -> list[ExecutorSpec]:
     if isinstance(settings.executors, Path):
         specs = read_executor_file(settings.executors, settings.memory or 0)
     else:
-        specs = [ExecutorSpec(settings.memory or 0)] * (
-            settings.executors or machine.usable_cores()
-        )
+        count = settings.executors or machine.usable_cores()
+        specs = [ExecutorSpec(settings.memory or 0)] * count
     per_slot = _SHARE_OF_MEMORY * machine.usable_memory() / sum(spec.slots for spec in specs)
     default = max(int(per_slot), _SMALLEST_DEFAULT_MEMORY)
     return [replace(spec, memory=spec.memory or default * spec.slots) for spec in specs]

@@ -21,7 +21,7 @@ from onyx_beam_runner.compat.local_files import watch_local_files
 from onyx_ir.plan import Channel
 from onyx_runtime.containers.ray_cluster.driver_line import ask_driver, ask_everyone
 from onyx_runtime.errors import OnyxError
-from onyx_runtime.executor.engine import Engine
+from onyx_runtime.executor.engine import Engine, MakeEngine
 
 _BEFORE_ANY_WILDCARD = re.compile(r"(?:[^[*?]|\[[*?[]\])*")
 _LARGE_FILE_BYTES = 64 << 20
@@ -29,9 +29,7 @@ _REMEMBERED = 4096
 
 
 def checking_paths(
-    make_engine: Callable[[Sequence[Channel]], Engine],
-    node_paths: Sequence[Path],
-    channels: Sequence[Channel],
+    make_engine: MakeEngine, node_paths: Sequence[Path], channels: Sequence[Channel]
 ) -> Engine:
     def unless_exempt(check: Callable[[str], None]) -> Callable[[str], None]:
         @lru_cache(_REMEMBERED)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ def assemble(
 ) -> model.Report:
     work = WorkSummary(record, names, redact)
     started = datetime.now().astimezone() - timedelta(seconds=record.now())
+    metrics = sorted(_metrics(record, names, redact), key=attrgetter("namespace", "name", "step"))
     report = model.Report(
         name=redact(_script_name()),
         started=started.isoformat(timespec="seconds"),
@@ -53,9 +55,7 @@ def assemble(
             for number, e in record.executors.items()
         ],
         losses=losses(record),
-        metrics=sorted(
-            _metrics(record, names, redact), key=lambda m: (m.namespace, m.name, m.step)
-        ),
+        metrics=metrics,
         attempts=[_attempt(found, redact) for found in record.attempts.values()],
     )
     return replace(report, findings=findings(report))

@@ -89,10 +89,8 @@ def _advice_for_skew(stage: StageRow, edge: EdgeRow) -> tuple[str, str]:
     if not edge.is_keyed:
         return "A few records are far larger than the rest; split them if you can.", ""
     if stage.vertices[0].name.endswith("/WriteImpl/GroupByKey"):
-        return (
-            "Each shard is written by one task. Let every task write its own, with",
-            "num_shards=0",
-        )
+        advice = "Each shard is written by one task. Let every task write its own, with"
+        return advice, "num_shards=0"
     if [v.name.rpartition("/")[2] for v in stage.vertices[:3]] == _LIFTED_COMBINE:
         return "Merge a hot key’s accumulators in two rounds, with", ".with_hot_key_fanout(8)"
     advice = "All of a key’s records go to one task. Split the hot key, or shrink it before the"
@@ -127,25 +125,20 @@ def _losses(report: Report) -> Iterator[Finding]:
         "run again."
     )
     types = {report.executors[loss.executor].type for loss in losses}
+    advice = option = ""
     if recomputed and types == {TRANSIENT} and "pado" not in report.policies:
-        advice = "Keep costly results on reserved executors:", "--onyx_policy=pado"
+        advice, option = "Keep costly results on reserved executors:", "--onyx_policy=pado"
     elif recomputed and "remote" not in report.policies:
-        advice = (
-            "Keep finished work where no executor’s loss matters:",
-            "--onyx_policy=remote --onyx_remote_dir=DIR",
-        )
-    else:
-        advice = "", ""
-    yield Finding("loss", text, *advice)
+        advice = "Keep finished work where no executor’s loss matters:"
+        option = "--onyx_policy=remote --onyx_remote_dir=DIR"
+    yield Finding("loss", text, advice, option)
 
 
 def _retries(report: Report) -> Iterator[Finding]:
     last = {(a.stage, a.task): a for a in report.attempts}
+    superseded = [a for a in report.attempts if last[a.stage, a.task] is not a]
     for outcome, verb in (("failed", "raised an exception"), ("crashed", "killed its process")):
-        retried = [
-            a for a in report.attempts if a.outcome == outcome and last[a.stage, a.task] is not a
-        ]
-        if retried:
+        if retried := [a for a in superseded if a.outcome == outcome]:
             stages = Counter(report.stages[a.stage].name for a in retried).most_common()
             yield Finding(
                 "retry",
@@ -163,12 +156,9 @@ def _spills(report: Report) -> Iterator[Finding]:
         text += f", most of it in “{stage.name}”." if stage.spilled_bytes > spilled / 2 else "."
         memory = max(executor.memory for executor in report.executors)
         wanted = 1 << (int(memory + max(memory, 2 * spilled / report.slots)) - 1).bit_length()
-        option = (
-            f"--onyx_memory={wanted >> 30}G" if wanted >> 30 else f"--onyx_memory={wanted >> 20}M"
-        )
-        yield Finding(
-            "spill", text, "If the machine has the room, give each executor more:", option
-        )
+        amount = f"{wanted >> 30}G" if wanted >> 30 else f"{wanted >> 20}M"
+        advice = "If the machine has the room, give each executor more:"
+        yield Finding("spill", text, advice, f"--onyx_memory={amount}")
 
 
 def _cybertron(report: Report) -> Iterator[Finding]:

@@ -81,30 +81,23 @@ class WorkSummary:
             for prop, setting in stage.vertices[0].settings.items()
             if all(v.get(prop, setting.value) == setting.value for v in stage.vertices)
         }
-        seconds = self._task_seconds(stage)
-        reports = [attempt.report for attempt in self._counted[stage.id].values()]
+        counted = self._counted[stage.id]
+        tasks = range(len(self._record.task_bytes.get(stage.id, ())))
+        reports = [attempt.report for attempt in counted.values()]
         return model.StageRow(
             id=stage.id,
             name=self._redact(" → ".join(self._names.of_stage(stage))),
             chore=self._names.chore_of(stage),
             slots=self._plan.resources.slots_for(stage.placement),
-            tasks=len(seconds),
-            tasks_finished=sum(
-                (stage.id, i) in self._record.committed for i in range(len(seconds))
-            ),
-            task_seconds=seconds,
+            tasks=len(tasks),
+            tasks_finished=sum((stage.id, task) in self._record.committed for task in tasks),
+            task_seconds=[round(counted[i].seconds, 4) if i in counted else 0.0 for i in tasks],
             cpu_seconds=round(sum(report.cpu_seconds for report in reports), 4),
             queued_seconds=round(sum(report.queued_seconds for report in reports), 4),
             spilled_bytes=sum(a.report.spilled_bytes for a in self._attempts[stage.id]),
             vertices=[self._vertex(vertex, shared) for vertex in stage.vertices],
             properties=self._properties(shared),
         )
-
-    def _task_seconds(self, stage: Stage) -> list[float]:
-        seconds = [0.0] * len(self._record.task_bytes.get(stage.id, ()))
-        for task, attempt in self._counted[stage.id].items():
-            seconds[task] = round(attempt.seconds, 4)
-        return seconds
 
     def _vertex(self, vertex: Vertex, shared: Mapping[Property[Any], Setting]) -> model.VertexRow:
         own = {prop: setting for prop, setting in vertex.settings.items() if prop not in shared}

@@ -14,11 +14,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from onyx_beam_runner.shipping.modules import own_modules
-from onyx_beam_runner.shipping.requirements import (
-    LocalPackage,
-    read_requirements,
-    refuse_credentials,
-)
+from onyx_beam_runner.shipping.requirements import LocalPackage, read_requirements, refuse_secrets
 from onyx_beam_runner.shipping.wheels import Wheel
 from onyx_runtime.containers.ray_cluster.environment import UserCode, unpacked_packages
 
@@ -37,7 +33,7 @@ def user_code(setup: SetupOptions) -> UserCode:
     lines = [item for item in declared if isinstance(item, str)]
     lines += [line for wheel in wheels for line in wheel.requirements]
     for line in lines:
-        refuse_credentials(line)
+        refuse_secrets(line)
     shipped = {canonicalize_name(wheel.name) for wheel in wheels}
     lines = [line for line in dict.fromkeys(lines) if _project(line) not in shipped]
     return UserCode(_zipped(files), lines)

@@ -30,7 +30,7 @@ def read_requirements(file: Path, above: tuple[Path, ...] = ()) -> Iterator[str 
     for raw in text.replace("\\\n", " ").splitlines():
         if not (line := re.sub(r"(^|\s)#.*", "", raw).strip()):
             continue
-        refuse_credentials(line)
+        refuse_secrets(line)
         option = _OPTION.fullmatch(line)
         if option is None or ("://" in line and "file://" not in line):
             yield _local_package(line) or line
@@ -42,7 +42,7 @@ def read_requirements(file: Path, above: tuple[Path, ...] = ()) -> Iterator[str 
             yield f"{option[1]} {(file.parent / _path(option[2])).absolute()}"
 
 
-def refuse_credentials(line: str) -> None:
+def refuse_secrets(line: str) -> None:
     if is_secret_requirement(line):
         raise ValueError(
             f"The requirement {shown(line.partition('?')[0])!r} holds a password or token, which "

@@ -29,9 +29,7 @@ class BarDisplay(Display):
         columns, rows = os.get_terminal_size(self._stream.fileno())
         lines = frame(status, (columns or 80) - 1, (rows or 24) // 2)
         if not self._is_unicode:
-            lines = [
-                line.translate(_IN_ASCII).encode("ascii", "replace").decode() for line in lines
-            ]
+            lines = [row.translate(_IN_ASCII).encode("ascii", "replace").decode() for row in lines]
         FOOTER.put(self, self._stream, lines)
         return 0.25
 

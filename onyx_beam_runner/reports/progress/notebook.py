@@ -34,6 +34,5 @@ def _row(stage: StageStatus) -> str:
     label = '<td class="tex2jax_ignore mathjax_ignore" style="text-align:left">'
     bar = f'<td><progress max="1" value="{stage.fraction:.3f}"></progress></td>'
     figures = "".join(f"<td>{escape(cells.get(column, ''))}</td>" for column in COLUMNS)
-    return (
-        f"<tr>{label}{escape(stage.label(lambda text: len(text) <= 100))}</td>{bar}{figures}</tr>"
-    )
+    name = escape(stage.label(lambda text: len(text) <= 100))
+    return f"<tr>{label}{name}</td>{bar}{figures}</tr>"

@@ -81,21 +81,15 @@ class JobStatus:
 
     def headline(self) -> str:
         done = sum(stage.is_done for stage in self.stages)
-        parts = [
-            whole_duration(self.seconds),
-            f"{done} of {counted(len(self.stages), 'stage')} done",
-        ]
-        parts.append(
-            counted(self.executors, "executor") if self.executors else "awaiting executors"
-        )
-        return ", ".join([*parts, *self._troubles()])
+        stages = f"{done} of {counted(len(self.stages), 'stage')} done"
+        executors = counted(self.executors, "executor") if self.executors else "awaiting executors"
+        return ", ".join([whole_duration(self.seconds), stages, executors, *self._troubles()])
 
     def last_words(self, state: str) -> str:
         verb = {"DONE": "finished in", "FAILED": "failed after"}.get(state, "cancelled after")
         tasks = counted(sum(stage.done for stage in self.stages), "task")
-        return ", ".join(
-            [f"{verb} {whole_duration(self.seconds)}", f"{tasks} done", *self._troubles()]
-        )
+        time = whole_duration(self.seconds)
+        return ", ".join([f"{verb} {time}", f"{tasks} done", *self._troubles()])
 
     def most_telling(self, room: int) -> list[StageStatus]:
         """In order. A sink's housekeeping shows only while it runs."""

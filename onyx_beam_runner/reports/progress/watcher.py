@@ -34,10 +34,7 @@ class Watcher:
         if self._wanted is not False and self._stream is not None:
             # A notebook tells from the context which cell a display belongs to.
             run = contextvars.copy_context().run
-            thread = threading.Thread(
-                None, run, "onyx-progress", (self._watch, record), daemon=True
-            )
-            thread.start()
+            threading.Thread(None, run, "onyx-progress", (self._watch, record), daemon=True).start()
 
     def stop(self, state: str) -> None:
         """Nothing is written once this returns, even if `start` has yet to be called."""

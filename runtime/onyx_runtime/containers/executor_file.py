@@ -57,11 +57,8 @@ def _read_entry(entry: Any, memory: int) -> list[ExecutorSpec]:
         advice = f'did you mean "{close[0]}"' if close else f"the fields are {', '.join(_FIELDS)}"
         raise ValueError(f"unknown field {json.dumps(name)}; {advice}")
     kind = entry.get("type", RESERVED)
-    if (
-        not isinstance(kind, str)
-        or not kind.isprintable()
-        or kind.strip().lower() in ("", ANYWHERE)
-    ):
+    is_name = isinstance(kind, str) and kind.isprintable()
+    if not is_name or kind.strip().lower() in ("", ANYWHERE):
         raise ValueError(f'"type" must be a name other than "any", not {json.dumps(kind)}')
     spec = ExecutorSpec(
         memory=_whole(entry, "memory_mb", 1, 1 << 30) << 20 if "memory_mb" in entry else memory,

@@ -50,17 +50,12 @@ class LocalContainers(ContainerManager):
 
 class _Container:
     def __init__(
-        self,
-        process: Process,
-        connection: Connection,
-        greeting: Greeting,
-        notify: Notify,
+        self, process: Process, connection: Connection, greeting: Greeting, notify: Notify
     ) -> None:
-        self._process = process
+        self._process, self._connection = process, connection
+        self._greeting, self._notify = greeting, notify
         self._is_up = self._is_unwanted = False
-        self._watcher = threading.Thread(
-            target=self._watch, args=(connection, greeting, notify), daemon=True
-        )
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
 
     def kill(self) -> None:
@@ -72,27 +67,20 @@ class _Container:
     def join(self) -> None:
         self._watcher.join(_CLOSE_SECONDS if self._is_up else 0)
 
-    def _watch(
-        self,
-        connection: Connection,
-        greeting: Greeting,
-        notify: Notify,
-    ) -> None:
-        relay = threading.Thread(
-            target=self._relay, args=(connection, greeting, notify), daemon=True
-        )
+    def _watch(self) -> None:
+        relay = threading.Thread(target=self._relay, daemon=True)
         relay.start()
         cause = self._process.wait()
         relay.join()
-        shutil.rmtree(greeting.folder, ignore_errors=True)  # In case the fork server was killed.
-        notify(ContainerExited(greeting.boot.executor, cause))
+        shutil.rmtree(self._greeting.folder, ignore_errors=True)  # The fork server may be dead.
+        self._notify(ContainerExited(self._greeting.boot.executor, cause))
 
-    def _relay(self, connection: Connection, greeting: Greeting, notify: Notify) -> None:
-        with connection, suppress(EOFError, OSError):
-            connection.send(greeting)
+    def _relay(self) -> None:
+        with self._connection as connection, suppress(EOFError, OSError):
+            connection.send(self._greeting)
             while True:
                 event = connection.recv()
                 self._is_up = True
                 if self._is_unwanted:
                     self._process.kill()
-                notify(event)
+                self._notify(event)

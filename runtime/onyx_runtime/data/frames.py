@@ -72,6 +72,13 @@ def lengths_of(array: pa.Array) -> NDArray[np.int32]:
     return offsets[1:] - offsets[:-1]
 
 
+def cut_by_weight(weights: Indices, limit: int) -> list[int]:
+    """Boundaries of runs that weigh about `limit`. A heavier item gets a run of its own."""
+    heavy = weights > limit
+    starts_run = np.diff(np.cumsum(weights) // limit).astype(bool) | heavy[1:] | heavy[:-1]
+    return [0, *(np.flatnonzero(starts_run) + 1).tolist(), len(weights)]
+
+
 def pack(records: Records, cuts: Sequence[int] | Indices, compression: Compression) -> list[bytes]:
     """Makes a frame of the records between each cut and the next."""
     lengths = [lengths_of(part) for part in records]

@@ -5,14 +5,8 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from onyx_runtime.data.frames import Records, to_list
-from onyx_runtime.data.groups import (
-    BATCH_BYTES,
-    Arrangement,
-    LargeGroup,
-    SmallGroups,
-    cut_by_weight,
-)
+from onyx_runtime.data.frames import Records, cut_by_weight, to_list
+from onyx_runtime.data.groups import BATCH_BYTES, Arrangement, LargeGroup, SmallGroups
 from onyx_runtime.data.sorted_runs import SortedRuns
 from onyx_runtime.data.spill import Scratch
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from onyx_runtime.data.frames import NOTHING, Records, lengths_of, to_list
+from onyx_runtime.data.frames import NOTHING, Records, cut_by_weight, lengths_of, to_list
 from onyx_runtime.protocol.blocks import Indices
 
 BATCH_BYTES = 1 << 18  # Decoded at once; small enough to stay in the processor's cache.
@@ -151,10 +151,3 @@ class LazySequence(Sequence[Any]):
 
 def _take(chunk: Chunk, rows: Indices) -> Records:
     return chunk.load().take(rows)
-
-
-def cut_by_weight(weights: Indices, limit: int) -> list[int]:
-    """Boundaries of runs that weigh about `limit`. A heavier item gets a run of its own."""
-    heavy = weights > limit
-    starts_run = np.diff(np.cumsum(weights) // limit).astype(bool) | heavy[1:] | heavy[:-1]
-    return [0, *(np.flatnonzero(starts_run) + 1).tolist(), len(weights)]

@@ -8,15 +8,8 @@ from itertools import groupby, pairwise, repeat
 from operator import itemgetter
 
 from onyx_ir.properties import Compression
-from onyx_runtime.data.frames import Records, pack, to_list, unpack
-from onyx_runtime.data.groups import (
-    BATCH_BYTES,
-    Arrangement,
-    Chunk,
-    LargeGroup,
-    SmallGroups,
-    cut_by_weight,
-)
+from onyx_runtime.data.frames import Records, cut_by_weight, pack, to_list, unpack
+from onyx_runtime.data.groups import BATCH_BYTES, Arrangement, Chunk, LargeGroup, SmallGroups
 from onyx_runtime.data.spill import Extent, MemoryFile, Scratch, SpillFile
 
 _SMALLEST_PAGE_BYTES = 1 << 12

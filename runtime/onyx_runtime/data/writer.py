@@ -10,8 +10,7 @@ from onyx_ir.partitioning import Keys
 from onyx_ir.plan import Channel
 from onyx_ir.properties import Dataflow
 from onyx_runtime.data.digest import add_to_digest
-from onyx_runtime.data.frames import Records, pack
-from onyx_runtime.data.groups import cut_by_weight
+from onyx_runtime.data.frames import Records, cut_by_weight, pack
 from onyx_runtime.errors import OnyxError
 from onyx_runtime.protocol.blocks import Frame, Indices, Written
 

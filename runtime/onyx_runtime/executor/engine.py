@@ -61,9 +61,12 @@ class Engine(ABC):
         """Releases whatever it keeps for the other stages."""
 
 
+MakeEngine = Callable[[Sequence[Channel]], Engine]
+
+
 @dataclass(frozen=True)
 class Program:
     stages: Sequence[Stage]
     channels: Sequence[Channel]
-    make_engine: Callable[[Sequence[Channel]], Engine]
+    make_engine: MakeEngine
     log_levels: Mapping[str, int]

@@ -14,15 +14,9 @@ from onyx_runtime.executor.outputs import Outputs
 from onyx_runtime.executor.peers import InputLostError, Peers, batched
 from onyx_runtime.executor.trail import last_step
 from onyx_runtime.executor.worker_handle import WorkerDiedError, WorkerHandle
+from onyx_runtime.protocol import events as e
 from onyx_runtime.protocol.blocks import Manifest
 from onyx_runtime.protocol.commands import Commit
-from onyx_runtime.protocol.events import (
-    TaskCrashed,
-    TaskEnded,
-    TaskFailed,
-    TaskFinished,
-    TaskInterrupted,
-)
 from onyx_runtime.protocol.ids import Attempt
 from onyx_runtime.protocol.messages import RunTask, Stop, TaskReport
 from onyx_runtime.protocol.worker_messages import Computed, Done, GiveUp, ReadFrames, WriteFrames
@@ -35,7 +29,7 @@ class SlotServices:
     inputs: Inputs
     backlog_limit: int
     folder: Path
-    report: Callable[[TaskEnded, TaskReport], None]
+    report: Callable[[e.TaskEnded, TaskReport], None]
 
 
 class Slot:
@@ -113,8 +107,8 @@ class _Run:
         self._reading: dict[int, Iterator[list[bytes]]] = {}
         self._folder = services.folder
 
-    def on(self, worker: WorkerHandle) -> TaskEnded:
-        ended: TaskEnded | None = None
+    def on(self, worker: WorkerHandle) -> e.TaskEnded:
+        ended: e.TaskEnded | None = None
         try:
             for message in worker.obey(self._order):
                 answer: object = GiveUp()
@@ -129,7 +123,7 @@ class _Run:
                     worker.send(answer)
         except WorkerDiedError as death:
             attempt = self._order.attempt
-            return TaskCrashed(attempt, str(death), last_step(self._folder, attempt))
+            return e.TaskCrashed(attempt, str(death), last_step(self._folder, attempt))
         assert ended is not None
         return ended
 
@@ -149,17 +143,17 @@ class _Run:
             del self._reading[position]
         return batch
 
-    def _finish(self, done: Done) -> TaskEnded | None:
+    def _finish(self, done: Done) -> e.TaskEnded | None:
         self.report = done.report or self.report
         if not isinstance(outcome := done.outcome, Computed):
             return outcome
         outputs = self._outputs.finish(outcome.written)
-        return TaskFinished(self._order.attempt, outputs, outcome.collected)
+        return e.TaskFinished(self._order.attempt, outputs, outcome.collected)
 
-    def _explain(self, error: Exception) -> TaskEnded:
+    def _explain(self, error: Exception) -> e.TaskEnded:
         attempt = self._order.attempt
         if isinstance(error, InputLostError):
-            return TaskInterrupted(attempt, error.cause, error.pieces, error.holder)
+            return e.TaskInterrupted(attempt, error.cause, error.pieces, error.holder)
         if isinstance(error, UnreachableError):
-            return TaskInterrupted(attempt, str(error))
-        return TaskFailed(attempt, Failure.of(error), retryable=False)
+            return e.TaskInterrupted(attempt, str(error))
+        return e.TaskFailed(attempt, Failure.of(error), retryable=False)

@@ -72,6 +72,7 @@ class Supervisor:
         self._plugins: Plugins = pickle.loads(greeting.boot.plugins)
         self._scratch = Scratch(greeting.folder)
         self._outbox: Queue[object] = Queue(_OUTBOX_MESSAGES)
+        self._post = self._outbox.put
         self._slots: list[Slot] = []
         self._is_set_up = threading.Event()
         threading.excepthook = lambda failed: self._post(
@@ -92,9 +93,6 @@ class Supervisor:
     def _put(self, requests: Iterator[bytes]) -> Iterator[bytes]:
         self._is_set_up.wait()
         return self._peers.answer_put(requests)
-
-    def _post(self, message: object) -> None:
-        self._outbox.put(message)
 
     def _obey_all(self, orders: Iterator[bytes]) -> None:
         for order in orders:

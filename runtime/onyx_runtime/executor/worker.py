@@ -27,18 +27,11 @@ from onyx_runtime.executor.clocks import cpu_seconds, queued_seconds, sampling_m
 from onyx_runtime.executor.console import forward_logs, redirect_output
 from onyx_runtime.executor.engine import Engine, Program, Task
 from onyx_runtime.executor.trail import open_trail
+from onyx_runtime.protocol import worker_messages as w
 from onyx_runtime.protocol.blocks import Frame
 from onyx_runtime.protocol.commands import Commit
 from onyx_runtime.protocol.events import TaskFailed
 from onyx_runtime.protocol.messages import Progress, RunTask, Stop, TaskReport, Traffic
-from onyx_runtime.protocol.worker_messages import (
-    Computed,
-    Done,
-    GiveUp,
-    ReadFrames,
-    WorkerSetup,
-    WriteFrames,
-)
 
 # A tiny block goes to the master, which saves its readers a call and survives any loss.
 _INLINE_BLOCK_BYTES = 32 << 10
@@ -69,7 +62,7 @@ def main(supervisor: int, stdout: int, stderr: int) -> NoReturn:
 
 
 class _Worker:
-    def __init__(self, connection: Connection, setup: WorkerSetup) -> None:
+    def __init__(self, connection: Connection, setup: w.WorkerSetup) -> None:
         self._connection, self._setup = connection, setup
         self._sending = threading.RLock()
         self._task: Task | None = None
@@ -94,16 +87,16 @@ class _Worker:
                     self._finish(self._run(order))
                 case Commit(attempt):
                     self._engine.committed(attempt)
-                    self._finish(Done())
+                    self._finish(w.Done())
                 case Stop():
                     if "_engine" in vars(self):
                         self._engine.retire(live_stages=())
-                    self._finish(Done())
+                    self._finish(w.Done())
                     atexit._run_exitfuncs()
-                    self._finish(Done())
+                    self._finish(w.Done())
                     return
 
-    def _finish(self, done: Done) -> None:
+    def _finish(self, done: w.Done) -> None:
         for stream in (sys.stdout, sys.stderr):
             with suppress(ValueError):  # User code closed it.
                 stream.flush()
@@ -111,11 +104,11 @@ class _Worker:
             self._task = None
             self._send(done)
 
-    def _run(self, order: RunTask) -> Done:
+    def _run(self, order: RunTask) -> w.Done:
         try:
             engine = self._engine
         except Exception as error:
-            return Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))
+            return w.Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))
         engine.retire(order.work.live_stages)
         task = self._task = self._new_task(order)
         cpu_before, queued_before = cpu_seconds(), queued_seconds()
@@ -123,9 +116,9 @@ class _Worker:
             engine.run(task)
             written = {channel: writer.close() for channel, writer in task.writers.items()}
         except OnyxError as error:
-            return Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))
+            return w.Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))
         except BaseException as error:
-            return Done(TaskFailed(order.attempt, engine.describe(error)), self._report(task))
+            return w.Done(TaskFailed(order.attempt, engine.describe(error)), self._report(task))
         traffic = {
             channel: Traffic(int(found.records.sum()), int(found.bytes.sum()), found.wire_bytes)
             for channel, found in written.items()
@@ -138,7 +131,7 @@ class _Worker:
             awaits_commit=task.awaits_commit,
             engine=task.results,
         )
-        return Done(Computed(written, task.collected), report)
+        return w.Done(w.Computed(written, task.collected), report)
 
     def _new_task(self, order: RunTask) -> Task:
         stage, memory = self._program.stages[order.attempt.stage], self._setup.memory
@@ -174,15 +167,15 @@ class _Worker:
                         self._send(Progress(task.attempt, self._report(task)))
 
     def _read(self, position: int) -> Iterator[Records]:
-        while frames := self._ask(ReadFrames(position)):
+        while frames := self._ask(w.ReadFrames(position)):
             yield from unpack_all(frames)
 
     def _write(self, channel: int, frames: list[Frame]) -> None:
-        self._ask(WriteFrames(channel, frames))
+        self._ask(w.WriteFrames(channel, frames))
 
-    def _ask(self, request: ReadFrames | WriteFrames) -> Any:
+    def _ask(self, request: w.ReadFrames | w.WriteFrames) -> Any:
         self._send(request)
-        if isinstance(answer := self._connection.recv(), GiveUp):
+        if isinstance(answer := self._connection.recv(), w.GiveUp):
             raise TransferFailed("a transfer failed")
         return answer
 

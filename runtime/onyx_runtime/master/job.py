@@ -16,9 +16,9 @@ from onyx_ir.runtime_passes import RuntimePass
 from onyx_runtime.containers.base import ContainerManager
 from onyx_runtime.errors import Failure
 from onyx_runtime.executor.console import log_levels
-from onyx_runtime.executor.engine import Engine, Program
+from onyx_runtime.executor.engine import MakeEngine, Program
 from onyx_runtime.master.fleet import Fleet
-from onyx_runtime.master.link import Heard, HungUp
+from onyx_runtime.master.link import Heard
 from onyx_runtime.master.record import JobRecord
 from onyx_runtime.plugins import Plugins
 from onyx_runtime.protocol import commands as c
@@ -39,7 +39,7 @@ _LARGEST_BATCH = 256
 @dataclass(frozen=True)
 class JobSpec:
     plan: Plan
-    make_engine: Callable[[Sequence[Channel]], Engine]
+    make_engine: MakeEngine
     containers: ContainerManager
     plugins: Plugins
     runtime_passes: Sequence[RuntimePass]
@@ -116,7 +116,7 @@ class Job:
                 return [moved]
             case Heard(_, m.Progress(attempt, report)):
                 self.record.attempts[attempt].report = report
-            case Heard(executor, HungUp() | m.Stopped()):
+            case Heard(executor, m.Stopped()):
                 self._fleet.kill(executor)
             case Heard(_, Failure() | BaseException() as failure):
                 self.failure, self._is_decided = self.failure or failure, True
@@ -150,7 +150,7 @@ class Job:
         while waiting and not (self.failure and time.monotonic() > deadline):
             for item in self._next_items():
                 match item:
-                    case Heard(executor, m.Stopped() | HungUp() | Failure() | BaseException()):
+                    case Heard(executor, m.Stopped() | Failure() | BaseException()):
                         waiting.discard(executor)
                     case ContainerExited(executor):
                         waiting.discard(executor)
@@ -181,13 +181,10 @@ def _setup(spec: JobSpec) -> m.JobSetup:
         known = ", ".join(spec.plugins.stores)
         raise ValueError(f"No data store is named {name!r}. This job has: {known}.")
     stages = [replace(stage, splits=()) for stage in spec.plan.stages]
-    return m.JobSetup(
-        [
-            m.ChannelSetup(
-                str(one.store), one.pattern is Pattern.SHUFFLE, one.partitions, one.caching
-            )
-            for one in channels
-        ],
-        spec.remote_dir,
-        cloudpickle.dumps(Program(stages, channels, spec.make_engine, log_levels())),
-    )
+    program = cloudpickle.dumps(Program(stages, channels, spec.make_engine, log_levels()))
+    return m.JobSetup(list(map(_channel_setup, channels)), spec.remote_dir, program)
+
+
+def _channel_setup(channel: Channel) -> m.ChannelSetup:
+    is_shuffle = channel.pattern is Pattern.SHUFFLE
+    return m.ChannelSetup(str(channel.store), is_shuffle, channel.partitions, channel.caching)

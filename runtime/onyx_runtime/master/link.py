@@ -13,7 +13,7 @@ from onyx_runtime.errors import UnreachableError
 from onyx_runtime.protocol.blocks import Manifest, ManifestId
 from onyx_runtime.protocol.commands import Free, Launch, Move
 from onyx_runtime.protocol.ids import Address, ExecutorId
-from onyx_runtime.protocol.messages import Logged, NewPeers, Printed, RunTask
+from onyx_runtime.protocol.messages import Logged, NewPeers, Printed, RunTask, Stopped
 from onyx_runtime.transport.base import MessageEnvironment
 
 _printing = threading.Lock()
@@ -23,11 +23,6 @@ _printing = threading.Lock()
 class Heard:
     executor: ExecutorId
     message: object
-
-
-@dataclass(frozen=True)
-class HungUp:
-    pass
 
 
 @dataclass
@@ -86,7 +81,7 @@ class Link:
 
     def _listen(self, network: MessageEnvironment, deliver: Callable[[Heard], None]) -> None:
         orders = iter(self._outbox.get, None)
-        last: object = HungUp()
+        last: object = Stopped()
         try:
             with suppress(UnreachableError):
                 for message in map(pickle.loads, network.call(self.address, "control", orders)):

@@ -13,16 +13,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple, NoReturn
 
-from onyx_runtime.processes.launcher import (
-    STATUS,
-    Request,
-    fill_closed_standard_streams,
-    importing_for_good,
-    python_calling,
-)
-
-# The driver's own forked children can keep the lifeline open after it dies.
-_OWNER_CHECK_SECONDS = 0.5
+from onyx_runtime.processes import launcher
+from onyx_runtime.processes.launcher import Request
 
 
 class _Child(NamedTuple):
@@ -31,11 +23,11 @@ class _Child(NamedTuple):
 
 
 def main(preload: str, method: str, owner: int, requests: int, lifeline: int) -> NoReturn:
-    fill_closed_standard_streams()
+    launcher.fill_closed_standard_streams()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # With SIGCHLD blocked, no death is noticed.
     if method == "fork":
         logging.disable()  # The driver has shown the same complaints already.
-        with importing_for_good():
+        with launcher.importing_for_good():
             import_module(preload)
         logging.disable(logging.NOTSET)
     _Server(method, socket.socket(fileno=requests), lifeline).serve(owner)
@@ -59,7 +51,7 @@ class _Server:
         for fd in (self._requests.fileno(), self._lifeline, self._woken):
             poll.register(fd, select.POLLIN)
         while os.getppid() == owner:
-            ready = dict(poll.poll(1000 * _OWNER_CHECK_SECONDS))
+            ready = dict(poll.poll(1000 * launcher.OWNER_CHECK_SECONDS))
             if self._lifeline in ready:
                 break
             if self._woken in ready:
@@ -106,7 +98,7 @@ class _Server:
     def _spawn(self, request: Request, fds: list[int], status: int) -> int:
         for fd in fds:
             os.set_inheritable(fd, True)
-        command = python_calling(request.target, fds)
+        command = launcher.python_calling(request.target, fds)
         return os.posix_spawn(command[0], command, os.environ, setpgroup=request.group)
 
     def _reap(self) -> None:
@@ -129,4 +121,4 @@ class _Server:
 
 def _report(status: int, number: int) -> None:
     with suppress(BrokenPipeError):
-        os.write(status, STATUS.pack(number))
+        os.write(status, launcher.STATUS.pack(number))

@@ -16,6 +16,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 STATUS = struct.Struct("<i")  # The server writes a child's process id, and later its exit code.
+# A helper polls for the driver's death, since the driver's forks can keep their pipe open.
+OWNER_CHECK_SECONDS = 0.5
 
 
 class Request(NamedTuple):
@@ -45,13 +47,11 @@ class Process:
         self._status.close()
         if code is None:
             return "was lost with the fork server"
-        if code < 0:
-            name = next(
-                (known.name for known in signal.Signals if known == -code), f"signal {-code}"
-            )
-            hint = " (it may have run out of memory)" if code == -signal.SIGKILL else ""
-            return f"was killed by {name}{hint}"
-        return f"exited with code {code}"
+        if code >= 0:
+            return f"exited with code {code}"
+        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        hint = " (it may have run out of memory)" if code == -signal.SIGKILL else ""
+        return f"was killed by {name}{hint}"
 
     def kill(self) -> None:
         if not self._has_ended and (pid := self._pid()):

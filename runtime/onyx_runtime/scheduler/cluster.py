@@ -1,4 +1,3 @@
-from collections import Counter
 from collections.abc import Collection
 
 from onyx_ir.properties import ANYWHERE, RESERVED, TRANSIENT
@@ -15,7 +14,7 @@ class Cluster:
         self.accepting: dict[ExecutorId, Executor] = {}  # Alive and not draining.
         self.free: dict[ExecutorId, Executor] = {}  # Accepting, with a slot to spare.
         self._gone: set[ExecutorId] = set()
-        self._usable: Counter[str] = Counter()
+        self._usable: set[str] = set()
         self._receivers: dict[str, list[ExecutorId]] = {}
 
     def expect(self, executor: ExecutorId, kind: str) -> None:
@@ -56,7 +55,7 @@ class Cluster:
             return (placement,)
         if placement == TRANSIENT:
             return self._safest_types()
-        return self._usable.keys() if placement == ANYWHERE else ()
+        return self._usable if placement == ANYWHERE else ()
 
     def receivers(self, placement: str) -> list[ExecutorId]:
         """Where to push a stage's input: where it runs, unless evictions threaten that."""
@@ -68,10 +67,8 @@ class Cluster:
     def _safest_types(self) -> Collection[str]:
         if RESERVED in self._usable:
             return (RESERVED,)
-        return self._usable.keys() - {TRANSIENT} or self._usable.keys()
+        return self._usable - {TRANSIENT} or self._usable
 
     def _recount(self) -> None:
-        self._usable = Counter(
-            [*self.expected.values(), *(e.type for e in self.accepting.values())]
-        )
+        self._usable = {*self.expected.values(), *(e.type for e in self.accepting.values())}
         self._receivers.clear()

@@ -78,9 +78,8 @@ class Dispatcher:
                 task, free = job.task(attempt), queue.free_executors()
                 is_latest = attempt.number == task.attempts - 1  # So a failed copy is not repeated.
                 if free and is_latest and list(job.attempts_running(state, task)) == [attempt]:
-                    self._launch(
-                        queue, task, [e for e in free if e is not running.executor] or free
-                    )
+                    others = [executor for executor in free if executor is not running.executor]
+                    self._launch(queue, task, others or free)
 
     def stuck(self) -> OnyxError:
         """Explains why, with nothing running and no executor on its way, nothing can start."""

@@ -16,11 +16,6 @@ from onyx_runtime.scheduler.state import JobState
 _STRAGGLER_CHECK_SECONDS = 0.1
 
 
-class _JobFailedError(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
-
-
 class StandardScheduler(Scheduler):
     def __init__(self, plan: Plan, rules: Rules) -> None:
         self.job = JobState(plan)
@@ -38,9 +33,9 @@ class StandardScheduler(Scheduler):
         try:
             for event in events:
                 self._apply(event)
+                if self._is_over:
+                    return commands
             self._decide()
-        except _JobFailedError as error:
-            commands.append(Fail(error.failure))
         except (OnyxError, PlanError) as error:
             commands.append(Fail(Failure(str(error))))
         self._is_over = bool(commands) and isinstance(commands[-1], Finish | Fail)
@@ -67,7 +62,8 @@ class StandardScheduler(Scheduler):
                 lineage.commit(job, event)
             case e.TaskFailed(attempt, failure, retryable):
                 if not retryable or setbacks.raised(job, attempt) >= self._max_attempts:
-                    raise _JobFailedError(failure)
+                    job.commands.append(Fail(failure))
+                    self._is_over = True
             case e.TaskCrashed(attempt, cause, vertex):
                 if job.running[attempt].executor.id in self._noticed:
                     setbacks.evicted(job, attempt, f"its process {cause}")

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -50,15 +49,16 @@ class _Shelf:
     memory: int = 0
 
 
-class _LocalStore(DataStore):
+class SpillingStore(DataStore):
+    """Keeps frames in memory while they fit, and the rest on disk."""
+
+    name = Store.SPILLING
+
     def __init__(self, context: StoreContext) -> None:
         super().__init__(context)
         self._shelves: dict[int, _Shelf] = defaultdict(_Shelf)
         self._memory = 0
         self._lock = threading.Lock()
-
-    @abstractmethod
-    def _stays_in_memory(self, fits: bool) -> bool: ...
 
     def append(self, piece: PieceId, frames: Sequence[Frame]) -> None:
         with self._lock:
@@ -95,22 +95,18 @@ class _LocalStore(DataStore):
         shelf.merged = shelf.merged or MergedFile(self.context.scratch, f"channel-{channel}-")
         return shelf.merged.append(frame)
 
-
-class SpillingStore(_LocalStore):
-    name = Store.SPILLING
-
     def _stays_in_memory(self, fits: bool) -> bool:
         return fits
 
 
-class LocalFileStore(_LocalStore):
+class LocalFileStore(SpillingStore):
     name = Store.DISK
 
     def _stays_in_memory(self, fits: bool) -> bool:
         return False
 
 
-class MemoryStore(_LocalStore):
+class MemoryStore(SpillingStore):
     name = Store.MEMORY
 
     def _stays_in_memory(self, fits: bool) -> bool:

@@ -12,13 +12,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from onyx_runtime.errors import OnyxError
-from onyx_runtime.processes.launcher import python_calling
+from onyx_runtime.processes.launcher import OWNER_CHECK_SECONDS, python_calling
 from onyx_runtime.secret_patterns import shown, without_keys_of
 
 MARKER = "job"  # An empty file: whoever sees it shares the folder with the driver.
 
-# The driver's own forked children can keep the pipe open after it dies.
-_OWNER_CHECK_SECONDS = 0.5
 # Executors outlive a killed driver for a moment, and in an object store a write revives a folder.
 _SECONDS_BEFORE_EACH_SWEEP = (0.0, 1.0, 10.0)
 
@@ -87,7 +85,7 @@ def sweep_after(driver: int) -> None:
         return
     location = os.fsdecode(bytes.fromhex(line))
     while os.getppid() == driver:
-        if select.select([sys.stdin], [], [], _OWNER_CHECK_SECONDS)[0]:
+        if select.select([sys.stdin], [], [], OWNER_CHECK_SECONDS)[0]:
             break
     for seconds in _SECONDS_BEFORE_EACH_SWEEP:
         time.sleep(seconds)

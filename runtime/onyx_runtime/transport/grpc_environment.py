@@ -139,9 +139,8 @@ class GrpcEnvironment(MessageEnvironment):
 
     def _is_proved(self, metadata: Any, role: str, executor: ExecutorId) -> bool:
         offered = dict(metadata or ()).get(_PROOF, "")
-        return hmac.compare_digest(
-            offered.encode(), self.credentials.proof(role, executor).encode()
-        )
+        expected = self.credentials.proof(role, executor)
+        return hmac.compare_digest(offered.encode(), expected.encode())
 
 
 def _until_broken(requests: Iterator[bytes]) -> Iterator[bytes]:

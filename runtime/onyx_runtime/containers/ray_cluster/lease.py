@@ -4,6 +4,7 @@ import pickle
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -20,13 +21,7 @@ from onyx_runtime.containers.ray_cluster.environment import DriverSettings
 from onyx_runtime.containers.ray_cluster.sizing import reserved_memory
 from onyx_runtime.errors import Failure, OnyxError
 from onyx_runtime.processes.launcher import hash_seed
-from onyx_runtime.protocol.lifecycle import (
-    Boot,
-    ContainerEvent,
-    ContainerFailed,
-    ExecutorSpec,
-    TlsIdentity,
-)
+from onyx_runtime.protocol import lifecycle as c
 from onyx_runtime.transport.certificates import Authority
 
 _ACTOR = ray.remote(OnyxExecutor)
@@ -60,18 +55,18 @@ class Died:
     evicted: bool = False
 
 
-LeaseEvent = ContainerEvent | Placed | Died
+LeaseEvent = c.ContainerEvent | Placed | Died
 
 
 class Lease:
     """Until it is placed, it stands in Ray's queue, where an autoscaler sees it."""
 
     def __init__(
-        self, spec: ExecutorSpec, terms: Terms, tell: Callable[["Lease", LeaseEvent], None]
+        self, spec: c.ExecutorSpec, terms: Terms, tell: Callable[["Lease", LeaseEvent], None]
     ) -> None:
         check_connected()
         self._terms, self._tell = terms, tell
-        self._boots: SimpleQueue[Boot | None] = SimpleQueue()
+        self._boots: SimpleQueue[c.Boot | None] = SimpleQueue()
         self._is_launched = self._is_ended = False
         self._actor = _ACTOR.options(
             num_cpus=spec.slots,
@@ -83,12 +78,8 @@ class Lease:
         ).remote(terms.preload, hash_seed())
         threading.Thread(target=self._watch, name="onyx-lease", daemon=True).start()
 
-    def launch(self, boot: Boot) -> None:
+    def launch(self, boot: c.Boot) -> None:
         self._boots.put(boot)
-
-    def look(self, question: bytes) -> Any:
-        """Returns a reference to the node's answer."""
-        return self._actor.look.remote(question)
 
     def end(self) -> None:
         self._is_ended = True
@@ -104,6 +95,16 @@ class Lease:
             ray.wait(stopping, num_returns=len(stopping), timeout=seconds)
         for lease in leases:
             lease.end()
+
+    @staticmethod
+    def census(question: bytes, nodes: Sequence[tuple[Placed, "Lease"]]) -> object:
+        """Calls a pickled question here and on each node: our answer, and theirs by address."""
+        asked = [(node.host, lease._actor.look.remote(question)) for node, lease in nodes]
+        drivers, by_node = pickle.loads(question)(), []
+        for host, answer in asked:
+            with suppress(exceptions.RayActorError, exceptions.OutOfMemoryError):  # It is gone.
+                by_node.append((host, ray.get(answer)))
+        return drivers, by_node
 
     def _watch(self) -> None:
         try:
@@ -135,7 +136,7 @@ class Lease:
         if (boot := self._boots.get()) is None:
             return
         # No private key crosses Ray's connections: the actor fills in its own.
-        tls = TlsIdentity(terms.authority.certificate, terms.authority.certify(public_key), b"")
+        tls = c.TlsIdentity(terms.authority.certificate, terms.authority.certify(public_key), b"")
         boot = replace(boot, credentials=replace(boot.credentials, tls=tls))
         self._is_launched = True
         self._call("launch", boot, terms.driver, terms.temp_dir)
@@ -165,7 +166,7 @@ class Lease:
         raise exceptions.ActorDiedError()
 
     def _fail(self, reason: str) -> None:
-        self._tell(self, ContainerFailed(reason))
+        self._tell(self, c.ContainerFailed(reason))
 
 
 def _tail(error: Exception) -> str:

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import ray
@@ -18,7 +19,6 @@ import ray
 from onyx_ir.properties import TRANSIENT
 from onyx_runtime.containers.base import ContainerManager, Notify
 from onyx_runtime.containers.ray_cluster import cluster_api, sizing
-from onyx_runtime.containers.ray_cluster.census import Census
 from onyx_runtime.containers.ray_cluster.environment import DriverSettings, UserCode, runtime_env
 from onyx_runtime.containers.ray_cluster.lease import Died, Lease, LeaseEvent, Placed, Terms
 from onyx_runtime.errors import Failure, OnyxError
@@ -30,6 +30,7 @@ _POLL_SECONDS = 0.5
 _SPOT_PATIENCE_SECONDS = 15.0  # Other executors can stand in for a transient one.
 _SECONDS_BEFORE_WARNING = 15.0
 _CLOSE_SECONDS = 5.0
+_REMEMBERED_ANSWERS = 4096
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -74,11 +75,13 @@ class RayContainers(ContainerManager):
             DriverSettings.of_this_process(uri),
             request.temp_dir,
             Authority(),
-            Census(self._nodes_in_use).ask,
+            self._ask_everyone,
         )
         self._leases: dict[Lease, _State] = {}
         self._unclaimed: Counter[c.ExecutorSpec] = Counter()
         self._lock = threading.RLock()
+        self._census = lru_cache(_REMEMBERED_ANSWERS)(Lease.census)
+        self._census_lock = threading.Lock()
         self._closed = threading.Event()
         self._monitor = threading.Thread(target=self._watch, name="onyx-ray", daemon=True)
         self._last_supplied = 0.0
@@ -121,6 +124,11 @@ class RayContainers(ContainerManager):
         lease = Lease(spec, self._terms, self._on)
         self._leases[lease] = _State(spec)
         return lease
+
+    def _ask_everyone(self, question: bytes) -> object:
+        """Takes a census. Every worker asks the same, so answers are kept until nodes change."""
+        with self._census_lock:
+            return self._census(question, tuple(self._nodes_in_use().items()))
 
     def _nodes_in_use(self) -> dict[Placed, Lease]:
         with self._lock:
@@ -199,12 +207,9 @@ class RayContainers(ContainerManager):
                 self._notify(c.ContainerExited(state.boot.executor, cause, replace=False))
                 state.boot = None
             elif waited > _SECONDS_BEFORE_WARNING and state.spec.type not in working:
-                self._warn_once(wanted)
-
-    def _warn_once(self, wanted: str) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            _LOGGER.warning("Waiting for Ray to start an executor with %s.", wanted)
+                if not self._has_warned:
+                    _LOGGER.warning("Waiting for Ray to start an executor with %s.", wanted)
+                self._has_warned = True
 
     def _grow(self, nodes: Sequence[sizing.RayNode]) -> None:
         """Room must be seen twice, or it may be that of an executor about to be replaced."""
