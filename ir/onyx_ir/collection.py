@@ -1,4 +1,4 @@
-"""Collection vertices: they measure the records of an edge for a run-time pass."""
+"""Collectors: vertices that measure an edge's records for a run-time pass."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

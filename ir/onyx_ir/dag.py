@@ -18,7 +18,7 @@ MAIN = ""
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node:
-    """A vertex or an edge. It stays equal to its annotated copies."""
+    """A vertex or an edge. Nodes are equal by id, whatever properties they carry."""
 
     id: int
     settings: Mapping[Property[Any], Setting] = field(default_factory=dict)
@@ -47,22 +47,28 @@ class Node:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Vertex(Node):
+    """One step: an operator, and the properties that say how it runs."""
+
     name: str
     operator: Any = None  # What to compute: only the engine that built the graph looks inside.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Edge(Node):
+    """Records flowing from one vertex's output to another's port."""
+
     src: int
     dst: int
     output: str = MAIN
     port: str = MAIN  # Any other port is a side input.
     keyed: bool = False  # Records with equal keys must reach one task.
-    encoding: Hashable = None  # How records become bytes; the engine's, like `operator`.
+    encoding: Hashable = None  # How records become bytes. Only the engine looks inside.
 
 
 @dataclass(frozen=True)
 class Dag:
+    """The whole graph. Every method that changes it returns a new one."""
+
     vertices: tuple[Vertex, ...]
     edges: tuple[Edge, ...]
     resources: Resources
@@ -119,7 +125,7 @@ class Dag:
         return self._with_values(prop, unset, reason, locked=False)
 
     def overridden(self, prop: Property[T], values: Mapping[Any, T], reason: str = "") -> "Dag":
-        """Sets and locks values whatever they were: for what correctness demands."""
+        """Sets and locks values, even over locked ones. Use it only for correctness."""
         return self._with_values(prop, values, reason, locked=True)
 
     def reshaped(self, put: Iterable[Node] = (), remove: Iterable[Node] = ()) -> "Dag":
@@ -134,7 +140,7 @@ class Dag:
         )
 
     def unused_id(self) -> int:
-        """This and every higher id are free, for vertices and edges alike."""
+        """The id after the highest in use. Vertices and edges share one numbering."""
         return 1 + max((node.id for node in (*self.vertices, *self.edges)), default=-1)
 
     def _with_values(
@@ -166,5 +172,5 @@ class Dag:
 
 
 def with_pattern(edge: Edge, pattern: Pattern, reason: str = "") -> Edge:
-    """For building edges: none is valid without a pattern."""
+    """A copy of the edge with its pattern set, as every new edge needs."""
     return edge.with_setting(PATTERN, Setting(pattern, False, reason))

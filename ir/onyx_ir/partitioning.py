@@ -29,7 +29,7 @@ class Keys:
 class Partitioner(ABC):
     """Gives each record a partition. Equal keys must get the same one, in every process."""
 
-    uses_keys: ClassVar[bool] = True  # One that does not can serve only a keyless edge.
+    uses_keys: ClassVar[bool] = True  # True for keyed edges, False for keyless ones.
 
     @abstractmethod
     def partition(self, keys: Keys, partitions: int) -> ArrayLike:
@@ -53,7 +53,7 @@ class SpreadPartitioner(Partitioner):
     uses_keys = False
 
     def partition(self, keys: Keys, partitions: int) -> ArrayLike:
-        # Irrational steps keep batches of a few large records from choosing the same partitions.
+        # Each batch starts at a different partition, or small batches would all fill the same few.
         first = int((keys.producer * 0.618034 + keys.batch * 0.414214) % 1 * partitions)
         return (np.arange(keys.count) * partitions // keys.count + first) % partitions
 

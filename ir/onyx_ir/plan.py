@@ -44,6 +44,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Stage:
+    """Vertices fused into one loop, which runs as parallel tasks."""
+
     id: int  # Its place in the plan, after every stage that it reads.
     vertices: tuple[Vertex, ...]  # In order; the first takes the main input.
     edges: tuple[Edge, ...]
@@ -76,6 +78,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that the scheduler is told of a job. Stages and channels are indexed by their ids."""
+
     stages: tuple[Stage, ...]
     channels: tuple[Channel, ...]
     resources: Resources
@@ -186,5 +190,5 @@ def _stage(
 
 
 def _without_splits(vertex: Vertex) -> Vertex:
-    """Every worker gets the vertices, but a task needs only its own split."""
+    """Drops a vertex's splits: every worker gets the vertex, but a task needs only its own."""
     return replace(vertex, settings={k: v for k, v in vertex.settings.items() if k != p.SPLITS})

@@ -1,3 +1,5 @@
+"""The slots and memory that a job has."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,7 +15,7 @@ class Resources:
     networked: bool = False
 
     def slots_for(self, placement: str) -> int:
-        """Work placed on an absent type may fall back on any other, so all slots count."""
+        """How many slots may run work with this placement: all, if no executor has that type."""
         if placement == ANYWHERE or placement not in self.slots:
             return sum(self.slots.values())
         return self.slots[placement]

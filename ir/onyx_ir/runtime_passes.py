@@ -1,4 +1,4 @@
-"""Run-time passes: they rewrite a stage from what its shuffle turned out to hold."""
+"""Run-time passes: they resize a stage once its shuffle input has been measured."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ _LARGEST_TASK_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Statistics:
-    """Measured over a stage's main input, just before its first task starts."""
+    """The size of a stage's main input, measured just before its first task starts."""
 
     bytes: Sequence[int]  # By partition.
     records: Sequence[int]
@@ -36,7 +36,7 @@ class RuntimePass:
     writes: frozenset[Property[Any]]
 
     def __call__(self, stage: Stage, statistics: Statistics) -> Stage:
-        """Leaves alone a stage on which a policy locked what this pass writes."""
+        """Rewrites and checks the stage, unless a policy locked what this pass writes."""
         if self.writes & stage.locked:
             return stage
         rewritten = self.rewrite(stage, statistics)
@@ -65,7 +65,7 @@ def adapts(*writes: Property[Any]) -> Callable[[StageRewrite], RuntimePass]:
 
 @adapts(PARALLELISM)
 def size_by_bytes(stage: Stage, statistics: Statistics) -> Stage:
-    """Enough tasks to fill the slots, and for each one's input to be grouped in memory."""
+    """Chooses enough tasks to fill the slots, and for each to group its input in memory."""
     task_bytes = min(_LARGEST_TASK_BYTES, statistics.resources.task_memory // 4)
     wanted = max(stage.min_tasks, math.ceil(sum(statistics.bytes) / task_bytes))
     filled = sum(map(bool, statistics.records))
@@ -74,10 +74,10 @@ def size_by_bytes(stage: Stage, statistics: Statistics) -> Stage:
 
 @adapts(KEY_ASSIGNMENT)
 def balance_by_bytes(stage: Stage, statistics: Statistics) -> Stage:
-    """Keyless partitions are even already, so they go by count and keep their order."""
+    """Balances tasks by bytes. Keyless partitions go in ranges by count, to keep their order."""
     if not stage.main_inputs[0].edge.keyed:
         return replace(stage, assignment=WeightedRanges(statistics.records))
-    # A record can encode to no bytes, and still be work.
+    # Count each record as one more byte, since it may encode to none and still be work.
     weights = [a + b for a, b in zip(statistics.bytes, statistics.records, strict=True)]
     return replace(stage, assignment=HeaviestFirst(weights))
 

@@ -1,4 +1,4 @@
-"""From the options to the executors that a job runs on."""
+"""Choosing the executors that a job runs on, from its options."""
 
 from collections import Counter
 from dataclasses import replace
@@ -17,7 +17,7 @@ from onyx_runtime.executor.engine import MakeEngine
 from onyx_runtime.processes import machine
 from onyx_runtime.protocol.lifecycle import ExecutorSpec
 
-# The rest is for the processes themselves, user code, and whatever else the machine does.
+# The share for intermediate data. The rest is for the processes, user code and other programs.
 _SHARE_OF_MEMORY = 0.3
 _SMALLEST_DEFAULT_MEMORY = 32 << 20
 

@@ -1,4 +1,4 @@
-"""From the options to a job's actors. Importing this imports Ray."""
+"""Turning a job's options into a request for Ray actors. Importing this imports Ray."""
 
 from pathlib import Path
 

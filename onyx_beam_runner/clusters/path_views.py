@@ -15,7 +15,7 @@ _SECONDS_TO_APPEAR = 3.0  # A network file system may show a new name late.
 
 
 class Stamp(NamedTuple):
-    """Two machines that mount one file system agree on all of it."""
+    """A path's metadata. Two machines that mount one file system see equal stamps."""
 
     is_file: bool
     size: int
@@ -44,13 +44,13 @@ def stamp(path: str) -> Stamp | None:
 
 
 def size(path: str) -> int | None:
-    """0 for a folder, whose size depends on its file system."""
+    """A file's size, None if it is missing, or 0 for a folder, whose own size varies."""
     return found.size * found.is_file if (found := stamp(path)) else None
 
 
 @lru_cache(4096)
 def content(path: str, as_of: Stamp) -> bytes | None:
-    """A digest. The stamp only keeps a changed file's old one from being used."""
+    """A digest of the file. `as_of` is only a cache key, so a changed file is read again."""
     try:
         with open(path, "rb") as file:
             return file_digest(file, xxh3_128).digest()

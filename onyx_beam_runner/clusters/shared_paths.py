@@ -44,7 +44,7 @@ def checking_paths(
 
 
 def _check_match(pattern: str) -> None:
-    """Every node is asked: wherever the task runs, it would miss files that only another has."""
+    """Refuses a pattern that matches different files on any node than in the driver."""
     literal = _BEFORE_ANY_WILDCARD.match(pattern)
     assert literal
     start, rest = re.sub(r"\[([*?[])\]", r"\1", literal[0]), pattern[literal.end() :]
@@ -56,7 +56,7 @@ def _check_match(pattern: str) -> None:
         regex = FileSystem.translate_pattern(pattern)
         view = partial(views.listing, os.path.dirname(start), regex, is_deep)
     elif next(_names_seen_in(views.parent(start))) and view() == ask_driver(view):
-        return  # A job may name a million files: every node is asked about a folder's first.
+        return  # All nodes are asked only about a folder's first name: there may be millions.
     if (odd := _dissenter(view)) and not _is_shared(views.parent(start), everywhere=True):
         _refuse(f"{pattern!r} matches other files on node {odd} than in the driver")
 
@@ -93,7 +93,7 @@ def _dissenter(view: Callable[[], object]) -> str | None:
 
 
 def _reads_alike(path: str) -> bool:
-    """A file that only the nodes have, such as a model in their image, is theirs to read."""
+    """True if this node's file equals the driver's, or the driver has none, as with a model."""
     ours, theirs = views.stamp(path), ask_driver(partial(views.stamp, path))
     if theirs is None or ours == theirs:
         return True
@@ -101,7 +101,7 @@ def _reads_alike(path: str) -> bool:
         return ours is not None and ours.is_file == theirs.is_file
     if ours.size != theirs.size:
         return False
-    # A mounted bucket numbers its files anew on each machine, and is too slow to read twice.
+    # Trust size and time for a large file: a mounted bucket has other inodes, and is slow to read.
     if ours.size > _LARGE_FILE_BYTES and ours.modified == theirs.modified:
         return True
     return bool(views.content(path, ours) == ask_driver(partial(views.content, path, theirs)))
@@ -109,7 +109,8 @@ def _reads_alike(path: str) -> bool:
 
 @lru_cache(_REMEMBERED)
 def _is_shared(folder: str, everywhere: bool = False) -> bool | None:
-    """None where we may not write. The marker is a folder, so that no pattern matches it."""
+    """Whether the driver, or everyone, sees a folder made here. None if we cannot make one."""
+    # The marker is a folder, so that no file pattern matches it.
     marker = os.path.join(folder, f".onyx-probe-{secrets.token_hex(8)}")
     try:
         os.mkdir(marker)
@@ -124,7 +125,7 @@ def _is_shared(folder: str, everywhere: bool = False) -> bool | None:
 
 
 def _refuse(finding: str) -> None:
-    """Raised in the driver, where no handler in the user's code can swallow it."""
+    """Fails the job by raising in the driver, where the user's code cannot catch it."""
     ask_driver(partial(_raise_unshared, finding))
 
 

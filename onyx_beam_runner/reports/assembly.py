@@ -83,7 +83,7 @@ def _metrics(record: JobRecord, names: StepNames, redact: Redactor) -> Iterator[
     for kind, results in OnyxMetrics(metric_infos(record)).query().items():
         for result in results:
             name = result.key.metric
-            # Beam's own record of what was read and written repeats the options' values.
+            # Leave out Beam's lineage metrics, which repeat the options' values.
             if name.namespace != Lineage.LINEAGE_NAMESPACE:
                 texts = map(redact, (names.of(result.key.step), name.namespace, name.name))
                 step, namespace, label = texts

@@ -6,7 +6,7 @@ from onyx_beam_runner.reports.model import Loss
 from onyx_runtime.master.record import AttemptRecord, JobRecord, Outcome
 from onyx_runtime.protocol.ids import ExecutorId
 
-# A transfer may break a moment before the master hears of the death that broke it.
+# How long the master may take to hear of a death, after it has broken a transfer.
 _NOTICE_SECONDS = 1.0
 
 
@@ -26,7 +26,7 @@ def losses(record: JobRecord) -> list[Loss]:
         elif found.outcome is Outcome.INTERRUPTED:
             cut_short[_nearest_loss(times, found.start + found.seconds)].append(found.seconds)
         elif found.is_recomputation:
-            # Unless its own executor went, the task was needed to rebuild another's output.
+            # Blame the executor that held its output, or if that lived on, the nearest loss.
             culprit = holders.get(task)
             if culprit not in times or times[culprit] > found.start + _NOTICE_SECONDS:
                 culprit = _nearest_loss(times, found.start)

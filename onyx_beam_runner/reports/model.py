@@ -35,7 +35,7 @@ class VertexRow:
     step: str
     seconds: float
     records: int
-    properties: Sequence[PropertyRow]  # Those that it does not share with its whole stage.
+    properties: Sequence[PropertyRow]  # Only those that differ within its stage.
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,12 @@ class StageRow:
     id: int
     name: str
     chore: str | None  # "prepare" or "publish", for a file sink's housekeeping.
-    slots: int  # That may run it.
+    slots: int  # How many may run it.
     tasks: int
     tasks_finished: int
     task_seconds: Sequence[float]  # Of the attempt that counts, or 0 if none started.
     cpu_seconds: float
-    queued_seconds: float  # Ready to run, with no core free.
+    queued_seconds: float  # Spent waiting for a free core.
     spilled_bytes: int
     vertices: Sequence[VertexRow]
     properties: Sequence[PropertyRow]

@@ -24,7 +24,7 @@ class Redactor:
         self._secrets = sorted(forms, key=len, reverse=True)
 
     def __call__(self, text: object) -> str:
-        """Also escapes lone surrogates, which no file can hold."""
+        """Masks secrets in the text, and escapes lone surrogates, which no file can hold."""
         clean = str(text)
         for secret in self._secrets:
             clean = clean.replace(secret, _MASK)

@@ -21,7 +21,7 @@ _NOTABLE_SECONDS = 0.5
 
 
 class WorkSummary:
-    """Each task counts once: by its committed attempt, or else by its last."""
+    """Sums up a job's work. A task counts once: by its committed attempt, or else its last."""
 
     def __init__(self, record: JobRecord, names: StepNames, redact: Redactor) -> None:
         self._record, self._plan, self._names, self._redact = record, record.plan, names, redact
@@ -131,7 +131,7 @@ class WorkSummary:
         )
 
     def _source_of(self, edge: Edge, producer: Stage) -> str:
-        """An edge inside one of Beam's steps, such as a join, goes by the step that feeds it."""
+        """Names an edge's source. Inside a step such as a join, that is the step feeding it."""
         parents, vertex = {inner.dst: inner.src for inner in producer.edges}, edge.src
         while self._step_of[vertex] == self._step_of[edge.dst] and vertex in parents:
             vertex = parents[vertex]
@@ -143,7 +143,7 @@ class WorkSummary:
             return None
         largest, total = max(sizes), sum(sizes)
         ratio = largest * (len(sizes) - 1) / (total - largest) if total > largest else None
-        if ratio is None:  # It hurts only if keys kept it from slots that were there to be used.
+        if ratio is None:  # One task got it all: that is skew only if more could have shared it.
             records = sum(self._traffic[found.channel].records for found in stage.main_inputs)
             slots = self._plan.resources.slots_for(stage.placement)
             is_uneven = edge.keyed and 1 < slots < records / _SKEWED_RATIO

@@ -27,7 +27,7 @@ def user_code(setup: SetupOptions) -> UserCode:
         local = dict.fromkeys(item for item in declared if isinstance(item, LocalPackage))
         wheels = [Wheel.of(one) for one in local if not one.marker or Marker(one.marker).evaluate()]
     packaged = {path: data for wheel in wheels for path, data in wheel.files.items()}
-    # Where the driver imports a package from its source, the built one has its data files too.
+    # Prefer a built package to the source that the driver imports: it has the data files too.
     provided = {re.split("[/.]", path)[0] for path in packaged if _is_whole(path, packaged)}
     files = {**own_modules(provided, unpacked_packages()), **packaged}
     lines = [item for item in declared if isinstance(item, str)]
@@ -63,7 +63,7 @@ def _downloaded(url: str, folder: Path) -> Path:
 
 
 def _is_whole(path: str, files: Mapping[str, bytes]) -> bool:
-    """A namespace package may have other parts, among the script's own modules."""
+    """False for a file of a namespace package, which may have more parts among the user's own."""
     return "/" not in path or f"{path.partition('/')[0]}/__init__.py" in files
 
 
@@ -72,7 +72,7 @@ def _project(line: str) -> str:
 
 
 def _zipped(files: Mapping[str, bytes]) -> bytes:
-    """Equal files give equal bytes, so that a node unpacks them once for many jobs."""
+    """Zips the files so that equal files give equal bytes, which a node then unpacks only once."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path, data in sorted(files.items()):

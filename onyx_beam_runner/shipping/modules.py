@@ -25,7 +25,7 @@ _PLATFORM |= {"onyx_runtime", "__main__", "__mp_main__", "sitecustomize", "userc
 
 
 def own_modules(provided: Collection[str], present: Collection[Path]) -> dict[str, bytes]:
-    """Files by path, except those of `provided` names, and in folders `present` on the nodes."""
+    """The user's module files by path, without `provided` names or folders `present` on nodes."""
     installed = _Installed(present)
     wanted = {name.partition(".")[0] for name in list(sys.modules)} | _imports_of_script()
     seen = {*_PLATFORM, *provided}
@@ -54,7 +54,7 @@ class _Installed:
         return is_site or any(map(path.is_relative_to, self._folders))
 
     def holds_module(self, name: str, location: str) -> bool:
-        """As well as the usual folders, one that `pip install --target` filled."""
+        """True if an installer put the module there, even with `pip install --target`."""
         if self.holds(location):
             return True
         records = (file.read_text() for file in Path(location).parent.glob("*.dist-info/RECORD"))
@@ -62,7 +62,7 @@ class _Installed:
 
 
 def _imports_of_script() -> set[str]:
-    """A notebook has no source to read, so it may import anything."""
+    """The names that the script imports, or `_ANY` if it has no source, as in a notebook."""
     try:
         return _imports(Path(sys.modules["__main__"].__file__ or "").read_bytes())
     except (AttributeError, OSError):
@@ -70,7 +70,7 @@ def _imports_of_script() -> set[str]:
 
 
 def _imports(source: bytes) -> set[str]:
-    """Those inside functions too, which the driver may never run."""
+    """The top-level names that the source imports, even in functions that the driver never runs."""
     names: list[str] = []
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source)):
@@ -117,7 +117,7 @@ def _spec(name: str) -> ModuleSpec | None:
 
 
 def _opened(location: str) -> Traversable:
-    """An entry of `sys.path` may be a zip file."""
+    """Opens a location on `sys.path`, which may be inside a zip file."""
     path = Path(location)
     archive = next((parent for parent in path.parents if parent.is_file()), None)
     if archive is None:

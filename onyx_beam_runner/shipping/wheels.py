@@ -47,7 +47,7 @@ class Wheel:
 
 
 def _built(source: Path, folder: Path) -> Path:
-    """First with the build tools at hand, which needs no index."""
+    """Builds a wheel: with the installed tools, which needs no index, or else in isolation."""
     command = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--disable-pip-version-check"]
     for isolation in (["--no-build-isolation"], []):
         done = subprocess.run(

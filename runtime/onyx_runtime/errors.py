@@ -1,3 +1,5 @@
+"""The runtime's errors, and the form in which a failure crosses processes."""
+
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ class OnyxError(RuntimeError):
 
 
 class StorageFullError(OnyxError):
-    """Trying again cannot help."""
+    """A store, or a task's memory or disk, is full. The task is not retried."""
 
 
 class UnreachableError(OnyxError):
@@ -31,7 +33,7 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        """Our own errors explain themselves; any other needs its traceback."""
+        """Describes an error: ours by its message alone, any other with its type and traceback."""
         if isinstance(error, OnyxError):
             return cls(str(error))
         return cls(f"{type(error).__name__}: {error}", "".join(format_exception(error)))

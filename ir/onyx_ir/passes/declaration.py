@@ -1,4 +1,4 @@
-"""Declaring a pass, and holding it to its declaration."""
+"""Declaring what a pass needs and writes, and checking that it keeps to that."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -14,6 +14,8 @@ Rewrite = Callable[[Dag], Dag]
 
 @dataclass(frozen=True)
 class Pass:
+    """A rewrite of the graph. Calling it also checks the result against its declaration."""
+
     name: str
     rewrite: Rewrite
     writes: frozenset[Property[Any]]
@@ -39,7 +41,7 @@ class Pass:
         return rewritten
 
     def _signed(self, before: Dag, after: Dag) -> Dag:
-        """Puts this pass's name on what it wrote."""
+        """Records this pass's name on each setting that it wrote, and refuses undeclared ones."""
         earlier = {node: node.settings for node in (*before.vertices, *before.edges)}
         signed: list[Node] = []
         for node in (*after.vertices, *after.edges):

@@ -1,4 +1,4 @@
-"""Keeping what publishes results safe from recovery, whatever the policy chose."""
+"""Passes that make final vertices, which publish results, safe to retry under any policy."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from onyx_ir.properties import Dataflow, Store
 
 @annotates(p.DATA_STORE, p.DATAFLOW)
 def commit_finalisation_to_master(dag: Dag) -> Dag:
-    """What the master holds is never lost, so every attempt sees the same inputs."""
+    """Stores a final vertex's edges on the master, so that every attempt sees the same input."""
     edges = [
         edge
         for edge in dag.edges
@@ -26,7 +26,7 @@ def kept_by_master(dag: Dag, edges: Sequence[Edge], reason: str) -> Dag:
 
 @annotates(p.SCHEDULE_GROUP)
 def finalise_last(dag: Dag) -> Dag:
-    """Nothing is published while other work could still fail. All else runs side by side."""
+    """Puts final vertices in later schedule groups, so they publish after other work is done."""
     groups: dict[Vertex, int] = {}
     for vertex in dag.topological():
         is_final = vertex.get(p.FINAL, False)

@@ -6,15 +6,15 @@ from onyx_ir.dag import MAIN, Dag, Vertex
 from onyx_ir.passes.declaration import annotates
 from onyx_ir.properties import RESERVED, TRANSIENT, Dataflow, Pattern
 
-# An eviction costs a slot the task that it was running.
+# Transient slots get many short tasks, since an eviction loses the one that is running.
 _TASKS_PER_TRANSIENT_SLOT = 16
 _TASKS_PER_SLOT_WHEN_CACHED = 4
 
 
 @annotates(p.PLACEMENT, requires=[p.PATTERN])
 def place_by_eviction_cost(dag: Dag) -> Dag:
-    """Reserves the vertices whose loss would run many parents again."""
-    # Any type that is not evicted will do.
+    """Places on reserved executors the vertices whose loss would rerun many parents."""
+    # Prefer the reserved type, but take any that is not transient.
     safe = min(
         dag.resources.slots.keys() - {TRANSIENT}, key=lambda t: (t != RESERVED, t), default=""
     )
@@ -39,14 +39,14 @@ def place_by_eviction_cost(dag: Dag) -> Dag:
 
 @annotates(p.DATAFLOW, requires=[p.PLACEMENT])
 def push_off_transient(dag: Dag) -> Dag:
-    """Once delivered to a reserved executor, output survives its producer's eviction."""
+    """Pushes the output of transient vertices, so that it survives their eviction."""
     edges = [edge for edge in dag.edges if dag.vertex(edge.src)[p.PLACEMENT] == TRANSIENT]
     return dag.annotated(p.DATAFLOW, dict.fromkeys(edges, Dataflow.PUSH), "escapes evictions")
 
 
 @annotates(p.CACHING, requires=[p.PLACEMENT])
 def cache_transient_inputs(dag: Dag) -> Dag:
-    """An iterative job reads the same input in each round: fetch it once."""
+    """Caches output that several transient vertices read, as an iterative job's rounds do."""
     edges = []
     for vertex in dag.vertices:
         readers = [
@@ -74,7 +74,7 @@ def shorten_transient_tasks(dag: Dag) -> Dag:
 
 
 def _reads_computed_side_input(dag: Dag, vertex: Vertex) -> bool:
-    """A side input straight from a source, such as a sink's folder, marks no new round of work."""
+    """True if a side input comes from beyond a source's chain, which marks a new round of work."""
     return any(
         dag.main_inputs(_first_of_chain(dag, dag.vertex(edge.src)))
         for edge in dag.edges_into(vertex)

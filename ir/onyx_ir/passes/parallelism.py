@@ -4,8 +4,8 @@ from onyx_ir.dag import Dag, Vertex
 from onyx_ir.passes.declaration import annotates
 from onyx_ir.properties import MIN_TASKS, PARALLELISM, PATTERN, PLACEMENT, Pattern
 
-# Spare tasks even out the end of a stage. Each repeats the pre-combine's output, so few are
-# best, except after a Reshuffle: users put that before work that is slow and uneven.
+# More tasks than slots even out the end of a stage, but each task adds pre-combined output to
+# the shuffle. So use few, except after a Reshuffle, which users put before slow, uneven work.
 _TASKS_PER_SLOT = 2
 _TASKS_PER_SLOT_AFTER_SPREADING = 4
 

@@ -1,3 +1,5 @@
+"""The default placement."""
+
 from onyx_ir.collection import Collector
 from onyx_ir.dag import Dag
 from onyx_ir.passes.declaration import annotates
@@ -6,7 +8,7 @@ from onyx_ir.properties import ANYWHERE, PLACEMENT
 
 @annotates(PLACEMENT)
 def place_anywhere(dag: Dag) -> Dag:
-    """Unplaced work takes any free slot; a collector stays with what it measures."""
+    """Lets unplaced vertices run on any executor, and puts a collector with its parent."""
     placed = dict.fromkeys(dag.vertices, ANYWHERE)
     for vertex in dag.vertices:
         if isinstance(vertex.operator, Collector) and (parent := dag.parent(vertex)):

@@ -1,3 +1,5 @@
+"""Fusing vertices into stages."""
+
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import count
@@ -7,13 +9,13 @@ from onyx_ir.collection import Collector
 from onyx_ir.dag import MAIN, Dag, Vertex
 from onyx_ir.passes.declaration import annotates
 
-# Steps call each other, so a stage's length counts against Python's recursion limit.
+# The most steps in a row in one stage. They call each other, so recursion limits the length.
 _LONGEST_CHAIN = 100
 
 
 @annotates(p.STAGE, requires=[p.PLACEMENT, p.PARALLELISM, p.SCHEDULE_GROUP])
 def fuse_stages(dag: Dag) -> Dag:
-    """A vertex joins its parent's stage, unless one of its side inputs waits for that stage."""
+    """Puts each vertex in its parent's stage, if they run alike and no side input waits on it."""
     chosen = {vertex[p.STAGE] for vertex in dag.vertices if p.STAGE in vertex}
     numbers = (number for number in count() if number not in chosen)
     stages: dict[Vertex, int] = {}

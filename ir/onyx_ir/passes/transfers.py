@@ -8,8 +8,8 @@ from onyx_ir.partitioning import EvenRanges, HashPartitioner, SpreadPartitioner
 from onyx_ir.passes.declaration import annotates
 from onyx_ir.properties import Compression, Dataflow, Pattern, Property, Store, UsedData
 
-# Many partitions a task let run-time passes balance; too many make frames tiny. Pulled keys get
-# more, since no pass can part two hot keys in one partition. A push leaves less to balance.
+# More partitions let run-time passes balance tasks better, but make frames smaller. A keyed pull
+# gets more, so that two hot keys rarely share one. A push is balanced only within each lane.
 _PARTITIONS_PER_TASK = 16
 _KEYED_PARTITIONS_PER_TASK = 64
 _MANY_PARTITIONS = 2048
@@ -17,7 +17,7 @@ _MANY_PARTITIONS = 2048
 
 @annotates(p.PARTITIONER, p.PARTITIONS, p.KEY_ASSIGNMENT, requires=[p.PARALLELISM])
 def partition_shuffles(dag: Dag) -> Dag:
-    """The inputs of one vertex must agree, so what a policy chose for one goes for all."""
+    """Fills in how shuffles are partitioned. A choice for one input of a vertex goes for all."""
     defaults = {edge: _shuffle_defaults(dag, edge) for edge in dag.shuffles()}
     for prop in (p.PARTITIONER, p.PARTITIONS, p.KEY_ASSIGNMENT):
         chosen = {edge.dst: edge[prop] for edge in defaults if prop in edge}
@@ -40,7 +40,7 @@ def _shuffle_defaults(dag: Dag, edge: Edge) -> dict[Property[Any], Any]:
 
 @annotates(p.DATA_STORE, p.DATAFLOW, p.USED_DATA, p.CACHING, p.COMPRESSION, requires=[p.PATTERN])
 def default_transfers(dag: Dag) -> Dag:
-    """Pull from memory that spills. A network repays stronger compression than loopback."""
+    """Fills in transfers: pull from memory that spills, and compress harder over a network."""
     codec = Compression.ZSTD if dag.resources.networked else Compression.LZ4
     return (
         dag.defaulted(p.DATA_STORE, dict.fromkeys(dag.edges, Store.SPILLING))

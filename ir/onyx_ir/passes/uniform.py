@@ -8,7 +8,7 @@ from onyx_ir.properties import Dataflow, Pattern, Store
 
 @annotates(p.DATAFLOW, requires=[p.PATTERN])
 def push_shuffles(dag: Dag) -> Dag:
-    """Also one-to-one edges, which later passes may cut between stages or turn into shuffles."""
+    """Pushes shuffles, and one-to-one edges, which later passes may cut or make into shuffles."""
     direct = [edge for edge in dag.edges if edge[p.PATTERN] is Pattern.ONE_TO_ONE]
     dag = dag.defaulted(p.DATAFLOW, dict.fromkeys(direct, Dataflow.PUSH))
     return dag.annotated(p.DATAFLOW, dict.fromkeys(dag.shuffles(), Dataflow.PUSH))

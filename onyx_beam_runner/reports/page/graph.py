@@ -10,7 +10,7 @@ from onyx_beam_runner.reports.model import EdgeRow, Report, StageRow
 
 @dataclass(eq=False)
 class Card:
-    """A card, or with no stages, a point that links pass through on their way down."""
+    """A box of stages in the drawing. One with no stages is a point that links pass through."""
 
     id: str
     stages: list[StageRow] = field(default_factory=list)
@@ -44,7 +44,7 @@ def layers(report: Report) -> list[list[Card]]:
 
 
 def _cards(report: Report) -> list[Card]:
-    """Each after all that it reads. The stages that publish one sink's files share a card."""
+    """The cards, each after those it reads. Stages that publish one sink's files share one."""
     into: dict[int, list[EdgeRow]] = defaultdict(list)
     for edge in report.edges:
         into[edge.to_stage].append(edge)
@@ -59,7 +59,7 @@ def _cards(report: Report) -> list[Card]:
         for edge in into[stage.id]:
             if (source := card_of[edge.from_stage]) is not card:
                 card.inputs.setdefault(source, []).append(edge)
-                # Once read, a card takes no more stages, so merging can never close a cycle.
+                # Add no more stages to a card that has a reader, or that could make a cycle.
                 publishers.pop(source.stages[0].name, None)
     return sorted(set(card_of.values()), key=lambda card: card.stages[-1].id)
 
@@ -70,5 +70,5 @@ def _assign_layers(cards: list[Card]) -> None:
         card.layer = max((source.layer + 1 for source in card.inputs), default=0)
         for source in card.inputs:
             readers[source].append(card)
-    for card in reversed(cards):  # Down to just above its first reader, for shorter links.
+    for card in reversed(cards):  # Lower each to just above its first reader, for short links.
         card.layer = min((reader.layer - 1 for reader in readers[card]), default=card.layer)

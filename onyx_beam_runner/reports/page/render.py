@@ -55,7 +55,7 @@ def _asset(name: str) -> Markup:
 
 
 def _visible(value: object) -> object:
-    """Control characters are spelt out, as on the terminal. Markup is the templates' own."""
+    """Escapes control characters in text, as the terminal does. Our own markup passes."""
     if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
         return value
     return "\n".join(map(printable, value.expandtabs(4).split("\n")))
@@ -66,7 +66,7 @@ def _number(value: float | None) -> str:
 
 
 def _columns(sizes: Sequence[int]) -> list[float]:
-    """Largest first, as shares of the largest. Among very many, a column stands for several."""
+    """Heights of a skew chart's columns, largest first. Among many, one stands for several."""
     ordered = sorted(sizes, reverse=True)
     cuts = even_cuts(len(ordered), min(len(ordered), _MOST_COLUMNS))
     return [ordered[start] / ordered[0] for start, _ in pairwise(cuts)]

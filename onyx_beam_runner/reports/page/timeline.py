@@ -10,7 +10,7 @@ _COLOURS = 8
 
 
 def stage_colours(report: Report) -> dict[int, str]:
-    """The names of the style sheet's variables. A sink's housekeeping is grey."""
+    """The CSS variable that colours each stage. A sink's housekeeping is grey."""
     working = [stage.id for stage in report.stages if not stage.chore]
     colours = {stage: f"--stage-{number % _COLOURS}" for number, stage in enumerate(working)}
     return {stage.id: colours.get(stage.id, "--chore") for stage in report.stages}
@@ -57,7 +57,7 @@ def timeline(report: Report) -> dict[str, Any]:
 
 
 def _bands(report: Report) -> list[list[ExecutorRow]]:
-    """An executor that replaces a lost one carries on its band."""
+    """Groups executors into the timeline's bands: a replacement follows the one it replaces."""
     bands: list[list[ExecutorRow]] = []
     for executor in report.executors:
         if executor.joined is not None:

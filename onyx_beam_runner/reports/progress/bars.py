@@ -40,7 +40,7 @@ class BarDisplay(Display):
 
 
 def frame(status: JobStatus, width: int, height: int) -> list[str]:
-    """One line for each stage where all its figures fit beside the bar, and otherwise two."""
+    """The lines to draw: one for each stage, or two where its figures do not fit by the bar."""
     headline = f"{_styled('Onyx:', _BOLD)} {_fitted(status.headline(), width - 6)}"
     stages = status.most_telling(min(height - 1, _MOST_STAGES))
     cells = [stage.cells() for stage in stages]
@@ -95,7 +95,7 @@ def _styled(text: str, style: str) -> str:
 
 
 def _fitted(text: str, width: int) -> str:
-    """Drops the middle, since names such as `Map(<lambda at job.py:12>)` differ at the end."""
+    """Cuts text to a width by dropping its middle, since steps' names often differ at the end."""
     if _width(text) <= width:
         return text
     head = _within(text, width // 2)

@@ -26,7 +26,7 @@ _LONGEST_WAIT = 1.0
 
 
 class Footer:
-    """Shared by all the jobs of a process."""
+    """Draws the progress lines of all of a process's jobs, and clears them for other output."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # A signal handler may print.
@@ -53,13 +53,13 @@ class Footer:
             self._draw()
 
     def forget(self) -> None:
-        """In a forked child, which has no thread to finish what the parent was drawing."""
+        """Resets the footer in a forked child, where the thread that was drawing is gone."""
         self._lock, self._lines, self._is_drawn = threading.RLock(), {}, False
         self._unhook()
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        """A signal handler may interrupt a print and wait for the job, which must still end."""
+        """Takes the lock, or goes on without: its holder may be a handler waiting for the job."""
         lock = self._lock
         is_held = lock.acquire(timeout=_LONGEST_WAIT)
         try:
@@ -69,7 +69,7 @@ class Footer:
                 lock.release()
 
     def _hook(self, stream: Any) -> None:
-        """The stream stays the same object, so everyone who holds it clears the way first."""
+        """Wraps the stream's `write` in place, so that any write clears the footer first."""
         if type(stream) is not io.TextIOWrapper or "write" in vars(stream):
             return
         if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
@@ -110,7 +110,7 @@ class Footer:
                 return
             lines = lines[: max((os.get_terminal_size(self._fd).lines or 24) - 2, 0)]
             room, text = max(len(lines), 1), "\r\n".join(lines)
-            # A pressed Enter moves the cursor onto our first line. But a prompt may be in editing.
+            # Clear the cursor's line, as Enter moves it onto ours, unless it may hold user text.
             tidy = "" if self._is_mid_line or hasattr(sys, "ps1") else _CLEAR_RIGHT
             drawing = f"{_SAVE}{tidy}{_CLEAR_BELOW}{_WRAP_OFF}{text}{_WRAP_ON}{_RESTORE}"
             data = f"{_DOWN * room}{_UP * room}{drawing}".encode(self._encoding, "replace")
@@ -120,7 +120,7 @@ class Footer:
 
 
 def is_in_foreground(fd: int) -> bool:
-    """A job that the shell has put in the background must not draw over it."""
+    """False if the shell has put this process in the background, where it must not draw."""
     try:
         return os.tcgetpgrp(fd) in (0, os.getpgrp())
     except OSError:  # Not our controlling terminal, so no job control applies.

@@ -17,12 +17,12 @@ _SETBACKS = (Outcome.FAILED, Outcome.CRASHED, Outcome.INTERRUPTED, Outcome.LOST)
 _SECONDS_BEFORE_ESTIMATING = 0.5
 _MOST_STEPS = 12
 _LATEST_ATTEMPTS = 64  # Enough to tell which steps are slow.
-_MOST_GUESSED = 0.9  # Of a task that cannot say how far it is.
+_MOST_GUESSED = 0.9  # The most progress assumed for a task that reports none.
 
 
 @dataclass(frozen=True)
 class StageStatus:
-    steps: Mapping[str, float]  # The seconds lately spent in each.
+    steps: Mapping[str, float]  # Seconds in each step, over the latest attempts.
     is_chore: bool
     tasks: int = 0
     done: int = 0
@@ -30,7 +30,7 @@ class StageStatus:
     fraction: float = 0.0
     records: int = 0
     bytes: int = 0  # Of its input.
-    seconds: float = 0.0  # In which at least one of its tasks ran.
+    seconds: float = 0.0  # Time during which at least one of its tasks ran.
     seconds_left: float | None = None
     spilled_bytes: int = 0
     retries: int = 0
@@ -44,7 +44,7 @@ class StageStatus:
         return self.seconds > 0
 
     def label(self, fits: Callable[[str], bool]) -> str:
-        """Leaves out the quickest steps until it fits, or only the slowest is left."""
+        """Its steps' names, without the quickest ones until it fits or only one is left."""
         quickest_last = sorted(self.steps, key=lambda name: -self.steps[name])[:_MOST_STEPS]
         while True:
             shown = (name if name in quickest_last else "…" for name in self.steps)
@@ -92,9 +92,9 @@ class JobStatus:
         return ", ".join([f"{verb} {time}", f"{tasks} done", *self._troubles()])
 
     def most_telling(self, room: int) -> list[StageStatus]:
-        """In order. A sink's housekeeping shows only while it runs."""
+        """Up to `room` stages to show, in order. A sink's housekeeping shows only as it runs."""
         rows = [(n, s) for n, s in enumerate(self.stages) if s.running or not s.is_chore]
-        # Running stages, then those just before and after them.
+        # Prefer running stages, then those nearest to the first unfinished one.
         front = next((n for n, stage in rows if not stage.is_done), len(self.stages))
         rows.sort(key=lambda row: (not row[1].running, abs(row[0] - front)))
         return [stage for _, stage in sorted(rows[:room], key=lambda row: row[0])]
@@ -131,7 +131,7 @@ class _StagePlan:
 
 
 class Meter:
-    """Reads a record that the master's thread is still writing."""
+    """Works out a job's status from its record, which the master's thread is still writing."""
 
     def __init__(self, record: JobRecord, names: StepNames) -> None:
         self._record = record
@@ -187,7 +187,7 @@ class Meter:
 
 
 def _records(stage: Stage, attempts: list[AttemptRecord]) -> int:
-    """Its input, or what that fans out into where it is only an impulse or a name for each task."""
+    """How many records a stage has read. If it takes one for each task, what that expands to."""
     most = 0
     for vertex in stage.vertices:
         work = (attempt.report.steps.get(vertex.id) for attempt in attempts)

@@ -21,7 +21,7 @@ _MOST_CPU_SHARE = 0.01
 
 
 class Watcher:
-    """`wanted` is None to leave it to the job's length. A short job imports no display."""
+    """Shows progress if `wanted`, or if that is None, once the job has run for a while."""
 
     def __init__(self, wanted: bool | None, names: StepNames) -> None:
         self._wanted, self._names = wanted, names
@@ -32,12 +32,12 @@ class Watcher:
 
     def start(self, record: JobRecord) -> None:
         if self._wanted is not False and self._stream is not None:
-            # A notebook tells from the context which cell a display belongs to.
+            # Run in this context, from which a notebook tells what cell a display belongs to.
             run = contextvars.copy_context().run
             threading.Thread(None, run, "onyx-progress", (self._watch, record), daemon=True).start()
 
     def stop(self, state: str) -> None:
-        """Nothing is written once this returns, even if `start` has yet to be called."""
+        """Shows the last status. Nothing is written afterwards, even if `start` comes later."""
         self._ended.set()
         with self._showing:
             if self._shown:
@@ -68,7 +68,7 @@ class Watcher:
 
 
 def _give_up(error: Exception) -> None:
-    """A closed or broken stream is nothing to report."""
+    """Logs why progress cannot be shown. A closed or broken stream is logged only for debugging."""
     level = logging.DEBUG if isinstance(error, OSError | ValueError) else logging.WARNING
     _LOGGER.log(level, "Progress cannot be shown.", exc_info=error)
 

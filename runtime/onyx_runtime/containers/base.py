@@ -10,7 +10,7 @@ Notify = Callable[[ContainerEvent], None]
 
 
 class ContainerManager(ABC):
-    """Serves one job. No method but `close` may block."""
+    """Starts and ends one job's executors, a container each. Only `close` may block."""
 
     specs: Sequence[ExecutorSpec]  # The executors that the job starts with.
     networked = False
@@ -20,7 +20,7 @@ class ContainerManager(ABC):
 
     @abstractmethod
     def start(self, boot: Boot, notify: Notify) -> None:
-        """Every container that is started must lead to a `ContainerExited`, however it ends."""
+        """Starts a container. However it ends, `notify` must get a `ContainerExited`."""
 
     @abstractmethod
     def kill(self, executor: ExecutorId) -> None: ...

@@ -16,7 +16,7 @@ _FIELDS = ("type", "num", "memory_mb", "capacity", "poison_sec")
 
 
 class _Entry(dict[str, Any]):
-    """Remembers a repeated field, of which JSON would silently keep the last."""
+    """A JSON object that remembers repeated fields, of which `json` would keep only the last."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
@@ -24,7 +24,7 @@ class _Entry(dict[str, Any]):
 
 
 def read_executor_file(path: Path, memory: int) -> list[ExecutorSpec]:
-    """Entries without `memory_mb` get `memory` bytes, which may be 0 for "decide later"."""
+    """One spec for each executor. `memory` is the default budget, or 0 for "decide later"."""
     try:
         entries = json.loads(path.read_bytes(), object_pairs_hook=_Entry)
     except OSError as error:

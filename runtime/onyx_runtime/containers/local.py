@@ -59,7 +59,7 @@ class _Container:
         self._watcher.start()
 
     def kill(self) -> None:
-        """One that the fork server has yet to start is killed when it reports in."""
+        """Kills it now, or when it first reports if the fork server has yet to start it."""
         self._is_unwanted = True
         if self._is_up:
             self._process.kill()

@@ -20,7 +20,7 @@ def add_to_digest(
     contexts: Sequence[bytes],
     stands_for: Mapping[int, int] | None = None,
 ) -> int:
-    """A column may be empty, or hold one entry that stands for every record.
+    """Adds records to a digest. A column may be empty, or hold one entry for every record.
 
     `stands_for` has, by row, the `value_hash` to count in place of that of the value.
     """
@@ -35,6 +35,6 @@ def add_to_digest(
 
 
 def _scramble(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Not linear, or records that swapped their values would sum to the same."""
+    """Mixes bits non-linearly, so that records that swap their values change the sum."""
     numbers = (numbers ^ (numbers >> _HALF)) * _ODD
     return (numbers ^ (numbers >> _HALF)) * _ODD

@@ -62,7 +62,7 @@ class Records(NamedTuple):
 
 
 def to_list(array: pa.Array) -> list[bytes]:
-    """Several times faster than `to_pylist` on some releases of Arrow."""
+    """The array's items. It is several times faster than `to_pylist` on some Arrow releases."""
     found: list[bytes] = array.to_numpy(zero_copy_only=False).tolist()
     return found
 
@@ -106,7 +106,7 @@ def unpack(frame: bytes) -> Records:
 
 
 def unpack_all(frames: Iterable[bytes]) -> Iterator[Records]:
-    """Joins consecutive small frames, since making arrays costs more than copying them."""
+    """Unpacks frames, joining small neighbours: making arrays costs more than copying bytes."""
     alike: list[_Opened] = []
     size = 0
     for opened in map(_open, frames):
@@ -133,7 +133,7 @@ class _FrameLayout(NamedTuple):
 class _Opened(NamedTuple):
     layout: _FrameLayout
     sections: tuple[memoryview, ...]
-    size: int  # As a reader will hold it.
+    size: int  # Its bytes in memory, once unpacked.
 
 
 def _offsets(array: pa.Array) -> NDArray[np.int32]:

@@ -17,10 +17,10 @@ _LAZY_GROUP_BYTES = 1000  # What it costs to remember where a group is.
 
 
 class Grouper:
-    """A group's records keep the order in which they were added."""
+    """Collects records and yields them by key. A group's records keep the order they came in."""
 
     def __init__(self, memory: int, scratch: Scratch) -> None:
-        # Joining and sorting a run takes a second copy of it, and a table of its keys.
+        # A run gets a third of the memory: sorting it takes a copy, and a table of its keys.
         self._run_limit = min(memory // 3, _LARGEST_RUN)
         self._group_limit = memory // 4
         self._runs = SortedRuns(memory, scratch)
@@ -36,7 +36,7 @@ class Grouper:
         self._held_bytes += size + _ARRAYS_BYTES
 
     def groups(self, *, retained: bool = False) -> Iterator[SmallGroups | LargeGroup]:
-        """If the caller retains every group, all but the tiniest are lazy unless all fit."""
+        """Yields the groups. If the caller keeps them all, most that spilled stay on disk."""
         if not self._held:
             return iter(())
         if not self._runs:

@@ -43,7 +43,7 @@ class LargeGroup:
 
 
 class Arrangement:
-    """Finds each key's records without moving them. Keys go by first appearance, or `in_order`."""
+    """An index of each key's records. Keys are sorted if `in_order`, else as they first came."""
 
     def __init__(self, records: Records, *, in_order: bool) -> None:
         numbered = records.keys.dictionary_encode()
@@ -65,7 +65,7 @@ class Arrangement:
         return to_list(self._keys[first:end])
 
     def records(self, first: int, end: int) -> tuple[Records, list[int]]:
-        """Those of some consecutive groups, with the cuts between the groups."""
+        """The records of groups `first` to `end`, and the cuts between the groups."""
         cuts = self._cuts[first : end + 1]
         return self._records.take(self._rows[cuts[0] : cuts[-1]]), (cuts - cuts[0]).tolist()
 
@@ -79,7 +79,7 @@ class Arrangement:
 
 
 class LazySequence(Sequence[Any]):
-    """Decodes a chunk at a time, as often as it is read. To change it loads it, as a list."""
+    """A list that decodes a chunk at a time, on every read. Changing it loads it whole."""
 
     def __init__(self, chunks: list[Chunk], decode: Callable[[Records], Iterable[Any]]) -> None:
         self._chunks, self._decode = chunks, decode

@@ -56,7 +56,7 @@ class SortedRuns:
                 records, cuts = run.records(first, end)
                 pages.append(self._write(records, keys, cuts, run.weights[first:end].tolist()))
                 continue
-            for chunk in run.chunks(first):  # Used up at once, so these need not be small.
+            for chunk in run.chunks(first):  # One key's pages may be large: none stays held.
                 records = chunk.load()
                 weight = len(keys[0]) + int(records.weights().sum())
                 pages.append(self._write(records, keys, [0, chunk.size], [weight]))

@@ -44,7 +44,7 @@ class SpillFile:
         self._size = 0
 
     def reserve(self, size: int) -> int:
-        """Returns an offset. What is never written there takes no disk."""
+        """Sets aside `size` bytes and returns their offset. They take no disk until written."""
         self._size += size
         return self._size - size
 

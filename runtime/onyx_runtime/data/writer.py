@@ -19,17 +19,18 @@ _BUFFER_BYTES = 8 << 20
 _FRAME_BYTES = 1 << 18  # Readers hold a few frames from every executor.
 _PUSH_BUFFER_BYTES = 4 << 20
 _BYTES_PER_PARTITION = 32 << 10
-# The link idles until the first frames leave, and the task until the last arrive. So a push
-# starts with a small buffer, which grows as a share of all that it has taken in.
+# A push starts with a small buffer, which grows as a share of all that it has taken in. That way
+# the first frames leave early, and the task does not wait long for the last to arrive.
 _FIRST_PUSH_BYTES = 256 << 10
 _FIRST_BYTES_PER_PARTITION = 4 << 10
 _PUSH_SHARE = 3
 
 
 class BlockWriter:
-    """The engine appends to the lists itself, takes from `room`, and flushes when none is left.
+    """Buffers one block's records, and partitions, digests and frames them at each flush.
 
-    A call for each record would cost more than all the rest of writing it.
+    The engine appends to the lists itself, subtracts from `room`, and flushes when none is left:
+    a call for each record would cost more than all the rest of writing it.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class BlockWriter:
         self.keys: list[bytes] = []
         self.values: list[bytes] = []
         self.contexts: list[bytes] = []
-        # By row, for a value sent in a form that varies from run to run: the hash of a stable one.
+        # By row: the hash to digest in place of a value whose bytes vary from run to run.
         self.stands_for: dict[int, int] = {}
         self.decode_key: Callable[[bytes], Any] = bytes
         wanted = _PUSH_BUFFER_BYTES if channel.dataflow is Dataflow.PUSH else _BUFFER_BYTES

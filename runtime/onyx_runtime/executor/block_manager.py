@@ -65,7 +65,7 @@ class BlockManager:
             raise DamagedBlockError("a block is cut short")
 
     def drop(self, channel: int) -> None:
-        """A piece that is still arriving keeps its count, or its rest would pass for the whole."""
+        """Frees a channel. A piece still arriving keeps its count, so that it reads as damaged."""
         with self._lock:
             counts = self._counts[channel].items()
             self._counts[channel] = {piece: n for piece, n in counts if piece in self._unsealed}
@@ -73,7 +73,7 @@ class BlockManager:
             self._stores[name].drop(channel)
 
     def _store(self, piece: PieceId) -> DataStore:
-        """A cached copy is local, and may spill unless its channel must stay in memory."""
+        """The store for a piece: its channel's, or a local one if it is a cached copy."""
         name = self.channels[piece.channel].store
         may_spill = piece.task == CACHED and name != Store.MEMORY
         return self._stores[Store.SPILLING if may_spill else name]

@@ -34,13 +34,13 @@ def sampling_moments() -> Iterator[float]:
 
 
 def cpu_seconds() -> float:
-    """Used by this process and its finished children."""
+    """The CPU time of this process and its finished children."""
     times = os.times()
     return time.process_time() + times.children_user + times.children_system
 
 
 def queued_seconds() -> float:
-    """In which the main thread was ready to run and had no core. Only Linux tells."""
+    """How long the main thread has waited for a core. It is 0 except on Linux."""
     with suppress(OSError, IndexError):
         return int(Path("/proc/self/schedstat").read_bytes().split()[1]) / 1e9
     return 0.0

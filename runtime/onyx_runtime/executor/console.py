@@ -14,7 +14,7 @@ _LONGEST_LINE = 1 << 20
 
 
 def redirect_output(stdout: int, stderr: int) -> None:
-    """By file descriptor, so that C code and child processes are heard too."""
+    """Sends stdout and stderr to pipes, by descriptor so as to catch C code and children too."""
     for fd, pipe in ((1, stdout), (2, stderr)):
         os.dup2(pipe, fd)
         os.close(pipe)
@@ -23,7 +23,7 @@ def redirect_output(stdout: int, stderr: int) -> None:
 
 
 def log_levels() -> dict[str, int]:
-    """The driver's, so that a worker sends only what the driver would show."""
+    """This process's levels by logger. Workers take the driver's, and send only what it shows."""
     loggers = list(logging.root.manager.loggerDict.values())
     levels = {one.name: one.level for one in loggers if isinstance(one, logging.Logger)}
     return {name: level for name, level in levels.items() if level} | {"": logging.root.level}
@@ -51,7 +51,7 @@ class _Forwarder(logging.Handler):
 
 
 class OutputPipes:
-    """The supervisor's end. Whole lines only, so that two workers' lines never mix."""
+    """Reads a worker's output in its supervisor, by whole lines so that workers' never mix."""
 
     def __init__(self, post: Callable[[Printed], None]) -> None:
         pipes = {"stdout": os.pipe(), "stderr": os.pipe()}
@@ -83,7 +83,7 @@ class OutputPipes:
                         os.close(fd)
 
     def _forward(self, fd: int, unfinished_too: bool) -> bool:
-        """Returns whether the pipe is still open."""
+        """Posts what can be read now, and returns whether the pipe is still open."""
         try:
             fresh = os.read(fd, _LONGEST_LINE)
             is_open = bool(fresh)

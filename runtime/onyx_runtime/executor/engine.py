@@ -18,6 +18,8 @@ from onyx_runtime.protocol.messages import StepWork
 
 @dataclass
 class Task:
+    """All that an engine gets for one attempt, and the places for its results."""
+
     attempt: Attempt
     stage: Stage
     work: Work
@@ -26,17 +28,17 @@ class Task:
     read: Callable[[int], Iterator[Records]]  # By position in `stage.inputs`.
     input_ids: Sequence[ManifestId]  # Equal ids mean equal data.
     writers: Mapping[int, BlockWriter]  # By channel.
-    trail: memoryview | None = None  # If given, item 0 must follow the running step's vertex.
+    trail: memoryview | None = None  # If given, keep the running vertex's id in item 0.
 
     # For the engine to fill in.
-    fraction: Callable[[], float] | None = None  # Of its input; called from another thread.
+    fraction: Callable[[], float] | None = None  # Share of input read. Another thread calls it.
     collected: dict[str, Any] = field(default_factory=dict)
     awaits_commit: bool = False
     results: Any = None
 
 
 class Engine(ABC):
-    """Lives in one worker for one job."""
+    """Computes tasks. Each worker has one, which lasts for one job."""
 
     @abstractmethod
     def run(self, task: Task) -> None: ...
@@ -47,18 +49,18 @@ class Engine(ABC):
 
     @abstractmethod
     def step_work(self) -> Mapping[int, StepWork]:
-        """By vertex, for the current or latest task. May be called from another thread."""
+        """Each vertex's work in the current or latest task. Another thread may call this."""
 
     @abstractmethod
     def describe(self, error: BaseException) -> Failure: ...
 
     @abstractmethod
     def committed(self, attempt: Attempt) -> None:
-        """Called for a task that set `awaits_commit`."""
+        """Tells the engine that an attempt which set `awaits_commit` has been committed."""
 
     @abstractmethod
     def retire(self, live_stages: Collection[int]) -> None:
-        """Releases whatever it keeps for the other stages."""
+        """Releases whatever it keeps for stages other than these."""
 
 
 MakeEngine = Callable[[Sequence[Channel]], Engine]
@@ -66,6 +68,8 @@ MakeEngine = Callable[[Sequence[Channel]], Engine]
 
 @dataclass(frozen=True)
 class Program:
+    """What every worker needs of a job. It is pickled once, in the driver."""
+
     stages: Sequence[Stage]
     channels: Sequence[Channel]
     make_engine: MakeEngine

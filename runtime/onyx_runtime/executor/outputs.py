@@ -30,7 +30,7 @@ class Outputs:
         self._wait(self._backlog_limit)
 
     def finish(self, written: Mapping[int, Written]) -> dict[int, Output]:
-        """Returns when everything has been delivered."""
+        """Seals every piece, waits until all have been delivered, and describes the blocks."""
         outputs = {}
         for channel, found in written.items():
             homes, receipt = self._homes(channel) if found.inline is None else (), b""

@@ -39,11 +39,11 @@ class Peers:
     def fetch(
         self, holder: ExecutorId | None, wanted: Sequence[Wanted], fetches: int = 1
     ) -> Iterator[tuple[PieceId, bytes]]:
-        """A holder of None is a shared store. A task's `fetches` share its read-ahead."""
+        """Yields frames from `holder`, or a shared store if None. `fetches` share a read-ahead."""
         if holder is None or holder == self.me:
             yield from self._read(wanted, holder)
             return
-        # Each request earns one batch. Left to itself, gRPC buffers tens of megabytes a call.
+        # Ask for each batch with a request of its own, or gRPC buffers tens of megabytes a call.
         size = min(max(_READ_AHEAD_BYTES // _BATCHES_AHEAD // fetches, 1 << 16), _BATCH_BYTES)
         more: SimpleQueue[bytes | None] = SimpleQueue()
         requests = chain(
@@ -62,7 +62,7 @@ class Peers:
             more.put(None)
 
     def put(self, target: ExecutorId, piece: PieceId, frames: Sequence[Frame], last: bool) -> bytes:
-        """Returns once the target has stored the frames: with a receipt, after the `last`."""
+        """Stores frames on `target`. The `last` call seals the piece and returns its receipt."""
         if target != self.me:
             [receipt] = self._call(target, "put", [pickle.dumps((piece, frames, last))])
             return bytes(receipt)
@@ -70,7 +70,7 @@ class Peers:
         return self.blocks.seal(piece) if last else b""
 
     def answer_fetch(self, requests: Iterator[bytes]) -> Iterator[bytes]:
-        """An empty batch marks the end."""
+        """Answers each request after the first with one batch. An empty batch marks the end."""
         for wanted, size in map(pickle.loads, islice(requests, 1)):
             batches = batched(((item, len(item[1])) for item in self._read(wanted, self.me)), size)
             yield from _replies(next(batches, []) for _ in requests)
@@ -81,7 +81,7 @@ class Peers:
     def _read(
         self, wanted: Iterable[Wanted], holder: ExecutorId | None
     ) -> Iterator[tuple[PieceId, bytes]]:
-        """Blocks share files, so after one fault it checks the rest: all are rebuilt at once."""
+        """Yields frames until one is damaged, then checks the rest so all are rebuilt at once."""
         damaged: dict[PieceId, str] = {}
         for piece, partitions, receipt in wanted:
             try:
@@ -101,7 +101,7 @@ class Peers:
 
 
 def batched(sized: Iterable[tuple[T, int]], limit: int = _BATCH_BYTES) -> Iterator[list[T]]:
-    """Large messages and few calls are what make a transfer fast."""
+    """Groups items into lists of about `limit` bytes, since few large messages travel faster."""
     batch: list[T] = []
     total = 0
     for item, size in sized:

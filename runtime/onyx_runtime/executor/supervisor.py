@@ -36,7 +36,7 @@ _M_ARENA_MAX = -8
 
 
 def main(container: int, fork_server: int) -> None:
-    # glibc gives each thread a heap, and frames freed by one thread are no use to the next.
+    # Make all threads share one glibc heap, so that any can reuse the frames another has freed.
     with suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     connection = Connection(container)
@@ -64,6 +64,8 @@ def _serve(connection: Connection, greeting: c.Greeting, fork_server: socket.soc
 
 
 class Supervisor:
+    """Obeys the master's orders, gives tasks to slots, and serves blocks to other executors."""
+
     _peers: Peers
     _inputs: Inputs
 
@@ -152,7 +154,7 @@ class Supervisor:
         moved: list[PieceId] = []
         with suppress(OnyxError):  # What did not arrive is computed again.
             for piece in order.pieces:
-                with suppress(DamagedBlockError):  # Or freed since.
+                with suppress(DamagedBlockError):  # It is damaged, or has been freed since.
                     self._send(piece, order.target)
                     moved.append(piece)
         self._post(PiecesMoved(order.on, order.target, tuple(moved)))

@@ -1,4 +1,4 @@
-"""Word of which step a worker is in, left where it outlives the worker."""
+"""A trail: a small file that names the step a worker is in, so that a crash can be blamed."""
 
 import mmap
 from pathlib import Path
@@ -11,7 +11,7 @@ _SIZE = 8
 
 
 def open_trail(scratch: Scratch, attempt: Attempt) -> memoryview:
-    """Item 0 holds a vertex's id. Setting it makes no system call."""
+    """Maps a new trail into memory. Writing a vertex's id to item 0 makes no system call."""
     with _path(scratch.made(), attempt).open("w+b", buffering=0) as file:
         file.write(NO_STEP.to_bytes(_SIZE, signed=True))
         return memoryview(mmap.mmap(file.fileno(), _SIZE)).cast("q")

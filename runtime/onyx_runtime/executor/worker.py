@@ -37,12 +37,12 @@ from onyx_runtime.protocol.messages import Progress, RunTask, Stop, TaskReport, 
 _INLINE_BLOCK_BYTES = 32 << 10
 _INLINE_CHANNEL_BYTES = 1 << 20
 _PROGRESS_SECONDS = 0.25
-# Records are made and dropped by the million, and rarely form cycles.
+# Collect garbage rarely: records are made and dropped by the million, and seldom form cycles.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 class TransferFailed(BaseException):
-    """Unwinds a task. Not an `Exception`, so that user code lets it pass."""
+    """Unwinds a task whose read or write failed. `except Exception` in user code misses it."""
 
 
 def main(supervisor: int, stdout: int, stderr: int) -> NoReturn:
@@ -52,7 +52,7 @@ def main(supervisor: int, stdout: int, stderr: int) -> NoReturn:
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()  # Unlike `random`, it is not reseeded by a fork.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    # Arrow's own allocator keeps freed memory, which the budget cannot allow for.
+    # Use the system's allocator: Arrow's keeps freed memory, which the budget cannot allow for.
     pa.set_memory_pool(pa.system_memory_pool())
     connection = Connection(supervisor)
     os.register_at_fork(after_in_child=connection.close)

@@ -1,3 +1,5 @@
+"""How a supervisor starts, talks to and kills a worker."""
+
 import os
 import socket
 from collections.abc import Callable, Iterator
@@ -13,7 +15,7 @@ _EXIT_SECONDS = 0.5
 
 
 class WorkerDiedError(Exception):
-    """Says how."""
+    """The worker's process ended. The message says how."""
 
 
 class WorkerHandle:
@@ -34,7 +36,7 @@ class WorkerHandle:
         self.send(setup)
 
     def is_alive(self) -> bool:
-        """For an idle worker: at most, one of its threads has logged since it last spoke."""
+        """Whether an idle worker still runs. It also passes on any logs that the worker sent."""
         try:
             while not self._is_doomed and self._connection.poll():
                 self._post(self._receive())
@@ -57,7 +59,7 @@ class WorkerHandle:
         yield message
 
     def await_exit_handlers(self) -> None:
-        """Gives them a moment. The process itself can go with the executor's."""
+        """Waits briefly for the worker's `atexit` handlers, and passes on their output."""
         with suppress(WorkerDiedError):
             while self._connection.poll(_EXIT_SECONDS):
                 if isinstance(message := self._receive(), Done):

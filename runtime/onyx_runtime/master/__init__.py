@@ -1,1 +1,1 @@
-"""The scheduler's I/O, in the driver's process."""
+"""The master: it runs the scheduler and does all its I/O, in the driver's process."""

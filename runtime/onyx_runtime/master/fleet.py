@@ -18,10 +18,10 @@ from onyx_runtime.protocol.messages import JobSetup, PeerGone
 
 _LOGGER = logging.getLogger(__name__)
 
-# Push fixes its routes on the first executors that the scheduler sees, so let them gather.
+# How long the first executors wait for the rest, since pushes are routed to those known first.
 _GATHERING_SECONDS = 1.0
 _MOST_FAILED_STARTS_EACH = 5
-# What spoilt one start, such as a dying fork server, may need a moment to pass.
+# The pause after a failed start, for its cause, such as a dying fork server, to pass.
 _RESTART_SECONDS = 0.2
 
 
@@ -124,7 +124,7 @@ class Fleet:
         self.links[executor] = Link(self._network, address, self._bulletin, self._deliver)
         self.send(executor, self._setup)
         if seconds := found.spec.poison_seconds:
-            # The driver's own random numbers may be seeded, and are not ours to use up.
+            # Not the shared generator, whose sequence the user's script may have seeded.
             delay = seconds * random.SystemRandom().uniform(0.5, 1.5)
             self._poisoned_at[executor] = found.joined + delay
         joined = e.ExecutorJoined(executor, found.spec.type, found.spec.slots)

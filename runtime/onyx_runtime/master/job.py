@@ -38,6 +38,8 @@ _LARGEST_BATCH = 256
 
 @dataclass(frozen=True)
 class JobSpec:
+    """All that the master needs to run a job."""
+
     plan: Plan
     make_engine: MakeEngine
     containers: ContainerManager
@@ -48,11 +50,11 @@ class JobSpec:
 
 
 class _Cancel:
-    pass
+    """Put in the inbox to cancel the job."""
 
 
 class Job:
-    """Runs in a thread of its own from the moment it is made.
+    """One job's master, which runs in a thread of its own from the moment it is made.
 
     `on_end` is called in that thread once every executor is gone, and before `wait` returns.
     """
@@ -141,7 +143,7 @@ class Job:
                 self._is_decided = True
 
     def _tear_down(self) -> None:
-        """After a success, user code's teardown may take as long as it likes."""
+        """Stops the executors and waits for the user's teardown: briefly, if the job failed."""
         if self.was_cancelled:
             return
         self._fleet.broadcast(m.Stop())

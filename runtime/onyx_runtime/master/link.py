@@ -27,7 +27,7 @@ class Heard:
 
 @dataclass
 class Bulletin:
-    """What every link passes on. It is kept once, or memory would grow with the executors."""
+    """The addresses and pickled manifests that links pass on, kept once for all of them."""
 
     directory: list[Address] = field(default_factory=list)  # All that have joined. It only grows.
     _latest: dict[int, tuple[ManifestId, bytes]] = field(default_factory=dict)  # By channel.
@@ -41,7 +41,7 @@ class Bulletin:
 
 
 class Link:
-    """The master makes the call, so the driver opens no port."""
+    """Sends orders to one executor and delivers its replies. The driver dials: it opens no port."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class Link:
 
 
 def _show(message: Printed | Logged) -> None:
-    """As if the user's code had run in the driver, whose streams and handlers may be replaced."""
+    """Prints or logs a worker's output through the driver's current streams and handlers."""
     if isinstance(message, Logged):
         record = logging.makeLogRecord(message.record)
         logging.getLogger(record.name).handle(record)

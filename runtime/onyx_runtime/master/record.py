@@ -20,7 +20,7 @@ class Outcome(StrEnum):
     FAILED = "failed"  # User code raised.
     CRASHED = "crashed"  # Its worker died.
     INTERRUPTED = "interrupted"  # A transfer failed.
-    LOST = "lost"  # With its executor.
+    LOST = "lost"  # Its executor died.
     ABORTED = "aborted"  # A copy won, its input changed, or the job ended.
 
 
@@ -58,7 +58,7 @@ class ExecutorRecord:
 
 
 class JobRecord:
-    """Written by the master's thread. Times are seconds since the job was submitted."""
+    """A job's history, written by the master's thread. Times are seconds since submission."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -108,7 +108,7 @@ class JobRecord:
             self._end(found, Outcome.ABORTED)
 
     def attempts_by_stage(self) -> list[list[AttemptRecord]]:
-        """Each stage's in the order of their launch. Safe to call while the job runs."""
+        """Each stage's attempts, in order of launch. Safe to call while the job runs."""
         stages: list[list[AttemptRecord]] = [[] for _ in self.plan.stages]
         for found in list(self.attempts.values()):
             stages[found.attempt.stage].append(found)

@@ -1,4 +1,4 @@
-"""The fork server. It has one thread and runs no user code, so it can always clean up."""
+"""The fork server: it starts supervisors and workers, and ends them when the driver goes."""
 
 import logging
 import os

@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 STATUS = struct.Struct("<i")  # The server writes a child's process id, and later its exit code.
-# A helper polls for the driver's death, since the driver's forks can keep their pipe open.
+# How often a helper checks that the driver lives. Its pipe may be held open by the driver's forks.
 OWNER_CHECK_SECONDS = 0.5
 
 
@@ -38,7 +38,7 @@ class Process:
         self._lock = threading.Lock()
 
     def wait(self) -> str:
-        """Returns how it ended, in words."""
+        """Waits for the process to end, and returns how it did, in words."""
         self._pid()
         code = self._read()
         if code is None:
@@ -83,7 +83,7 @@ class ForkServer:
             end.setblocking(True)  # The script may have set a default timeout.
         lifeline, self._lifeline = os.pipe()
         self._owner = os.getpid()
-        # Every process must encode a set in one order, and each has a core to itself.
+        # One BLAS thread, as each worker has one core. One hash seed, so that sets encode alike.
         environment = {"OPENBLAS_NUM_THREADS": "1", "GRPC_VERBOSITY": "ERROR", **os.environ}
         environment["PYTHONHASHSEED"] = hash_seed()
         arguments = [preload, start_method(), self._owner, theirs.fileno(), lifeline]
@@ -136,7 +136,7 @@ def _close_servers() -> None:
 
 
 def fill_closed_standard_streams() -> None:
-    """Or one of our sockets would take a stream's number, and get what is printed to it."""
+    """Opens /dev/null on closed standard streams, so that no socket takes their numbers."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
@@ -144,8 +144,7 @@ def fill_closed_standard_streams() -> None:
 
 @contextmanager
 def importing_for_good() -> Iterator[None]:
-    """Modules are never garbage. Looking through them costs a tenth of a second to import Beam,
-    as much again at exit, and in a forked child a copy of every page."""
+    """Keeps the garbage collector off what is imported inside, which saves time and page copies."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -162,7 +161,7 @@ def hash_seed() -> str:
 
 
 def start_method() -> str:
-    """Fork is safe only on Linux: macOS's system libraries break in a forked child."""
+    """Either fork or spawn. Only Linux forks by default: macOS's libraries break in a fork."""
     default = "fork" if sys.platform == "linux" and hasattr(os, "fork") else "spawn"
     method = os.environ.get("ONYX_START_METHOD") or default
     if method not in ("fork", "spawn"):

@@ -27,7 +27,7 @@ def usable_memory() -> int:
 
 
 def disk_temp_dir() -> Path:
-    """Spilling to a folder that lives in memory would free none."""
+    """A writable temporary folder, on a real disk if possible, so that spilling frees memory."""
     home = os.path.expanduser("~")  # `Path.home` raises for a user with none, as in a container.
     candidates = [Path(tempfile.gettempdir()), Path("/var/tmp"), Path(home), Path.cwd()]
     on_disk = (path for path in candidates if os.access(path, os.W_OK) and not _is_in_memory(path))
@@ -42,7 +42,7 @@ def _is_in_memory(path: Path) -> bool:
 
 
 def _cgroup_values(name: str) -> Iterator[str]:
-    """From our own control group and each above it, since any of them can set the limit."""
+    """A setting's values in our control group and each above it. Any can set the limit."""
     own = [line[3:] for line in _lines(Path("/proc/self/cgroup")) if line.startswith("0::")]
     group = Path(own[0] if own else "/").relative_to("/")
     for folder in (group, *group.parents):

@@ -1,3 +1,5 @@
+"""Copying the driver's process-wide settings to supervisors and workers."""
+
 import csv
 import decimal
 import importlib

@@ -12,6 +12,8 @@ Indices = NDArray[np.int64]
 
 
 class Frame(NamedTuple):
+    """Some records of one partition, as `data.frames` packs them."""
+
     partition: int
     data: bytes
 
@@ -34,6 +36,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Written:
+    """What a worker wrote to one channel, before its supervisor has stored it."""
+
     digest: int
     bytes: Indices  # By partition: encoded, before framing and compression.
     records: Indices

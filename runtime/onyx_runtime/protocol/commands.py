@@ -12,18 +12,18 @@ from onyx_runtime.protocol.ids import Attempt, ExecutorId, PieceId, Routes
 class Work:
     """What a worker needs to know of a task."""
 
-    partitions: Sequence[int] = (0,)  # Of the main input.
+    partitions: Sequence[int] = (0,)  # Those of the main input that it reads.
     split: bytes | None = None
     parallelism: int = 1
     live_stages: frozenset[int] = frozenset()  # A worker may tear the others down.
     records: int = 0  # In those partitions, if they are a shuffle's.
-    shelter_bytes: int = 0  # Its output keeps getting lost: the master takes blocks this large.
-    traced: bool = False  # It keeps crashing: leave word of the step that is running.
+    shelter_bytes: int = 0  # The master keeps blocks up to this size, after repeated losses.
+    traced: bool = False  # Whether to leave a trail, after repeated crashes.
 
 
 @dataclass(frozen=True)
 class Launch:
-    """Two launches are equal if they put the same attempt on the same executor."""
+    """Start an attempt on an executor. Only those two fields count for equality."""
 
     attempt: Attempt
     on: ExecutorId
@@ -66,14 +66,14 @@ class Move:
 
 @dataclass(frozen=True)
 class Release:
-    """A draining executor holds nothing that is needed any more."""
+    """Stop a draining executor, which holds nothing that is needed any more."""
 
     executor: ExecutorId
 
 
 @dataclass(frozen=True)
 class Finish:
-    pass
+    """The job has succeeded."""
 
 
 @dataclass(frozen=True)

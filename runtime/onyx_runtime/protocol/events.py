@@ -16,7 +16,7 @@ class Tick:
 
 @dataclass(frozen=True)
 class ExecutorExpected:
-    """It has been asked for, so work that needs its type may wait."""
+    """An executor has been asked for, so work that needs its type may wait for it."""
 
     executor: ExecutorId
     type: str
@@ -50,7 +50,7 @@ class Output:
 
 @dataclass(frozen=True)
 class TaskFinished:
-    """Its output is stored, and whatever it pushed has been delivered."""
+    """An attempt succeeded: its output is stored, and all that it pushed has been delivered."""
 
     attempt: Attempt
     outputs: Mapping[int, Output]  # By channel.

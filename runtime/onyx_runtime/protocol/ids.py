@@ -1,3 +1,5 @@
+"""How executors, attempts and pieces are named."""
+
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,6 +13,8 @@ class Address(NamedTuple):
 
 
 class Attempt(NamedTuple):
+    """One run of a task. Exactly one attempt of each task counts."""
+
     stage: int
     task: int
     number: int = 0

@@ -22,18 +22,20 @@ class TlsIdentity:
 
 @dataclass(frozen=True)
 class Credentials:
-    """Made for one job. They never appear in a log, a report or a command line."""
+    """One job's secret and certificate. They never appear in a log, report or command line."""
 
     secret: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
     tls: TlsIdentity | None = None  # Set when calls cross a network.
 
     def proof(self, role: str, executor: ExecutorId) -> str:
-        """Good for one side of calls to one executor, so useless to whoever inherits its port."""
+        """A token for one side of calls to one executor. It is useless for any other executor."""
         return hmac.new(self.secret, f"{role} {executor}".encode(), "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
 class ExecutorSpec:
+    """An executor's size and type."""
+
     memory: int  # Its budget for intermediate data, in bytes.
     slots: int = 1
     type: str = RESERVED
@@ -59,7 +61,7 @@ class Boot:
 
 
 class Greeting(NamedTuple):
-    """From a container to the supervisor that it has started."""
+    """The first message from a container to the supervisor that it has started."""
 
     settings: ProcessSettings
     boot: Boot
@@ -94,7 +96,7 @@ class ContainerOffered:
 
 @dataclass(frozen=True)
 class ContainerFailed:
-    """A fault that a replacement would meet too."""
+    """The job must fail: an executor met a fault that a replacement would meet too."""
 
     reason: str
 

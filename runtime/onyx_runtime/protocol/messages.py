@@ -1,4 +1,4 @@
-"""What the master and an executor say to each other, beside the scheduler's own words."""
+"""What the master and an executor say to each other, apart from commands and events."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ class Stop:
 
 @dataclass(frozen=True)
 class Stopped:
-    pass
+    """The executor has torn down. The master's link also delivers this if the stream ends."""
 
 
 class StepWork(NamedTuple):
@@ -70,7 +70,7 @@ class TaskReport:
     traffic: Mapping[int, Traffic] = field(default_factory=dict)  # By channel written.
     spilled_bytes: int = 0
     cpu_seconds: float = 0.0  # Of the worker and its children, once it has finished.
-    queued_seconds: float = 0.0  # Ready to run, with no core free.
+    queued_seconds: float = 0.0  # Spent waiting for a free core.
     awaits_commit: bool = False
     engine: Any = None  # The engine's own results, such as user metrics.
 

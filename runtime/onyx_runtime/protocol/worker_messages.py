@@ -21,7 +21,7 @@ class WorkerSetup:
 
 @dataclass(frozen=True)
 class ReadFrames:
-    """Answered with some frames, or with none at the end."""
+    """Asks for an input's next frames. An empty answer marks the end."""
 
     position: int
 

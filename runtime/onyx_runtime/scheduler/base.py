@@ -13,6 +13,8 @@ from onyx_runtime.protocol.ids import Attempt, ExecutorId
 
 @dataclass(eq=False)
 class Executor:
+    """The scheduler's view of one executor."""
+
     id: ExecutorId
     type: str
     slots: int
@@ -45,7 +47,7 @@ class Rules:
 
 
 class Scheduler(ABC):
-    """Does no I/O and reads no clock, so that any race can be replayed as a list of events."""
+    """Turns events into commands. It has no I/O or clock, so that any race can be replayed."""
 
     @abstractmethod
     def __init__(self, plan: Plan, rules: Rules) -> None: ...

@@ -1,3 +1,5 @@
+"""Which executors are expected, alive and free, and which types may run a task."""
+
 from collections.abc import Collection
 
 from onyx_ir.properties import ANYWHERE, RESERVED, TRANSIENT
@@ -58,7 +60,7 @@ class Cluster:
         return self._usable if placement == ANYWHERE else ()
 
     def receivers(self, placement: str) -> list[ExecutorId]:
-        """Where to push a stage's input: where it runs, unless evictions threaten that."""
+        """The executors to push a stage's input to: those it runs on, or safer if transient."""
         if placement not in self._receivers:
             types = self._safest_types() if placement == TRANSIENT else self.types_for(placement)
             self._receivers[placement] = [e.id for e in self.accepting.values() if e.type in types]

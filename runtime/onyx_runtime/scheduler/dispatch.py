@@ -64,7 +64,7 @@ class Dispatcher:
                     break
 
     def copy_stragglers(self) -> None:
-        """Once half of a stage is done, a spare slot repeats a task that takes much longer."""
+        """Starts a second attempt of each unusually slow task, once half its stage is done."""
         job = self._job
         for queue in self._queues.values():
             state = queue.state

@@ -8,7 +8,7 @@ from onyx_runtime.protocol.events import PiecesMoved
 from onyx_runtime.protocol.ids import ExecutorId, PieceId
 from onyx_runtime.scheduler.state import JobState
 
-# What so many targets did not get is probably damaged, and is left to be computed again.
+# After this many failed moves a piece is probably damaged, and is left to be computed again.
 _MOST_FAILED_TARGETS = 2
 
 
@@ -27,7 +27,7 @@ class Drain:
         }
 
     def advance(self, job_has_changed: bool) -> bool:
-        """Returns whether the executor has been released."""
+        """Moves the pieces still needed, or releases the executor. True once it is released."""
         job = self._job
         if self._moving:
             return False

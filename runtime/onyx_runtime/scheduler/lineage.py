@@ -28,14 +28,14 @@ def commit(job: JobState, event: TaskFinished) -> None:
     for channel, output in event.outputs.items():
         block = output.block
         if block.homes == running.routes.get(channel):
-            block = replace(block, homes=running.routes[channel])  # One tuple serves them all.
+            block = replace(block, homes=running.routes[channel])  # Share a tuple, to save memory.
         _publish(job, job.channels[channel], block, output)
     if state.complete:
         job.just_completed.append(state)
 
 
 def mark_lost(job: JobState, pieces: Iterable[PieceId], holder: ExecutorId | None) -> None:
-    """A block that has since been replaced or moved is not the one that the reader missed."""
+    """Marks the blocks of these pieces as lost, unless they have since been replaced or moved."""
     for piece in pieces:
         channel = job.channels[piece.channel]
         block = channel.blocks[piece.task]
@@ -49,7 +49,7 @@ def mark_lost(job: JobState, pieces: Iterable[PieceId], holder: ExecutorId | Non
 def rebuild_what_is_needed(job: JobState) -> None:
     """Requeues the producer of each unreadable block that a waiting task needs.
 
-    A running task needs nothing: it may have its input already, and says so if it has not.
+    Running tasks are left out: one may have its input already, and reports it if it has not.
     """
     for state in reversed(job.stages):
         if not state.complete:
@@ -90,7 +90,7 @@ def _publish(job: JobState, channel: ChannelState, block: Block, output: Output)
 
 
 def _redo_consumers(job: JobState, channel: ChannelState, producer_task: int) -> None:
-    # Were these freed, two random stages could keep rebuilding each other's input.
+    # Never free this stage's outputs again, or two random stages could rebuild each other for ever.
     for output in job.outputs(job.producer(channel)):
         output.volatile = True
     for state in job.consumers(channel):

@@ -11,7 +11,7 @@ from onyx_runtime.scheduler.state import JobState, StageState, TaskState, TaskSt
 
 
 class StageQueue:
-    """Holds until executors come or go, or a task is requeued."""
+    """Hands out a stage's waiting tasks. Valid until executors change or a task is requeued."""
 
     def __init__(self, job: JobState, state: StageState) -> None:
         self.state = state
@@ -37,7 +37,7 @@ class StageQueue:
         return [free for free in self._job.cluster.free.values() if free.type in self.types]
 
     def holders(self, task: TaskState) -> Collection[ExecutorId]:
-        """Its own input counts for more than a broadcast, which every task shares."""
+        """The executors that hold the task's own input, or failing that a cached broadcast."""
         if own := self._own_holders(task):
             return own
         shared = (channel.cached_on.get(None) for channel in self._job.inputs(self.state))

@@ -8,7 +8,7 @@ from onyx_runtime.scheduler.state import JobState, StageState
 
 
 def push_routes(job: JobState, state: StageState, task: int) -> Routes | None:
-    """None while some output has nowhere to go."""
+    """The home of each lane of a task's pushed outputs, or None if one has nowhere to go yet."""
     routes = {}
     for output in job.outputs(state):
         channel = output.channel
@@ -28,7 +28,7 @@ def push_routes(job: JobState, state: StageState, task: int) -> Routes | None:
 def _lane_homes(
     job: JobState, consumer: StageState, receivers: list[ExecutorId], partitions: int
 ) -> tuple[ExecutorId, ...]:
-    """The number of lanes never changes; a lane whose executor is gone gets another."""
+    """The executor for each lane. Lanes are fixed at first use; a lost home is replaced."""
     if not consumer.homes:
         consumer.homes = tuple(receivers[: min(consumer.stage.parallelism, partitions)])
     elif not all(map(job.cluster.accepting.__contains__, consumer.homes)):

@@ -1,11 +1,11 @@
-"""What a task's bad luck costs it: a pause, a safer place, or at last the job."""
+"""Counting a task's setbacks, and answering with a retry, a pause, a safer place or failure."""
 
 from onyx_ir.plan import Stage
 from onyx_runtime.errors import OnyxError
 from onyx_runtime.protocol.ids import Attempt
 from onyx_runtime.scheduler.state import JobState, StageState, TaskState
 
-# Chance rarely strikes one task this often; a task that is itself the cause would never stop.
+# At these counts the job fails: chance rarely strikes one task so often.
 MOST_CRASHES = 6
 MOST_FRUITLESS_TRIES = 50
 _CRASHES_BEFORE_TRACING = 2
@@ -17,7 +17,7 @@ _LONGEST_PAUSE_SECONDS = 2.0
 
 
 def raised(job: JobState, attempt: Attempt) -> int:
-    """Returns how many tries the task has used."""
+    """Requeues a task whose code raised, and returns how many tries it has used."""
     _, task = _retry(job, attempt)
     task.exceptions += 1
     return task.exceptions
@@ -40,10 +40,10 @@ def evicted(job: JobState, attempt: Attempt, cause: str) -> None:
 
 
 def interrupted(job: JobState, attempt: Attempt, cause: str, is_explained: bool) -> None:
-    """A peer may be dead long before the master hears so; until then every retry would fail."""
+    """Requeues a task after a failed transfer, and pauses its stage if no loss explains that."""
     state, task = _retry(job, attempt)
     _count_fruitless(job, state, task, f"a transfer failed ({cause})")
-    if not is_explained:
+    if not is_explained:  # A peer may be dead, and retries would fail until the master hears so.
         pause = min(_FIRST_PAUSE_SECONDS * 2 ** (job.fruitless[task] - 1), _LONGEST_PAUSE_SECONDS)
         state.paused_until = max(state.paused_until, job.now + pause)
 
@@ -55,7 +55,7 @@ def output_lost(job: JobState, state: StageState, task: TaskState) -> None:
 
 
 def forgive(job: JobState, task: TaskState) -> None:
-    """Only a task's first commit is progress. There are so many of those, so every job ends."""
+    """Clears a committed task's counts. Only first commits clear the job's, so every job ends."""
     task.exceptions = task.crashes = 0
     if not task.has_committed:
         task.has_committed = True
@@ -67,15 +67,15 @@ def is_traced(task: TaskState) -> bool:
 
 
 def wants_reserved(task: TaskState) -> bool:
-    """The task, or the wait for its readers, probably outlasts a transient executor."""
+    """True once a task has been lost so often that it should run on a reserved executor."""
     return task.losses >= _LOSSES_BEFORE_RESERVED
 
 
 def shelter_bytes(job: JobState, state: StageState, task: TaskState) -> int:
-    """Without this, a stage that outlasts every executor would never be complete."""
+    """The largest block that the master will keep for a task that was lost repeatedly, or 0."""
     if task.losses < _LOSSES_BEFORE_MASTER or not state.stage.outputs:
         return 0
-    # First come, first served: each block that is safe brings the stage's end within reach.
+    # Share what is left among the tasks that can run now. Each block kept is lasting progress.
     slots = sum(executor.slots for executor in job.cluster.accepting.values())
     blocks = min(state.unfinished, slots) * len(state.stage.outputs)
     return max(_MASTER_SHELTER_BYTES - job.inline_bytes, 0) // blocks

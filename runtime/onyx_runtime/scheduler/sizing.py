@@ -13,7 +13,7 @@ from onyx_runtime.scheduler.state import JobState, StageState, TaskState
 
 
 def make_tasks(job: JobState, state: StageState, passes: Sequence[RuntimePass]) -> None:
-    """The result is final: recovery repeats these tasks, it never cuts new ones."""
+    """Cuts a stage into tasks, once. Recovery repeats these tasks, and never cuts new ones."""
     sizes: Sequence[int] = [0]
     if state.stage.pattern is Pattern.SHUFFLE:
         statistics = _measure(job, state)
@@ -46,7 +46,7 @@ def _measure(job: JobState, state: StageState) -> Statistics:
 
 
 def _shuffle_tasks(stage: Stage, statistics: Statistics, lanes: int) -> list[TaskState]:
-    """Pushed partitions are already on their executors, so each lane is shared out alone."""
+    """Shares partitions among tasks, lane by lane if they were pushed to their executors."""
     weights, count = statistics.records, len(statistics.records)
     if 1 < lanes <= stage.parallelism:
         ranges = [partitions_of(lane, count, lanes) for lane in range(lanes)]
@@ -67,7 +67,7 @@ def _shuffle_tasks(stage: Stage, statistics: Statistics, lanes: int) -> list[Tas
 
 
 def _apportion(tasks: int, loads: list[int]) -> list[int]:
-    """One task for each lane, and each further one where tasks are heaviest."""
+    """How many tasks each lane gets: one, and each further one where the load is heaviest."""
     counts = [1] * len(loads)
     heaviest = sorted((-float(load), lane) for lane, load in enumerate(loads))
     for _ in range(tasks - len(loads)):

@@ -122,7 +122,7 @@ class StandardScheduler(Scheduler):
             raise self._dispatcher.stuck()
 
     def _settle(self) -> None:
-        """A stage's completion touches only its neighbours, so long plans cost no more for each."""
+        """Updates queues and frees blocks: everywhere if unsettled, else by finished stages."""
         job = self.job
         if job.unsettled:
             lineage.rebuild_what_is_needed(job)

@@ -26,14 +26,14 @@ class TaskStatus(Enum):
 class TaskState:
     index: int
     partitions: Sequence[int]
-    lane: int | None = None  # Of a pushed shuffle.
+    lane: int | None = None  # Its lane, if its input is a pushed shuffle.
     status: TaskStatus = TaskStatus.WAITING
     attempts: int = 0
     has_committed: bool = False
     exceptions: int = 0  # Since it last committed.
     crashes: int = 0  # Since it last committed.
     losses: int = 0  # Evictions while it ran, and times that its output was lost.
-    records: int = 0  # Of a shuffle.
+    records: int = 0  # How many it reads, if its input is a shuffle.
 
 
 @dataclass(eq=False)
@@ -42,7 +42,7 @@ class StageState:
     tasks: list[TaskState] = field(default_factory=list)  # Made when its input is complete.
     unfinished: int = 0
     homes: tuple[ExecutorId, ...] = ()  # Where each lane of its shuffle input is pushed.
-    input_frozen: bool = False  # It is final and has started: its input can never change.
+    input_frozen: bool = False  # It is final and has started, so its input must not change.
     collected: dict[str, dict[int, Any]] = field(default_factory=lambda: defaultdict(dict))
     durations: list[float] = field(default_factory=list)
     paused_until: float = 0.0
@@ -58,7 +58,7 @@ class ChannelState:
         self.blocks: dict[int, Block] = {}
         self.lost: set[int] = set()  # Tasks whose block was damaged or freed.
         self.freed = False
-        self.volatile = False  # Its producer proved random, so computing it again is costly.
+        self.volatile = False  # Never freed: its producer's output changed when it was rerun.
         self.bytes = np.zeros(channel.partitions, np.int64)
         self.records = np.zeros(channel.partitions, np.int64)
         # By task on a one-to-one channel, else under None.
@@ -88,6 +88,8 @@ class Running:
 
 
 class JobState:
+    """The state of every stage, channel and running attempt, and the commands to send."""
+
     def __init__(self, plan: Plan) -> None:
         self.resources = plan.resources
         self.stages = [StageState(stage) for stage in plan.stages]

@@ -1,3 +1,5 @@
+"""The interface that every data store implements."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -29,10 +31,10 @@ class DataStore(ABC):
 
     @abstractmethod
     def append(self, piece: PieceId, frames: Sequence[Frame]) -> None:
-        """Raises `StorageFullError` if there is no room."""
+        """Adds frames to a piece. Raises `StorageFullError` if there is no room."""
 
     def seal(self, piece: PieceId) -> bytes:
-        """Called after the last append. A shared store gets the result back in `read`."""
+        """Ends a piece after its last append. A shared store gets this receipt in `read`."""
         return b""
 
     @abstractmethod

@@ -38,7 +38,7 @@ _SECONDS_BEFORE_EACH_RETRY = (0.1, 0.5, 2.0, 8.0)
 
 @dataclass
 class _Draft:
-    """A piece's frames wait on the local disk, since they arrive in no order of partition."""
+    """A piece's frames on the local disk, where they wait to be uploaded in partition order."""
 
     file: SpillFile
     partitions: dict[int, list[Extent]] = field(default_factory=lambda: defaultdict(list))
@@ -57,7 +57,7 @@ class RemoteFileStore(DataStore):
         self._written: dict[int, list[str]] = defaultdict(list)
         self._deleter = ThreadPoolExecutor(1)
         if is_url(self._location):
-            # Many S3 servers refuse the streamed checksums of newer clients. We have our own.
+            # Turn off streamed checksums, which many S3 servers refuse. We have our own.
             os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
         with explaining("open", self._location):
             self._files, self._folder = open_folder(self._location)
@@ -96,7 +96,7 @@ class RemoteFileStore(DataStore):
                     yield Frame(partition, _checked(frame, digest))
 
     def drop(self, channel: int) -> None:
-        """Each executor deletes what it wrote. What a lost one wrote goes with the job."""
+        """Deletes this executor's files of a channel. A lost one's go with the job's folder."""
         for piece in [piece for piece in list(self._drafts) if piece.channel == channel]:
             self._drafts.pop(piece, None)
         for path in self._written.pop(channel, ()):
@@ -148,7 +148,7 @@ def _checked(data: bytes, digest: bytes) -> bytes:
 
 
 def _retried(request: Callable[[], T]) -> T:
-    """A server that is briefly away is waited for. A failure with an errno is a plain answer."""
+    """Makes a request, and retries while the server is away. An error with an errno is final."""
     for seconds in _SECONDS_BEFORE_EACH_RETRY:
         try:
             return request()

@@ -17,7 +17,7 @@ from onyx_runtime.secret_patterns import shown, without_keys_of
 
 MARKER = "job"  # An empty file: whoever sees it shares the folder with the driver.
 
-# Executors outlive a killed driver for a moment, and in an object store a write revives a folder.
+# Sweep a bucket again later: executors outlive a killed driver, and a write revives a folder.
 _SECONDS_BEFORE_EACH_SWEEP = (0.0, 1.0, 10.0)
 
 
@@ -80,7 +80,7 @@ class RemoteFolder:
 
 
 def sweep_after(driver: int) -> None:
-    """The main function of a process that outlives the driver only to clean up."""
+    """The sweeper process: it waits for the driver to die, then removes the job's folder."""
     if not (line := sys.stdin.readline()).endswith("\n"):
         return
     location = os.fsdecode(bytes.fromhex(line))

@@ -1,3 +1,5 @@
+"""The interface through which a job's processes call each other."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 

@@ -11,12 +11,12 @@ from onyx_runtime.protocol.lifecycle import TlsIdentity
 from onyx_runtime.transport.base import MEMBER_NAME
 
 _PEM = serialization.Encoding.PEM
-# The authority ends with the job. Dates could only refuse a long job, or a node with a bad clock.
+# Long, so as not to refuse a long job or a node with a bad clock. The authority ends with the job.
 _VALIDITY = timedelta(days=3650)
 
 
 def new_key_pair() -> tuple[bytes, bytes]:
-    """The private key and the public one. Only the second need leave its machine."""
+    """A new private key and its public key, as PEM. Only the public one leaves its machine."""
     key = ec.generate_private_key(ec.SECP256R1())
     private = key.private_bytes(
         _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()

@@ -19,7 +19,7 @@ _SERVICE = "onyx.Executor"
 _PROOF = "onyx-proof"
 _CHUNK_BYTES = 2 << 20
 _LAST, _MORE = b"\0", b"\1"
-# Threads are made as needed, and a call that waited for one could deadlock a shuffle.
+# No limit in effect: threads are made as needed, and waiting for one could deadlock a shuffle.
 _MOST_CALLS = 1 << 14
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),  # Or gRPC sends even loopback traffic to `http_proxy`.
@@ -41,8 +41,8 @@ _NETWORK_OPTIONS = (
 
 
 class GrpcEnvironment(MessageEnvironment):
-    # Over a network, a call waits for a peer that is briefly away. A cluster manager reports a
-    # dead one sooner than this, so what is left is a route that will never work.
+    # How long a call over a network waits for its peer. A cluster manager reports a dead peer
+    # sooner than this, so a longer silence means that the route will never work.
     patience_seconds = 120.0
 
     def __init__(self, credentials: Credentials) -> None:
@@ -144,7 +144,7 @@ class GrpcEnvironment(MessageEnvironment):
 
 
 def _until_broken(requests: Iterator[bytes]) -> Iterator[bytes]:
-    """A handler may read in a thread of its own, and should not need to know gRPC's errors."""
+    """Yields requests until the call breaks, so that handlers never see gRPC's errors."""
     with suppress(grpc.RpcError):
         yield from requests
 

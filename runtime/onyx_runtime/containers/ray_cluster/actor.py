@@ -29,7 +29,7 @@ class Question:
 
 
 def versions(distributions: Sequence[str]) -> dict[str, str]:
-    """Bytecode travels, and it is the same within a minor version of Python."""
+    """The versions that must match the driver's. Python's minor version fixes its bytecode."""
     found = {"Python": ".".join(platform.python_version_tuple()[:2])}
     for name in distributions:
         try:
@@ -40,7 +40,7 @@ def versions(distributions: Sequence[str]) -> dict[str, str]:
 
 
 class OnyxExecutor:
-    """Ray may repeat a call whose reply was lost, so each method can be called twice."""
+    """The actor's methods. Each is safe to call twice, since Ray may repeat a call."""
 
     def __init__(self, preload: str, hash_seed: str) -> None:
         os.environ["PYTHONHASHSEED"] = hash_seed
@@ -54,7 +54,7 @@ class OnyxExecutor:
         self._changed = threading.Condition()
 
     def introduce(self, distributions: Sequence[str]) -> tuple[str, str, dict[str, str], bytes]:
-        """Plain values, which a driver of any other version can read too."""
+        """Node id, address, versions and public key, as plain values that any driver can read."""
         node = ray.get_runtime_context().get_node_id()
         return node, ray.util.get_node_ip_address(), versions(distributions), self._public_key
 
@@ -72,12 +72,12 @@ class OnyxExecutor:
         tls = replace(boot.credentials.tls, key=self._private_key)
         boot = replace(boot, credentials=replace(boot.credentials, tls=tls))
         open_line(self._ask)
-        driver.on_this_node().apply()  # A local container takes on the settings of its owner.
+        driver.on_this_node().apply()  # The container copies this process's settings.
         self._containers = LocalContainers([boot.spec], self._preload, temp_dir, host)
         self._containers.start(boot, self._post)
 
     def news(self, number: int) -> ContainerEvent | Question:
-        """Waits for it. To ask for one item is to have received the one before."""
+        """Waits for item `number`, and forgets the one before, which the driver must now have."""
         with self._changed:
             self._news.pop(number - 1, None)
             self._changed.wait_for(lambda: number in self._news)

@@ -32,7 +32,7 @@ class Survey(NamedTuple):
 
 
 def connect(address: str) -> None:
-    """Never starts a cluster. A script that has called `ray.init` keeps its connection."""
+    """Joins a running cluster, unless the script has called `ray.init`. Never starts one."""
     with _connecting:
         if not ray.is_initialized():
             found = _reachable(address)
@@ -48,7 +48,7 @@ def connect(address: str) -> None:
 
 
 def check_connected() -> None:
-    """Many of Ray's calls would otherwise start a cluster of their own."""
+    """Raises if the driver has left the cluster, before a call to Ray can start a new one."""
     if not ray.is_initialized():
         raise OnyxError("The driver left the Ray cluster while its job was running.")
 
@@ -69,7 +69,7 @@ def survey() -> Survey:
 
 
 def settled_nodes() -> list[RayNode]:
-    """Ray's figures lag, so what an earlier job has just given back may still look taken."""
+    """The nodes, asked again after a moment if any looks busy, since Ray's figures lag."""
     nodes = survey().nodes
     if all(node.free.cpus == node.total.cpus for node in nodes):
         return nodes
@@ -78,7 +78,7 @@ def settled_nodes() -> list[RayNode]:
 
 
 def publish(archive: bytes) -> str:
-    """Returns the URI for a `runtime_env`. Ray's public calls can upload only as a driver joins."""
+    """Uploads code and returns its URI. Ray's public calls can upload only as a driver joins."""
     uri = f"gcs://_ray_pkg_{hashlib.sha256(archive).hexdigest()[:40]}.zip"
     packaging.pin_runtime_env_uri(uri, expiration_s=PACKAGE_SECONDS)
     if not packaging.package_exists(uri):
@@ -91,7 +91,7 @@ def _room(resources: dict[str, float]) -> Room:
 
 
 def _reachable(address: str) -> str:
-    """Ray itself would try a dead address for many minutes."""
+    """Resolves the address and checks that it answers. Ray would try a dead one for minutes."""
     if address == "auto":
         address = os.environ.get("RAY_ADDRESS") or address
     if "://" in address or address == "local":
@@ -120,7 +120,7 @@ def _not_inside(what: str) -> OnyxError:
 
 @contextmanager
 def _driver_left_alone() -> Iterator[None]:
-    """Ray would take over SIGTERM and, under `uv run`, upload the whole working folder."""
+    """Stops `ray.init` from keeping SIGTERM and, under `uv run`, uploading the working folder."""
     on_sigterm = signal.getsignal(signal.SIGTERM)
     follows_uv = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False

@@ -15,7 +15,7 @@ _VARIABLE = "ONYX_DRIVER_LINE"
 
 
 def open_line(answer: Callable[[bytes], bytes]) -> None:
-    """Serves the processes that take on this one's environment."""
+    """Listens for questions from processes that inherit this one's environment."""
     key = secrets.token_hex(32)
     # An abstract socket leaves no file behind when the actor is killed.
     abstract = f"\0onyx-{secrets.token_hex(16)}" if sys.platform == "linux" else None
@@ -40,7 +40,7 @@ def ask_driver(question: Callable[[], Any]) -> Any:
 
 
 def ask_everyone(question: Callable[[], Any]) -> tuple[Any, list[tuple[str, Any]]]:
-    """The driver's answer, and each node's by its address. They may be from an earlier asking."""
+    """Calls `question` in the driver and on each node, by address. Answers may be cached."""
     drivers, by_node = _ask(question, everyone=True)
     return drivers, by_node
 

@@ -17,14 +17,14 @@ InPackage = tuple[Path, str]
 
 @dataclass(frozen=True)
 class UserCode:
-    """Anyone on the cluster can read this."""
+    """What the nodes need of the user's code. Anyone on the cluster can read it."""
 
     archive: bytes  # A zip file to put first on `sys.path`.
     requirements: Sequence[str]  # Lines for pip.
 
 
 def runtime_env(inherited: Mapping[str, Any], uri: str, code: UserCode) -> dict[str, Any]:
-    """An actor's fields replace those of a submitted job, so they must repeat them."""
+    """The actors' `runtime_env`. It repeats a submitted job's fields, since it replaces them."""
     environment: dict[str, Any] = {
         "py_modules": [*inherited.get("py_modules", ()), uri],
         # The fork server must outlive the actor for a moment, to remove the executor's folder.
@@ -43,7 +43,7 @@ def unpacked_packages() -> list[Path]:
 
 @dataclass(frozen=True)
 class DriverSettings:
-    """The part of the driver's state that a node takes on. Its environment is no part of it."""
+    """The driver's settings that a node takes on. Environment variables are left out."""
 
     code_uri: str
     path_in_packages: Sequence[InPackage]
@@ -86,7 +86,7 @@ def _copies(places: Iterable[InPackage]) -> list[str]:
 
 
 def _guesses_last(path: Sequence[str], driver: ProcessSettings) -> list[str]:
-    """Ray puts the names of two of the driver's folders first, whatever a node has there."""
+    """Moves last the two driver folders that Ray puts first: a node may have other files there."""
     script = os.path.realpath(os.path.join(driver.folder, *driver.argv[:1]))
     guesses = [name for name in {driver.folder, os.path.dirname(script)} if name in path]
     rest = list(path)

@@ -59,7 +59,7 @@ LeaseEvent = c.ContainerEvent | Placed | Died
 
 
 class Lease:
-    """Until it is placed, it stands in Ray's queue, where an autoscaler sees it."""
+    """Asks Ray for one actor and relays its events. An autoscaler sees it until it is placed."""
 
     def __init__(
         self, spec: c.ExecutorSpec, terms: Terms, tell: Callable[["Lease", LeaseEvent], None]
@@ -89,7 +89,7 @@ class Lease:
 
     @staticmethod
     def end_cleanly(leases: Sequence["Lease"], seconds: float) -> None:
-        """A killed actor's executor cleans up too, but nobody could tell when it had."""
+        """Stops the executors, waits for them to clean up, and only then kills their actors."""
         stopping = [lease._actor.stop.remote() for lease in leases if lease._is_launched]
         if stopping:
             ray.wait(stopping, num_returns=len(stopping), timeout=seconds)
@@ -157,7 +157,7 @@ class Lease:
             self._fail(Failure.of(error).summary)
 
     def _call(self, method: str, *arguments: object) -> Any:
-        """An actor that is unavailable is not dead: Ray says so if it comes to that."""
+        """Calls the actor, and retries while it is unavailable. Ray raises if it has died."""
         while not self._is_ended and ray.is_initialized():
             try:
                 return ray.get(getattr(self._actor, method).remote(*arguments))

@@ -107,7 +107,7 @@ class RayContainers(ContainerManager):
                 lease.launch(boot)
 
     def kill(self, executor: ExecutorId) -> None:
-        """Its node may be gone, which Ray takes a while to notice. The job need not wait."""
+        """Reports the executor dead at once, since Ray is slow to notice a lost node."""
         with self._lock:
             for lease, state in list(self._leases.items()):
                 if state.boot and state.boot.executor == executor:
@@ -201,7 +201,7 @@ class RayContainers(ContainerManager):
             is_dispensable = state.spec.type == TRANSIENT and (
                 waited > _SPOT_PATIENCE_SECONDS or not any(n.suits(state.spec) for n in nodes)
             )
-            # A working executor is replaced if it goes, so the job always has one to wait for.
+            # Stop expecting it only if another works, so the job always has one to wait for.
             if working and (is_dispensable or waited > patience):
                 cause = "found no room on the cluster"
                 self._notify(c.ContainerExited(state.boot.executor, cause, replace=False))
@@ -212,7 +212,7 @@ class RayContainers(ContainerManager):
                 self._has_warned = True
 
     def _grow(self, nodes: Sequence[sizing.RayNode]) -> None:
-        """Room must be seen twice, or it may be that of an executor about to be replaced."""
+        """Asks for actors where two polls in a row found room. One may catch a replacement's."""
         pending = [state.spec for state in self._leases.values() if not state.placed]
         unclaimed = Counter(sizing.filling(nodes, self._request.memory, pending))
         for spec in (unclaimed & self._unclaimed).elements():

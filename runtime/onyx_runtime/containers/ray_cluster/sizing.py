@@ -7,12 +7,12 @@ from itertools import chain, cycle, islice, zip_longest
 from onyx_ir.properties import RESERVED, TRANSIENT
 from onyx_runtime.protocol.lifecycle import ExecutorSpec
 
-# Ray's figure for a node's memory already leaves out its object store.
+# The share for intermediate data, of a node's memory without Ray's object store.
 _SHARE_OF_MEMORY = 0.4
 _SMALLEST_DEFAULT_MEMORY = 32 << 20
 _MEMORY_ON_AN_UNKNOWN_NODE = 256 << 20
 _PROCESS_MEMORY_PER_SLOT = 200 << 20
-# Slots share one import of Beam and one set of connections, but also one supervisor.
+# An executor's slots share an import of Beam, but too many would overload its one supervisor.
 _MOST_DEFAULT_SLOTS = 8
 
 
@@ -54,7 +54,7 @@ def reserved_memory(spec: ExecutorSpec) -> int:
 
 
 def whole_cluster(nodes: Sequence[RayNode], memory: int | None) -> list[ExecutorSpec]:
-    """What is free now. With nothing free, the least that lets a job begin when there is room."""
+    """Executors for all the free room, or if there is none, a one-slot executor of each type."""
     if specs := filling(nodes, memory):
         return specs
     kinds = {node.type for node in nodes} or {RESERVED, TRANSIENT}
@@ -80,7 +80,7 @@ def filling(
 
 
 def counted(count: int, nodes: Sequence[RayNode], memory: int | None) -> list[ExecutorSpec]:
-    """One slot each, of the types that have room, reserved first. More than fit is a demand."""
+    """`count` one-slot executors, reserved first. Any that do not fit will wait for room."""
     by_node = [
         _fill_node(node, node.free, memory, most_slots=1)
         for node in sorted(nodes, key=lambda node: node.is_spot)
