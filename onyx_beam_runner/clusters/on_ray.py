@@ -1,15 +1,15 @@
-"""From the options to a job's actors. Importing this imports Ray."""
+"""Turning a job's options into a request for Ray actors. Importing this imports Ray."""
 
 from pathlib import Path
 
 from onyx_beam_runner import PRELOAD
 from onyx_beam_runner.options import RaySettings, Settings
 from onyx_beam_runner.shipping.archive import user_code
-from onyx_runtime.containers.base import ExecutorSpec
 from onyx_runtime.containers.executor_file import read_executor_file
 from onyx_runtime.containers.ray_cluster import cluster_api, sizing
 from onyx_runtime.containers.ray_cluster.manager import RayContainers, RayRequest
 from onyx_runtime.errors import OnyxError
+from onyx_runtime.protocol.lifecycle import ExecutorSpec
 
 _WAIT_SECONDS = 600  # A cloud may take minutes to start a node.
 _SAME_EVERYWHERE = ("apache-beam", "onyx-beam-runner")
@@ -35,7 +35,7 @@ def ray_containers(settings: Settings, ray: RaySettings) -> RayContainers:
     return RayContainers(request)
 
 
-def _specs(settings: Settings, nodes: list[sizing.Node]) -> list[ExecutorSpec]:
+def _specs(settings: Settings, nodes: list[sizing.RayNode]) -> list[ExecutorSpec]:
     if settings.executors is None:
         return sizing.whole_cluster(nodes, settings.memory)
     if isinstance(settings.executors, Path):
@@ -44,7 +44,7 @@ def _specs(settings: Settings, nodes: list[sizing.Node]) -> list[ExecutorSpec]:
     return sizing.counted(settings.executors, nodes, settings.memory)
 
 
-def _refuse_oversized(specs: list[ExecutorSpec], nodes: list[sizing.Node]) -> None:
+def _refuse_oversized(specs: list[ExecutorSpec], nodes: list[sizing.RayNode]) -> None:
     for spec in dict.fromkeys(specs):
         if nodes and not any(node.total.holds(spec) for node in nodes):
             raise OnyxError(

@@ -50,7 +50,7 @@ def intercept_key_classes(stand_in: StandIn) -> None:
 
 @probe("how the class of a key is encoded")
 def key_classes() -> bool:
-    kind: Any = namedtuple("kind", "a")
+    kind = type("Key", (namedtuple("Key", "a"),), {})
     original = cloudpickle_pickler.dumps
     intercept_key_classes(lambda found, _: "stand-in" if found is kind else found)
     try:

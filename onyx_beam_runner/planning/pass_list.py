@@ -12,7 +12,7 @@ from onyx_beam_runner.planning.passes.hints import group_with_readers
 from onyx_beam_runner.planning.passes.implementations import INTERPRET, implementations_pass
 from onyx_beam_runner.planning.passes.sinks import commit_sink_folders_to_master
 from onyx_beam_runner.planning.passes.sources import split_sources
-from onyx_ir import policies
+from onyx_ir import built_in_policies
 from onyx_ir.passes.declaration import Pass
 from onyx_ir.passes.finalisation import commit_finalisation_to_master, finalise_last
 from onyx_ir.passes.parallelism import fill_the_slots, propagate_parallelism
@@ -22,7 +22,7 @@ from onyx_ir.passes.transfers import default_transfers, partition_shuffles
 from onyx_ir.policy import Policy
 from onyx_ir.runtime_passes import DEFAULT_RUNTIME_PASSES, RuntimePass
 
-BUILT_IN = {**policies.BUILT_IN, INTERPRET.name: INTERPRET}
+BUILT_IN = {**built_in_policies.BUILT_IN, INTERPRET.name: INTERPRET}
 
 # These two groups know nothing of Beam, and can plan any graph.
 SIZING_PASSES = (place_anywhere, fill_the_slots)

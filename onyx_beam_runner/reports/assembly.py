@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ def assemble(
 ) -> model.Report:
     work = WorkSummary(record, names, redact)
     started = datetime.now().astimezone() - timedelta(seconds=record.now())
+    metrics = sorted(_metrics(record, names, redact), key=attrgetter("namespace", "name", "step"))
     report = model.Report(
         name=redact(_script_name()),
         started=started.isoformat(timespec="seconds"),
@@ -49,13 +51,11 @@ def assemble(
         stages=work.stages(),
         edges=work.edges(),
         executors=[
-            model.Executor(number, e.spec.type, e.spec.slots, e.spec.memory, e.joined, e.lost)
+            model.ExecutorRow(number, e.spec.type, e.spec.slots, e.spec.memory, e.joined, e.lost)
             for number, e in record.executors.items()
         ],
         losses=losses(record),
-        metrics=sorted(
-            _metrics(record, names, redact), key=lambda m: (m.namespace, m.name, m.step)
-        ),
+        metrics=metrics,
         attempts=[_attempt(found, redact) for found in record.attempts.values()],
     )
     return replace(report, findings=findings(report))
@@ -67,8 +67,8 @@ def _script_name() -> str:
     return (script.parent if script.stem == "__main__" else script).name if is_own else "Pipeline"
 
 
-def _attempt(found: AttemptRecord, redact: Redactor) -> model.Attempt:
-    return model.Attempt(
+def _attempt(found: AttemptRecord, redact: Redactor) -> model.AttemptRow:
+    return model.AttemptRow(
         *found.attempt,
         executor=found.executor,
         start=round(found.start, 4),
@@ -83,7 +83,7 @@ def _metrics(record: JobRecord, names: StepNames, redact: Redactor) -> Iterator[
     for kind, results in OnyxMetrics(metric_infos(record)).query().items():
         for result in results:
             name = result.key.metric
-            # Beam's own record of what was read and written repeats the options' values.
+            # Leave out Beam's lineage metrics, which repeat the options' values.
             if name.namespace != Lineage.LINEAGE_NAMESPACE:
                 texts = map(redact, (names.of(result.key.step), name.namespace, name.name))
                 step, namespace, label = texts

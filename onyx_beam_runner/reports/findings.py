@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onyx_beam_runner.reports.model import Edge, Finding, Report, Stage, Step
+from onyx_beam_runner.reports.model import EdgeRow, Finding, Report, StageRow, StepRow
 from onyx_beam_runner.reports.wording import counted, duration, listed, percent, size
 from onyx_ir.properties import TRANSIENT
 
@@ -39,7 +39,7 @@ def _time(report: Report) -> Iterator[Finding]:
     yield Finding("time", f"{text}.", *_advice_for(step, report))
 
 
-def _advice_for(step: Step, report: Report) -> tuple[str, str]:
+def _advice_for(step: StepRow, report: Report) -> tuple[str, str]:
     stage = max(
         (report.stages[number] for number in step.stages),
         key=lambda stage: sum(v.seconds for v in stage.vertices if v.step == step.name),
@@ -65,7 +65,7 @@ def _advice_for(step: Step, report: Report) -> tuple[str, str]:
     return (f"{advice}:", f"--onyx_executors={slots}") if is_plain else (f"{advice}.", "")
 
 
-def _skewed_inputs(stage: Stage, report: Report) -> list[Edge]:
+def _skewed_inputs(stage: StageRow, report: Report) -> list[EdgeRow]:
     return [e for e in report.edges if e.to_stage == stage.id and e.skew and e.skew.is_skewed]
 
 
@@ -85,14 +85,12 @@ def _skew(report: Report) -> Iterator[Finding]:
         yield Finding("skew", f"{text}.", *_advice_for_skew(stage, edge))
 
 
-def _advice_for_skew(stage: Stage, edge: Edge) -> tuple[str, str]:
+def _advice_for_skew(stage: StageRow, edge: EdgeRow) -> tuple[str, str]:
     if not edge.is_keyed:
         return "A few records are far larger than the rest; split them if you can.", ""
     if stage.vertices[0].name.endswith("/WriteImpl/GroupByKey"):
-        return (
-            "Each shard is written by one task. Let every task write its own, with",
-            "num_shards=0",
-        )
+        advice = "Each shard is written by one task. Let every task write its own, with"
+        return advice, "num_shards=0"
     if [v.name.rpartition("/")[2] for v in stage.vertices[:3]] == _LIFTED_COMBINE:
         return "Merge a hot key’s accumulators in two rounds, with", ".with_hot_key_fanout(8)"
     advice = "All of a key’s records go to one task. Split the hot key, or shrink it before the"
@@ -127,25 +125,20 @@ def _losses(report: Report) -> Iterator[Finding]:
         "run again."
     )
     types = {report.executors[loss.executor].type for loss in losses}
+    advice = option = ""
     if recomputed and types == {TRANSIENT} and "pado" not in report.policies:
-        advice = "Keep costly results on reserved executors:", "--onyx_policy=pado"
+        advice, option = "Keep costly results on reserved executors:", "--onyx_policy=pado"
     elif recomputed and "remote" not in report.policies:
-        advice = (
-            "Keep finished work where no executor’s loss matters:",
-            "--onyx_policy=remote --onyx_remote_dir=DIR",
-        )
-    else:
-        advice = "", ""
-    yield Finding("loss", text, *advice)
+        advice = "Keep finished work where no executor’s loss matters:"
+        option = "--onyx_policy=remote --onyx_remote_dir=DIR"
+    yield Finding("loss", text, advice, option)
 
 
 def _retries(report: Report) -> Iterator[Finding]:
     last = {(a.stage, a.task): a for a in report.attempts}
+    superseded = [a for a in report.attempts if last[a.stage, a.task] is not a]
     for outcome, verb in (("failed", "raised an exception"), ("crashed", "killed its process")):
-        retried = [
-            a for a in report.attempts if a.outcome == outcome and last[a.stage, a.task] is not a
-        ]
-        if retried:
+        if retried := [a for a in superseded if a.outcome == outcome]:
             stages = Counter(report.stages[a.stage].name for a in retried).most_common()
             yield Finding(
                 "retry",
@@ -163,12 +156,9 @@ def _spills(report: Report) -> Iterator[Finding]:
         text += f", most of it in “{stage.name}”." if stage.spilled_bytes > spilled / 2 else "."
         memory = max(executor.memory for executor in report.executors)
         wanted = 1 << (int(memory + max(memory, 2 * spilled / report.slots)) - 1).bit_length()
-        option = (
-            f"--onyx_memory={wanted >> 30}G" if wanted >> 30 else f"--onyx_memory={wanted >> 20}M"
-        )
-        yield Finding(
-            "spill", text, "If the machine has the room, give each executor more:", option
-        )
+        amount = f"{wanted >> 30}G" if wanted >> 30 else f"{wanted >> 20}M"
+        advice = "If the machine has the room, give each executor more:"
+        yield Finding("spill", text, advice, f"--onyx_memory={amount}")
 
 
 def _cybertron(report: Report) -> Iterator[Finding]:

@@ -21,7 +21,7 @@ _NOTABLE_SECONDS = 0.5
 
 
 class WorkSummary:
-    """Each task counts once: by its committed attempt, or else by its last."""
+    """Sums up a job's work. A task counts once: by its committed attempt, or else its last."""
 
     def __init__(self, record: JobRecord, names: StepNames, redact: Redactor) -> None:
         self._record, self._plan, self._names, self._redact = record, record.plan, names, redact
@@ -41,10 +41,10 @@ class WorkSummary:
                 self._records[vertex] += work.records
                 self._seconds[vertex] += work.seconds
 
-    def stages(self) -> list[model.Stage]:
+    def stages(self) -> list[model.StageRow]:
         return [self._stage(stage) for stage in self._plan.stages]
 
-    def steps(self) -> list[model.Step]:
+    def steps(self) -> list[model.StepRow]:
         seconds: dict[str, float] = defaultdict(float)
         stages: dict[str, set[int]] = defaultdict(set)
         for stage in self._plan.stages:
@@ -61,13 +61,13 @@ class WorkSummary:
                     taken[target] += records
         given = {name: sum(counts.values()) for name, counts in outputs.items()}
         return [
-            model.Step(
+            model.StepRow(
                 name, round(total, 4), taken.get(name), given.get(name), sorted(stages[name])
             )
             for name, total in seconds.items()
         ]
 
-    def edges(self) -> list[model.Edge]:
+    def edges(self) -> list[model.EdgeRow]:
         return [self._edge(stage, found) for stage in self._plan.stages for found in stage.inputs]
 
     def _flows(self) -> Iterator[tuple[Edge, int]]:
@@ -75,20 +75,19 @@ class WorkSummary:
             yield from ((edge, self._records[edge.dst]) for edge in stage.edges)
             yield from ((one.edge, self._traffic[one.channel].records) for one in stage.inputs)
 
-    def _stage(self, stage: Stage) -> model.Stage:
+    def _stage(self, stage: Stage) -> model.StageRow:
         shared = stage.shared_settings
-        seconds = self._task_seconds(stage)
-        reports = [attempt.report for attempt in self._counted[stage.id].values()]
-        return model.Stage(
+        counted = self._counted[stage.id]
+        tasks = range(len(self._record.task_bytes.get(stage.id, ())))
+        reports = [attempt.report for attempt in counted.values()]
+        return model.StageRow(
             id=stage.id,
             name=self._redact(" → ".join(self._names.of_stage(stage))),
             chore=self._names.chore_of(stage),
             slots=self._plan.resources.slots_for(stage.placement),
-            tasks=len(seconds),
-            tasks_finished=sum(
-                (stage.id, i) in self._record.committed for i in range(len(seconds))
-            ),
-            task_seconds=seconds,
+            tasks=len(tasks),
+            tasks_finished=sum((stage.id, task) in self._record.committed for task in tasks),
+            task_seconds=[round(counted[i].seconds, 4) if i in counted else 0.0 for i in tasks],
             cpu_seconds=round(sum(report.cpu_seconds for report in reports), 4),
             queued_seconds=round(sum(report.queued_seconds for report in reports), 4),
             spilled_bytes=sum(a.report.spilled_bytes for a in self._attempts[stage.id]),
@@ -96,15 +95,9 @@ class WorkSummary:
             properties=self._properties(shared),
         )
 
-    def _task_seconds(self, stage: Stage) -> list[float]:
-        seconds = [0.0] * len(self._record.task_bytes.get(stage.id, ()))
-        for task, attempt in self._counted[stage.id].items():
-            seconds[task] = round(attempt.seconds, 4)
-        return seconds
-
-    def _vertex(self, vertex: Vertex, shared: Mapping[Property[Any], Setting]) -> model.Vertex:
+    def _vertex(self, vertex: Vertex, shared: Mapping[Property[Any], Setting]) -> model.VertexRow:
         own = {prop: setting for prop, setting in vertex.settings.items() if prop not in shared}
-        return model.Vertex(
+        return model.VertexRow(
             self._redact(vertex.name),
             self._step_of[vertex.id],
             round(self._seconds[vertex.id], 4),
@@ -112,12 +105,12 @@ class WorkSummary:
             self._properties(own),
         )
 
-    def _edge(self, stage: Stage, found: Input) -> model.Edge:
+    def _edge(self, stage: Stage, found: Input) -> model.EdgeRow:
         channel, edge = self._plan.channels[found.channel], found.edge
         records, size, wire_bytes = self._traffic[channel.id]
         if saving := self._savings.get(channel.id):
             saving = replace(saving, explanation=self._redact(saving.explanation))
-        return model.Edge(
+        return model.EdgeRow(
             source=self._source_of(edge, self._plan.stages[channel.producer]),
             target=self._step_of[edge.dst],
             from_stage=channel.producer,
@@ -134,7 +127,7 @@ class WorkSummary:
         )
 
     def _source_of(self, edge: Edge, producer: Stage) -> str:
-        """An edge inside one of Beam's steps, such as a join, goes by the step that feeds it."""
+        """Names an edge's source. Inside a step such as a join, that is the step feeding it."""
         parents, vertex = {inner.dst: inner.src for inner in producer.edges}, edge.src
         while self._step_of[vertex] == self._step_of[edge.dst] and vertex in parents:
             vertex = parents[vertex]
@@ -146,7 +139,7 @@ class WorkSummary:
             return None
         largest, total = max(sizes), sum(sizes)
         ratio = largest * (len(sizes) - 1) / (total - largest) if total > largest else None
-        if ratio is None:  # It hurts only if keys kept it from slots that were there to be used.
+        if ratio is None:  # One task got it all: that is skew only if more could have shared it.
             records = sum(self._traffic[found.channel].records for found in stage.main_inputs)
             slots = self._plan.resources.slots_for(stage.placement)
             is_uneven = edge.keyed and 1 < slots < records / _SKEWED_RATIO
@@ -157,10 +150,10 @@ class WorkSummary:
         is_skewed = is_uneven and (is_slow or largest >= _NOTABLE_BYTES)
         return model.Skew(sizes, round(largest / total, 4), ratio and round(ratio, 2), is_skewed)
 
-    def _properties(self, settings: Mapping[Property[Any], Setting]) -> list[model.Property]:
+    def _properties(self, settings: Mapping[Property[Any], Setting]) -> list[model.PropertyRow]:
         redact = self._redact
         return [
-            model.Property(p.name, redact(s.value), s.set_by or "the pipeline", redact(s.reason))
+            model.PropertyRow(p.name, redact(s.value), s.set_by or "the pipeline", redact(s.reason))
             for p, s in settings.items()
             if p != STAGE
         ]

@@ -41,7 +41,7 @@ def cybertron_pass(mode: CybertronMode, components: Components) -> Pass:
 
 def _plan(dag: Dag, vertex: Vertex, encoding: object, components: Components) -> ShrinkPlan:
     assert isinstance(encoding, Encoding)
-    readers = _Outputs(dag, vertex)[None]
+    readers = _ReadersByTag(dag, vertex)[None]
     if opaque := [reader for reader in readers if isinstance(reader, OpaqueReader)]:
         return ShrinkPlan.taken_whole_by(opaque[0].label)  # Without loading the analysis.
     grouped = encoding.consumption is Consumption.GROUPS
@@ -53,7 +53,7 @@ def _plan(dag: Dag, vertex: Vertex, encoding: object, components: Components) ->
     return cybertron_transforms.plan_edge(readers, grouped=grouped, coder=coder)
 
 
-class _Outputs(Mapping[str | None, Sequence[Reader]]):
+class _ReadersByTag(Mapping[str | None, Sequence[Reader]]):
     """A vertex's readers by tag. A DoFn is unpickled only if records may reach it."""
 
     def __init__(self, dag: Dag, vertex: Vertex) -> None:
@@ -86,4 +86,4 @@ class _Outputs(Mapping[str | None, Sequence[Reader]]):
             dofn = LoadedDoFn.from_payload(operator.parsed())
         except Exception:
             return OpaqueReader(vertex.name)
-        return Step(vertex.name, dofn.fn, dofn.args, dofn.kwargs, _Outputs(self._dag, vertex))
+        return Step(vertex.name, dofn.fn, dofn.args, dofn.kwargs, _ReadersByTag(self._dag, vertex))

@@ -8,8 +8,7 @@ from typing import TextIO
 
 from onyx_beam_runner.reports.progress.footer import FOOTER, is_in_foreground
 from onyx_beam_runner.reports.progress.lines import LineDisplay
-from onyx_beam_runner.reports.progress.status import COLUMNS, StageStatus, Status
-from onyx_beam_runner.reports.progress.watcher import Display
+from onyx_beam_runner.reports.progress.status import COLUMNS, Display, JobStatus, StageStatus
 
 _BOLD, _DIM, _GREEN, _YELLOW, _CYAN = "1", "2", "32", "33", "36"
 _MOST_STAGES = 12
@@ -24,26 +23,24 @@ class BarDisplay(Display):
         self._is_unicode = (stream.encoding or "").lower().startswith("utf")
         self._next_line = LineDisplay.quiet_seconds
 
-    def show(self, status: Status) -> float:
+    def show(self, status: JobStatus) -> float:
         if not is_in_foreground(self._stream.fileno()) and status.seconds >= self._next_line:
             self._next_line = status.seconds + LineDisplay(self._stream).show(status)
         columns, rows = os.get_terminal_size(self._stream.fileno())
         lines = frame(status, (columns or 80) - 1, (rows or 24) // 2)
         if not self._is_unicode:
-            lines = [
-                line.translate(_IN_ASCII).encode("ascii", "replace").decode() for line in lines
-            ]
+            lines = [row.translate(_IN_ASCII).encode("ascii", "replace").decode() for row in lines]
         FOOTER.put(self, self._stream, lines)
         return 0.25
 
-    def close(self, status: Status, state: str) -> None:
+    def close(self, status: JobStatus, state: str) -> None:
         FOOTER.remove(self)
         self._stream.write(f"{_styled('Onyx:', _BOLD)} {status.last_words(state)}\n")
         self._stream.flush()
 
 
-def frame(status: Status, width: int, height: int) -> list[str]:
-    """One line for each stage where all its figures fit beside the bar, and otherwise two."""
+def frame(status: JobStatus, width: int, height: int) -> list[str]:
+    """The lines to draw: one for each stage, or two where its figures do not fit by the bar."""
     headline = f"{_styled('Onyx:', _BOLD)} {_fitted(status.headline(), width - 6)}"
     stages = status.most_telling(min(height - 1, _MOST_STAGES))
     cells = [stage.cells() for stage in stages]
@@ -62,7 +59,7 @@ def frame(status: Status, width: int, height: int) -> list[str]:
     return [headline, *map(_GAP.join, rows)]
 
 
-def _narrow_rows(status: Status, width: int, height: int) -> Iterator[str]:
+def _narrow_rows(status: JobStatus, width: int, height: int) -> Iterator[str]:
     running = sum(bool(stage.running) for stage in status.stages)
     for stage in status.most_telling(min(max(height - running, height // 2, 1), _MOST_STAGES)):
         cells, bar = stage.cells(), width // 5
@@ -98,7 +95,7 @@ def _styled(text: str, style: str) -> str:
 
 
 def _fitted(text: str, width: int) -> str:
-    """Drops the middle, since names such as `Map(<lambda at job.py:12>)` differ at the end."""
+    """Cuts text to a width by dropping its middle, since steps' names often differ at the end."""
     if _width(text) <= width:
         return text
     head = _within(text, width // 2)

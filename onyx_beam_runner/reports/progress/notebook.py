@@ -4,8 +4,7 @@ from html import escape
 
 from IPython.display import DisplayHandle
 
-from onyx_beam_runner.reports.progress.status import COLUMNS, StageStatus, Status
-from onyx_beam_runner.reports.progress.watcher import Display
+from onyx_beam_runner.reports.progress.status import COLUMNS, Display, JobStatus, StageStatus
 
 _MOST_STAGES = 20
 
@@ -15,14 +14,14 @@ class NotebookDisplay(Display):
         self._handle = DisplayHandle()
         self._publish = self._handle.display
 
-    def show(self, status: Status) -> float:
+    def show(self, status: JobStatus) -> float:
         self._draw(status.headline(), status)
         return 0.5
 
-    def close(self, status: Status, state: str) -> None:
+    def close(self, status: JobStatus, state: str) -> None:
         self._draw(status.last_words(state), status)
 
-    def _draw(self, headline: str, status: Status) -> None:
+    def _draw(self, headline: str, status: JobStatus) -> None:
         rows = "".join(map(_row, status.most_telling(_MOST_STAGES)))
         page = f"<div><b>Onyx:</b> {escape(headline)}<table>{rows}</table></div>"
         self._publish({"text/html": page, "text/plain": f"Onyx: {headline}"}, raw=True)
@@ -35,6 +34,5 @@ def _row(stage: StageStatus) -> str:
     label = '<td class="tex2jax_ignore mathjax_ignore" style="text-align:left">'
     bar = f'<td><progress max="1" value="{stage.fraction:.3f}"></progress></td>'
     figures = "".join(f"<td>{escape(cells.get(column, ''))}</td>" for column in COLUMNS)
-    return (
-        f"<tr>{label}{escape(stage.label(lambda text: len(text) <= 100))}</td>{bar}{figures}</tr>"
-    )
+    name = escape(stage.label(lambda text: len(text) <= 100))
+    return f"<tr>{label}{name}</td>{bar}{figures}</tr>"

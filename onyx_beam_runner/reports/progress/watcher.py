@@ -6,14 +6,13 @@ import os
 import sys
 import threading
 import time
-from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, TextIO
 
 from onyx_beam_runner.reports.step_names import StepNames
 from onyx_runtime.master.record import JobRecord
 
 if TYPE_CHECKING:
-    from onyx_beam_runner.reports.progress.status import Meter, Status
+    from onyx_beam_runner.reports.progress.status import Display, Meter
 
 _LOGGER = logging.getLogger(__name__)
 _QUIET_SECONDS = 2.0
@@ -21,19 +20,8 @@ _QUIET_SECONDS = 2.0
 _MOST_CPU_SHARE = 0.01
 
 
-class Display(ABC):
-    quiet_seconds = _QUIET_SECONDS
-
-    @abstractmethod
-    def show(self, status: "Status") -> float:
-        """Returns the seconds until it wants the next one."""
-
-    @abstractmethod
-    def close(self, status: "Status", state: str) -> None: ...
-
-
 class Watcher:
-    """`wanted` is None to leave it to the job's length. A short job imports no display."""
+    """Shows progress if `wanted`, or if that is None, once the job has run for a while."""
 
     def __init__(self, wanted: bool | None, names: StepNames) -> None:
         self._wanted, self._names = wanted, names
@@ -44,15 +32,12 @@ class Watcher:
 
     def start(self, record: JobRecord) -> None:
         if self._wanted is not False and self._stream is not None:
-            # A notebook tells from the context which cell a display belongs to.
+            # Run in this context, from which a notebook tells what cell a display belongs to.
             run = contextvars.copy_context().run
-            thread = threading.Thread(
-                None, run, "onyx-progress", (self._watch, record), daemon=True
-            )
-            thread.start()
+            threading.Thread(None, run, "onyx-progress", (self._watch, record), daemon=True).start()
 
     def stop(self, state: str) -> None:
-        """Nothing is written once this returns, even if `start` has yet to be called."""
+        """Shows the last status. Nothing is written afterwards, even if `start` comes later."""
         self._ended.set()
         with self._showing:
             if self._shown:
@@ -83,12 +68,12 @@ class Watcher:
 
 
 def _give_up(error: Exception) -> None:
-    """A closed or broken stream is nothing to report."""
+    """Logs why progress cannot be shown. A closed or broken stream is logged only for debugging."""
     level = logging.DEBUG if isinstance(error, OSError | ValueError) else logging.WARNING
     _LOGGER.log(level, "Progress cannot be shown.", exc_info=error)
 
 
-def _display_for(stream: TextIO) -> Display:
+def _display_for(stream: TextIO) -> "Display":
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if hasattr(shell, "kernel"):
         from onyx_beam_runner.reports.progress.notebook import NotebookDisplay

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onyx_ir.properties import ANYWHERE, RESERVED
-from onyx_runtime.containers.base import ExecutorSpec
+from onyx_runtime.protocol.lifecycle import ExecutorSpec
 
 MOST_EXECUTORS = 4096
 MOST_SLOTS = 1024
@@ -16,7 +16,7 @@ _FIELDS = ("type", "num", "memory_mb", "capacity", "poison_sec")
 
 
 class _Entry(dict[str, Any]):
-    """Remembers a repeated field, of which JSON would silently keep the last."""
+    """A JSON object that remembers repeated fields, of which `json` would keep only the last."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
@@ -24,7 +24,7 @@ class _Entry(dict[str, Any]):
 
 
 def read_executor_file(path: Path, memory: int) -> list[ExecutorSpec]:
-    """Entries without `memory_mb` get `memory` bytes, which may be 0 for "decide later"."""
+    """One spec for each executor. `memory` is the default budget, or 0 for "decide later"."""
     try:
         entries = json.loads(path.read_bytes(), object_pairs_hook=_Entry)
     except OSError as error:
@@ -57,11 +57,8 @@ def _read_entry(entry: Any, memory: int) -> list[ExecutorSpec]:
         advice = f'did you mean "{close[0]}"' if close else f"the fields are {', '.join(_FIELDS)}"
         raise ValueError(f"unknown field {json.dumps(name)}; {advice}")
     kind = entry.get("type", RESERVED)
-    if (
-        not isinstance(kind, str)
-        or not kind.isprintable()
-        or kind.strip().lower() in ("", ANYWHERE)
-    ):
+    is_name = isinstance(kind, str) and kind.isprintable()
+    if not is_name or kind.strip().lower() in ("", ANYWHERE):
         raise ValueError(f'"type" must be a name other than "any", not {json.dumps(kind)}')
     spec = ExecutorSpec(
         memory=_whole(entry, "memory_mb", 1, 1 << 30) << 20 if "memory_mb" in entry else memory,

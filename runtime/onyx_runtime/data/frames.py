@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
 from onyx_ir.properties import Compression
-
-Indices = NDArray[np.int64]
+from onyx_runtime.protocol.blocks import Indices
 
 # What a record is taken to cost in memory beyond its bytes, once it is Python objects.
 RECORD_OVERHEAD = 100
@@ -63,7 +62,7 @@ class Records(NamedTuple):
 
 
 def to_list(array: pa.Array) -> list[bytes]:
-    """Several times faster than `to_pylist` on some releases of Arrow."""
+    """The array's items. It is several times faster than `to_pylist` on some Arrow releases."""
     found: list[bytes] = array.to_numpy(zero_copy_only=False).tolist()
     return found
 
@@ -71,6 +70,13 @@ def to_list(array: pa.Array) -> list[bytes]:
 def lengths_of(array: pa.Array) -> NDArray[np.int32]:
     offsets = _offsets(array)
     return offsets[1:] - offsets[:-1]
+
+
+def cut_by_weight(weights: Indices, limit: int) -> list[int]:
+    """Boundaries of runs that weigh about `limit`. A heavier item gets a run of its own."""
+    heavy = weights > limit
+    starts_run = np.diff(np.cumsum(weights) // limit).astype(bool) | heavy[1:] | heavy[:-1]
+    return [0, *(np.flatnonzero(starts_run) + 1).tolist(), len(weights)]
 
 
 def pack(records: Records, cuts: Sequence[int] | Indices, compression: Compression) -> list[bytes]:
@@ -92,7 +98,7 @@ def pack(records: Records, cuts: Sequence[int] | Indices, compression: Compressi
     codec = _CODEC_NUMBERS[compression]
     if codec and not _compresses(max(frames, key=lambda frame: len(frame[3])), _CODECS[codec]):
         codec = 0
-    return [_seal(frame, kind.itemsize, codec) for frame in frames]
+    return [_frame(frame, kind.itemsize, codec) for frame in frames]
 
 
 def unpack(frame: bytes) -> Records:
@@ -100,7 +106,7 @@ def unpack(frame: bytes) -> Records:
 
 
 def unpack_all(frames: Iterable[bytes]) -> Iterator[Records]:
-    """Joins consecutive small frames, since making arrays costs more than copying them."""
+    """Unpacks frames, joining small neighbours: making arrays costs more than copying bytes."""
     alike: list[_Opened] = []
     size = 0
     for opened in map(_open, frames):
@@ -117,7 +123,7 @@ def is_intact(frame: bytes) -> bool:
     return frame[-_CHECKSUM_BYTES:] == xxh3_64_digest(memoryview(frame)[:-_CHECKSUM_BYTES])
 
 
-class _Layout(NamedTuple):
+class _FrameLayout(NamedTuple):
     width: int
     has_keys: bool
     has_contexts: bool
@@ -125,9 +131,9 @@ class _Layout(NamedTuple):
 
 
 class _Opened(NamedTuple):
-    layout: _Layout
+    layout: _FrameLayout
     sections: tuple[memoryview, ...]
-    size: int  # As a reader will hold it.
+    size: int  # Its bytes in memory, once unpacked.
 
 
 def _offsets(array: pa.Array) -> NDArray[np.int32]:
@@ -145,16 +151,16 @@ def _compresses(sections: Sequence[memoryview], codec: pa.Codec) -> bool:
     return len(codec.compress(sample)) < _WORTHWHILE_RATIO * len(sample)
 
 
-def _seal(sections: Sequence[memoryview], width: int, codec: int) -> bytes:
+def _frame(sections: Sequence[memoryview], width: int, codec: int) -> bytes:
     header = _HEADER.pack(codec, width, *map(len, sections))
     if not codec:
-        unsealed = b"".join((header, *sections))
-        return unsealed + xxh3_64_digest(unsealed)
+        content = b"".join((header, *sections))
+        return content + xxh3_64_digest(content)
     body = b"".join(sections)
     if len(body) >= 1 << 30 or len(smaller := _CODECS[codec].compress(body, True)) >= len(body):
-        return _seal(sections, width, 0)
-    unsealed = header + smaller
-    return bytes(unsealed + xxh3_64_digest(unsealed))
+        return _frame(sections, width, 0)
+    content = header + smaller
+    return bytes(content + xxh3_64_digest(content))
 
 
 def _open(frame: bytes) -> _Opened:
@@ -166,7 +172,7 @@ def _open(frame: bytes) -> _Opened:
     for size in sizes:
         sections.append(body[start : (start := start + size)])
     shared = bytes(sections[5]) if sizes[4] == width else None
-    layout = _Layout(width, bool(sizes[0]), bool(sizes[4]), shared)
+    layout = _FrameLayout(width, bool(sizes[0]), bool(sizes[4]), shared)
     return _Opened(layout, tuple(sections), start + sizes[2] // width * (4 + len(shared or b"")))
 
 

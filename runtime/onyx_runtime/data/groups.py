@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from onyx_runtime.data.frames import NOTHING, Indices, Records, lengths_of, to_list
+from onyx_runtime.data.frames import NOTHING, Records, cut_by_weight, lengths_of, to_list
+from onyx_runtime.protocol.blocks import Indices
 
 BATCH_BYTES = 1 << 18  # Decoded at once; small enough to stay in the processor's cache.
 
@@ -42,7 +43,7 @@ class LargeGroup:
 
 
 class Arrangement:
-    """Finds each key's records without moving them. Keys go by first appearance, or `in_order`."""
+    """An index of each key's records. Keys are sorted if `in_order`, else as they first came."""
 
     def __init__(self, records: Records, *, in_order: bool) -> None:
         numbered = records.keys.dictionary_encode()
@@ -64,7 +65,7 @@ class Arrangement:
         return to_list(self._keys[first:end])
 
     def records(self, first: int, end: int) -> tuple[Records, list[int]]:
-        """Those of some consecutive groups, with the cuts between the groups."""
+        """The records of groups `first` to `end`, and the cuts between the groups."""
         cuts = self._cuts[first : end + 1]
         return self._records.take(self._rows[cuts[0] : cuts[-1]]), (cuts - cuts[0]).tolist()
 
@@ -78,7 +79,7 @@ class Arrangement:
 
 
 class LazySequence(Sequence[Any]):
-    """Decodes a chunk at a time, as often as it is read. To change it loads it, as a list."""
+    """A list that decodes a chunk at a time, on every read. Changing it loads it whole."""
 
     def __init__(self, chunks: list[Chunk], decode: Callable[[Records], Iterable[Any]]) -> None:
         self._chunks, self._decode = chunks, decode
@@ -150,10 +151,3 @@ class LazySequence(Sequence[Any]):
 
 def _take(chunk: Chunk, rows: Indices) -> Records:
     return chunk.load().take(rows)
-
-
-def cut_by_weight(weights: Indices, limit: int) -> list[int]:
-    """Boundaries of runs that weigh about `limit`. A heavier item gets a run of its own."""
-    heavy = weights > limit
-    starts_run = np.diff(np.cumsum(weights) // limit).astype(bool) | heavy[1:] | heavy[:-1]
-    return [0, *(np.flatnonzero(starts_run) + 1).tolist(), len(weights)]

@@ -8,15 +8,8 @@ from itertools import groupby, pairwise, repeat
 from operator import itemgetter
 
 from onyx_ir.properties import Compression
-from onyx_runtime.data.frames import Records, pack, to_list, unpack
-from onyx_runtime.data.groups import (
-    BATCH_BYTES,
-    Arrangement,
-    Chunk,
-    LargeGroup,
-    SmallGroups,
-    cut_by_weight,
-)
+from onyx_runtime.data.frames import Records, cut_by_weight, pack, to_list, unpack
+from onyx_runtime.data.groups import BATCH_BYTES, Arrangement, Chunk, LargeGroup, SmallGroups
 from onyx_runtime.data.spill import Extent, MemoryFile, Scratch, SpillFile
 
 _SMALLEST_PAGE_BYTES = 1 << 12
@@ -63,7 +56,7 @@ class SortedRuns:
                 records, cuts = run.records(first, end)
                 pages.append(self._write(records, keys, cuts, run.weights[first:end].tolist()))
                 continue
-            for chunk in run.chunks(first):  # Used up at once, so these need not be small.
+            for chunk in run.chunks(first):  # One key's pages may be large: none stays held.
                 records = chunk.load()
                 weight = len(keys[0]) + int(records.weights().sum())
                 pages.append(self._write(records, keys, [0, chunk.size], [weight]))

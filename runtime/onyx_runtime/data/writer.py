@@ -1,7 +1,6 @@
 """Turning a task's encoded records into the frames of one block."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,36 +10,27 @@ from onyx_ir.partitioning import Keys
 from onyx_ir.plan import Channel
 from onyx_ir.properties import Dataflow
 from onyx_runtime.data.digest import add_to_digest
-from onyx_runtime.data.frames import Indices, Records, pack
-from onyx_runtime.data.groups import cut_by_weight
+from onyx_runtime.data.frames import Records, cut_by_weight, pack
 from onyx_runtime.errors import OnyxError
-from onyx_runtime.protocol.blocks import Frame
+from onyx_runtime.protocol.blocks import Frame, Indices, Written
 
 _LARGEST_BUFFER = (1 << 31) - (1 << 20)  # Arrow's offsets have 32 bits.
 _BUFFER_BYTES = 8 << 20
 _FRAME_BYTES = 1 << 18  # Readers hold a few frames from every executor.
 _PUSH_BUFFER_BYTES = 4 << 20
 _BYTES_PER_PARTITION = 32 << 10
-# The link idles until the first frames leave, and the task until the last arrive. So a push
-# starts with a small buffer, which grows as a share of all that it has taken in.
+# A push starts with a small buffer, which grows as a share of all that it has taken in. That way
+# the first frames leave early, and the task does not wait long for the last to arrive.
 _FIRST_PUSH_BYTES = 256 << 10
 _FIRST_BYTES_PER_PARTITION = 4 << 10
 _PUSH_SHARE = 3
 
 
-@dataclass(frozen=True)
-class Written:
-    digest: int
-    bytes: Indices  # By partition: encoded, before framing and compression.
-    records: Indices
-    wire_bytes: int
-    inline: tuple[Frame, ...] | None
-
-
 class BlockWriter:
-    """The engine appends to the lists itself, takes from `room`, and flushes when none is left.
+    """Buffers one block's records, and partitions, digests and frames them at each flush.
 
-    A call for each record would cost more than all the rest of writing it.
+    The engine appends to the lists itself, subtracts from `room`, and flushes when none is left:
+    a call for each record would cost more than all the rest of writing it.
     """
 
     def __init__(
@@ -54,7 +44,7 @@ class BlockWriter:
         self.keys: list[bytes] = []
         self.values: list[bytes] = []
         self.contexts: list[bytes] = []
-        # By row, for a value sent in a form that varies from run to run: the hash of a stable one.
+        # By row: the hash to digest in place of a value whose bytes vary from run to run.
         self.stands_for: dict[int, int] = {}
         self.decode_key: Callable[[bytes], Any] = bytes
         wanted = _PUSH_BUFFER_BYTES if channel.dataflow is Dataflow.PUSH else _BUFFER_BYTES

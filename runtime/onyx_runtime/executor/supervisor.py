@@ -13,7 +13,6 @@ from functools import partial
 from multiprocessing.connection import Connection
 from queue import Queue
 
-from onyx_runtime.containers.base import ContainerDraining, ContainerFailed, ContainerReady
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.errors import DamagedBlockError, Failure, OnyxError
 from onyx_runtime.executor.block_manager import BlockManager
@@ -22,6 +21,7 @@ from onyx_runtime.executor.peers import Peers, batched
 from onyx_runtime.executor.slot import Slot, SlotServices
 from onyx_runtime.executor.worker_handle import WorkerHandle
 from onyx_runtime.plugins import Plugins
+from onyx_runtime.protocol import lifecycle as c
 from onyx_runtime.protocol import messages as m
 from onyx_runtime.protocol.blocks import Manifest
 from onyx_runtime.protocol.commands import Abort, Commit, Free, Move
@@ -36,14 +36,14 @@ _M_ARENA_MAX = -8
 
 
 def main(container: int, fork_server: int) -> None:
-    # glibc gives each thread a heap, and frames freed by one thread are no use to the next.
+    # Make all threads share one glibc heap, so that any can reuse the frames another has freed.
     with suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     connection = Connection(container)
     with suppress(EOFError, ConnectionError):
-        greeting: m.Greeting = connection.recv()
+        greeting: c.Greeting = connection.recv()
         signal.signal(
-            signal.SIGTERM, lambda *_: connection.send(ContainerDraining(greeting.boot.executor))
+            signal.SIGTERM, lambda *_: connection.send(c.ContainerDraining(greeting.boot.executor))
         )
         try:
             _serve(connection, greeting, socket.socket(fileno=fork_server))
@@ -52,26 +52,29 @@ def main(container: int, fork_server: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _serve(connection: Connection, greeting: m.Greeting, fork_server: socket.socket) -> None:
+def _serve(connection: Connection, greeting: c.Greeting, fork_server: socket.socket) -> None:
     try:
         greeting.settings.apply()
         supervisor = Supervisor(greeting, fork_server)
     except Exception as error:
-        connection.send(ContainerFailed(f"An executor cannot start. {Failure.of(error).summary}"))
+        connection.send(c.ContainerFailed(f"An executor cannot start. {Failure.of(error).summary}"))
     else:
-        connection.send(ContainerReady(supervisor.address))
+        connection.send(c.ContainerReady(supervisor.address))
     connection.recv()  # Nothing more is sent: this ends when the container does.
 
 
 class Supervisor:
+    """Obeys the master's orders, gives tasks to slots, and serves blocks to other executors."""
+
     _peers: Peers
     _inputs: Inputs
 
-    def __init__(self, greeting: m.Greeting, fork_server: socket.socket) -> None:
+    def __init__(self, greeting: c.Greeting, fork_server: socket.socket) -> None:
         self._greeting, self._fork_server = greeting, fork_server
         self._plugins: Plugins = pickle.loads(greeting.boot.plugins)
         self._scratch = Scratch(greeting.folder)
         self._outbox: Queue[object] = Queue(_OUTBOX_MESSAGES)
+        self._post = self._outbox.put
         self._slots: list[Slot] = []
         self._is_set_up = threading.Event()
         threading.excepthook = lambda failed: self._post(
@@ -92,9 +95,6 @@ class Supervisor:
     def _put(self, requests: Iterator[bytes]) -> Iterator[bytes]:
         self._is_set_up.wait()
         return self._peers.answer_put(requests)
-
-    def _post(self, message: object) -> None:
-        self._outbox.put(message)
 
     def _obey_all(self, orders: Iterator[bytes]) -> None:
         for order in orders:
@@ -154,7 +154,7 @@ class Supervisor:
         moved: list[PieceId] = []
         with suppress(OnyxError):  # What did not arrive is computed again.
             for piece in order.pieces:
-                with suppress(DamagedBlockError):  # Or freed since.
+                with suppress(DamagedBlockError):  # It is damaged, or has been freed since.
                     self._send(piece, order.target)
                     moved.append(piece)
         self._post(PiecesMoved(order.on, order.target, tuple(moved)))

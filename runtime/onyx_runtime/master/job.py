@@ -13,17 +13,18 @@ import cloudpickle
 from onyx_ir.plan import Channel, Plan
 from onyx_ir.properties import Pattern, Store
 from onyx_ir.runtime_passes import RuntimePass
-from onyx_runtime.containers.base import ContainerEvent, ContainerExited, ContainerManager
+from onyx_runtime.containers.base import ContainerManager
 from onyx_runtime.errors import Failure
 from onyx_runtime.executor.console import log_levels
-from onyx_runtime.executor.engine import Engine, Program
+from onyx_runtime.executor.engine import MakeEngine, Program
 from onyx_runtime.master.fleet import Fleet
-from onyx_runtime.master.link import Heard, HungUp
+from onyx_runtime.master.link import Heard
 from onyx_runtime.master.record import JobRecord
 from onyx_runtime.plugins import Plugins
 from onyx_runtime.protocol import commands as c
 from onyx_runtime.protocol import messages as m
 from onyx_runtime.protocol.events import Event, PiecesMoved, TaskCrashed, Tick
+from onyx_runtime.protocol.lifecycle import ContainerEvent, ContainerExited
 from onyx_runtime.scheduler.base import Rules
 from onyx_runtime.stores.remote import RemoteFileStore
 from onyx_runtime.stores.remote_folder import RemoteFolder
@@ -37,8 +38,10 @@ _LARGEST_BATCH = 256
 
 @dataclass(frozen=True)
 class JobSpec:
+    """All that the master needs to run a job."""
+
     plan: Plan
-    make_engine: Callable[[Sequence[Channel]], Engine]
+    make_engine: MakeEngine
     containers: ContainerManager
     plugins: Plugins
     runtime_passes: Sequence[RuntimePass]
@@ -47,11 +50,11 @@ class JobSpec:
 
 
 class _Cancel:
-    pass
+    """Put in the inbox to cancel the job."""
 
 
 class Job:
-    """Runs in a thread of its own from the moment it is made.
+    """One job's master, which runs in a thread of its own from the moment it is made.
 
     `on_end` is called in that thread once every executor is gone, and before `wait` returns.
     """
@@ -115,7 +118,7 @@ class Job:
                 return [moved]
             case Heard(_, m.Progress(attempt, report)):
                 self.record.attempts[attempt].report = report
-            case Heard(executor, HungUp() | m.Stopped()):
+            case Heard(executor, m.Stopped()):
                 self._fleet.kill(executor)
             case Heard(_, Failure() | BaseException() as failure):
                 self.failure, self._is_decided = self.failure or failure, True
@@ -140,7 +143,7 @@ class Job:
                 self._is_decided = True
 
     def _tear_down(self) -> None:
-        """After a success, user code's teardown may take as long as it likes."""
+        """Stops the executors and waits for the user's teardown: briefly, if the job failed."""
         if self.was_cancelled:
             return
         self._fleet.broadcast(m.Stop())
@@ -149,7 +152,7 @@ class Job:
         while waiting and not (self.failure and time.monotonic() > deadline):
             for item in self._next_items():
                 match item:
-                    case Heard(executor, m.Stopped() | HungUp() | Failure() | BaseException()):
+                    case Heard(executor, m.Stopped() | Failure() | BaseException()):
                         waiting.discard(executor)
                     case ContainerExited(executor):
                         waiting.discard(executor)
@@ -180,13 +183,10 @@ def _setup(spec: JobSpec) -> m.JobSetup:
         known = ", ".join(spec.plugins.stores)
         raise ValueError(f"No data store is named {name!r}. This job has: {known}.")
     stages = [replace(stage, splits=()) for stage in spec.plan.stages]
-    return m.JobSetup(
-        [
-            m.ChannelSetup(
-                str(one.store), one.pattern is Pattern.SHUFFLE, one.partitions, one.caching
-            )
-            for one in channels
-        ],
-        spec.remote_dir,
-        cloudpickle.dumps(Program(stages, channels, spec.make_engine, log_levels())),
-    )
+    program = cloudpickle.dumps(Program(stages, channels, spec.make_engine, log_levels()))
+    return m.JobSetup(list(map(_channel_setup, channels)), spec.remote_dir, program)
+
+
+def _channel_setup(channel: Channel) -> m.ChannelSetup:
+    is_shuffle = channel.pattern is Pattern.SHUFFLE
+    return m.ChannelSetup(str(channel.store), is_shuffle, channel.partitions, channel.caching)

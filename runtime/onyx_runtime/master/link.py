@@ -12,9 +12,9 @@ from queue import SimpleQueue
 from onyx_runtime.errors import UnreachableError
 from onyx_runtime.protocol.blocks import Manifest, ManifestId
 from onyx_runtime.protocol.commands import Free, Launch, Move
-from onyx_runtime.protocol.ids import ExecutorId
-from onyx_runtime.protocol.messages import Logged, NewPeers, Printed, RunTask
-from onyx_runtime.transport.base import Address, MessageEnvironment
+from onyx_runtime.protocol.ids import Address, ExecutorId
+from onyx_runtime.protocol.messages import Logged, NewPeers, Printed, RunTask, Stopped
+from onyx_runtime.transport.base import MessageEnvironment
 
 _printing = threading.Lock()
 
@@ -25,14 +25,9 @@ class Heard:
     message: object
 
 
-@dataclass(frozen=True)
-class HungUp:
-    pass
-
-
 @dataclass
 class Bulletin:
-    """What every link passes on. It is kept once, or memory would grow with the executors."""
+    """The addresses and pickled manifests that links pass on, kept once for all of them."""
 
     directory: list[Address] = field(default_factory=list)  # All that have joined. It only grows.
     _latest: dict[int, tuple[ManifestId, bytes]] = field(default_factory=dict)  # By channel.
@@ -46,7 +41,7 @@ class Bulletin:
 
 
 class Link:
-    """The master makes the call, so the driver opens no port."""
+    """Sends orders to one executor and delivers its replies. The driver dials: it opens no port."""
 
     def __init__(
         self,
@@ -86,7 +81,7 @@ class Link:
 
     def _listen(self, network: MessageEnvironment, deliver: Callable[[Heard], None]) -> None:
         orders = iter(self._outbox.get, None)
-        last: object = HungUp()
+        last: object = Stopped()
         try:
             with suppress(UnreachableError):
                 for message in map(pickle.loads, network.call(self.address, "control", orders)):
@@ -100,7 +95,7 @@ class Link:
 
 
 def _show(message: Printed | Logged) -> None:
-    """As if the user's code had run in the driver, whose streams and handlers may be replaced."""
+    """Prints or logs a worker's output through the driver's current streams and handlers."""
     if isinstance(message, Logged):
         record = logging.makeLogRecord(message.record)
         logging.getLogger(record.name).handle(record)

@@ -3,10 +3,17 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from onyx_runtime.protocol.ids import ExecutorId
+
+Indices = NDArray[np.int64]
 
 
 class Frame(NamedTuple):
+    """Some records of one partition, as `data.frames` packs them."""
+
     partition: int
     data: bytes
 
@@ -25,6 +32,17 @@ class Block:
     homes: tuple[ExecutorId, ...] = ()
     inline: tuple[Frame, ...] | None = None
     receipt: bytes = b""
+
+
+@dataclass(frozen=True)
+class Written:
+    """What a worker wrote to one channel, before its supervisor has stored it."""
+
+    digest: int
+    bytes: Indices  # By partition: encoded, before framing and compression.
+    records: Indices
+    wire_bytes: int
+    inline: tuple[Frame, ...] | None
 
 
 class ManifestId(NamedTuple):

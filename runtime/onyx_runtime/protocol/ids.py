@@ -1,9 +1,20 @@
+"""How executors, attempts and pieces are named."""
+
+from collections.abc import Mapping
 from typing import NamedTuple
 
 ExecutorId = int
+Routes = Mapping[int, tuple[ExecutorId, ...]]  # By pushed channel: the home of each lane.
+
+
+class Address(NamedTuple):
+    executor: ExecutorId
+    location: str
 
 
 class Attempt(NamedTuple):
+    """One run of a task. Exactly one attempt of each task counts."""
+
     stage: int
     task: int
     number: int = 0

@@ -1,26 +1,13 @@
-"""What the master and an executor say to each other, beside the scheduler's own words."""
+"""What the master and an executor say to each other, apart from commands and events."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from onyx_runtime.containers.base import Boot
-from onyx_runtime.processes.settings import ProcessSettings
 from onyx_runtime.protocol.blocks import ManifestId
 from onyx_runtime.protocol.commands import Work
 from onyx_runtime.protocol.events import TaskEnded
-from onyx_runtime.protocol.ids import Attempt, ExecutorId
-from onyx_runtime.transport.base import Address
-
-
-class Greeting(NamedTuple):
-    """From a container to the supervisor that it has started."""
-
-    settings: ProcessSettings
-    boot: Boot
-    folder: Path
-    host: str
+from onyx_runtime.protocol.ids import Address, Attempt, Routes
 
 
 class ChannelSetup(NamedTuple):
@@ -42,7 +29,7 @@ class RunTask:
     attempt: Attempt
     work: Work
     inputs: Sequence[ManifestId]  # Each `Manifest` is sent once, before the first task to use it.
-    routes: Mapping[int, tuple[ExecutorId, ...]]
+    routes: Routes
 
 
 @dataclass(frozen=True)
@@ -62,7 +49,7 @@ class Stop:
 
 @dataclass(frozen=True)
 class Stopped:
-    pass
+    """The executor has torn down. The master's link also delivers this if the stream ends."""
 
 
 class StepWork(NamedTuple):
@@ -83,7 +70,7 @@ class TaskReport:
     traffic: Mapping[int, Traffic] = field(default_factory=dict)  # By channel written.
     spilled_bytes: int = 0
     cpu_seconds: float = 0.0  # Of the worker and its children, once it has finished.
-    queued_seconds: float = 0.0  # Ready to run, with no core free.
+    queued_seconds: float = 0.0  # Spent waiting for a free core.
     awaits_commit: bool = False
     engine: Any = None  # The engine's own results, such as user metrics.
 

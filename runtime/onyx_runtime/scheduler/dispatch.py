@@ -13,7 +13,7 @@ from onyx_runtime.scheduler.base import Executor, Rules, WaitingTask
 from onyx_runtime.scheduler.queues import StageQueue
 from onyx_runtime.scheduler.routing import push_routes
 from onyx_runtime.scheduler.sizing import make_tasks
-from onyx_runtime.scheduler.state import JobState, Running, StageState, Status, TaskState
+from onyx_runtime.scheduler.state import JobState, Running, StageState, TaskState, TaskStatus
 
 _STRAGGLER_FACTOR = 2
 _STRAGGLER_SECONDS = 1.0
@@ -64,7 +64,7 @@ class Dispatcher:
                     break
 
     def copy_stragglers(self) -> None:
-        """Once half of a stage is done, a spare slot repeats a task that takes much longer."""
+        """Starts a second attempt of each unusually slow task, once half its stage is done."""
         job = self._job
         for queue in self._queues.values():
             state = queue.state
@@ -78,9 +78,8 @@ class Dispatcher:
                 task, free = job.task(attempt), queue.free_executors()
                 is_latest = attempt.number == task.attempts - 1  # So a failed copy is not repeated.
                 if free and is_latest and list(job.attempts_running(state, task)) == [attempt]:
-                    self._launch(
-                        queue, task, [e for e in free if e is not running.executor] or free
-                    )
+                    others = [executor for executor in free if executor is not running.executor]
+                    self._launch(queue, task, others or free)
 
     def stuck(self) -> OnyxError:
         """Explains why, with nothing running and no executor on its way, nothing can start."""
@@ -114,8 +113,8 @@ class Dispatcher:
             return False
         attempt = Attempt(state.stage.id, task.index, task.attempts)
         task.attempts += 1
-        task.status = Status.RUNNING
-        state.sealed = state.stage.final
+        task.status = TaskStatus.RUNNING
+        state.input_frozen = state.stage.final
         job.running[attempt] = Running(executor, job.now, routes)
         job.cluster.occupy(executor, attempt)
         inputs = []

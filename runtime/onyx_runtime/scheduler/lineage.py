@@ -10,14 +10,14 @@ from onyx_runtime.protocol.commands import Commit, Free
 from onyx_runtime.protocol.events import Output, TaskFinished
 from onyx_runtime.protocol.ids import ExecutorId, PieceId
 from onyx_runtime.scheduler import setbacks
-from onyx_runtime.scheduler.state import ChannelState, JobState, StageState, Status
+from onyx_runtime.scheduler.state import ChannelState, JobState, StageState, TaskStatus
 
 
 def commit(job: JobState, event: TaskFinished) -> None:
     attempt = event.attempt
     state, task, running = job.stages[attempt.stage], job.task(attempt), job.end(attempt)
     job.abort(state, task)
-    task.status = Status.DONE
+    task.status = TaskStatus.DONE
     state.unfinished -= 1
     setbacks.forgive(job, task)
     if state.stage.speculative:
@@ -28,14 +28,14 @@ def commit(job: JobState, event: TaskFinished) -> None:
     for channel, output in event.outputs.items():
         block = output.block
         if block.homes == running.routes.get(channel):
-            block = replace(block, homes=running.routes[channel])  # One tuple serves them all.
+            block = replace(block, homes=running.routes[channel])  # Share a tuple, to save memory.
         _publish(job, job.channels[channel], block, output)
     if state.complete:
         job.just_completed.append(state)
 
 
 def mark_lost(job: JobState, pieces: Iterable[PieceId], holder: ExecutorId | None) -> None:
-    """A block that has since been replaced or moved is not the one that the reader missed."""
+    """Marks the blocks of these pieces as lost, unless they have since been replaced or moved."""
     for piece in pieces:
         channel = job.channels[piece.channel]
         block = channel.blocks[piece.task]
@@ -49,14 +49,14 @@ def mark_lost(job: JobState, pieces: Iterable[PieceId], holder: ExecutorId | Non
 def rebuild_what_is_needed(job: JobState) -> None:
     """Requeues the producer of each unreadable block that a waiting task needs.
 
-    A running task needs nothing: it may have its input already, and says so if it has not.
+    Running tasks are left out: one may have its input already, and reports it if it has not.
     """
     for state in reversed(job.stages):
         if not state.complete:
             for channel in job.inputs(state):
                 producer = job.producer(channel)
                 for index in _unreadable(job, channel, state):
-                    if producer.tasks[index].status is Status.DONE:
+                    if producer.tasks[index].status is TaskStatus.DONE:
                         setbacks.output_lost(job, producer, producer.tasks[index])
 
 
@@ -76,7 +76,7 @@ def _publish(job: JobState, channel: ChannelState, block: Block, output: Output)
     if earlier is None:
         channel.bytes += output.bytes
         channel.records += output.records
-    elif _is_sealed(job, channel):
+    elif _is_frozen(job, channel):
         return
     elif earlier.digest != block.digest:
         _redo_consumers(job, channel, block.task)
@@ -90,12 +90,12 @@ def _publish(job: JobState, channel: ChannelState, block: Block, output: Output)
 
 
 def _redo_consumers(job: JobState, channel: ChannelState, producer_task: int) -> None:
-    # Were these freed, two random stages could keep rebuilding each other's input.
+    # Never free this stage's outputs again, or two random stages could rebuild each other for ever.
     for output in job.outputs(job.producer(channel)):
         output.volatile = True
     for state in job.consumers(channel):
         outputs = job.outputs(state)
-        if outputs and all(_is_sealed(job, output) for output in outputs):
+        if outputs and all(_is_frozen(job, output) for output in outputs):
             continue
         tasks = state.tasks
         if channel.channel.pattern is Pattern.ONE_TO_ONE:
@@ -104,14 +104,14 @@ def _redo_consumers(job: JobState, channel: ChannelState, producer_task: int) ->
             job.requeue(state, task)
 
 
-def _is_sealed(job: JobState, channel: ChannelState) -> bool:
-    return any(state.sealed for state in job.consumers(channel))
+def _is_frozen(job: JobState, channel: ChannelState) -> bool:
+    return any(state.input_frozen for state in job.consumers(channel))
 
 
 def _unreadable(job: JobState, channel: ChannelState, reader: StageState) -> list[int]:
     if not channel.blocks:
         return []
-    waiting = [task for task in reader.tasks if task.status is Status.WAITING]
+    waiting = [task for task in reader.tasks if task.status is TaskStatus.WAITING]
     if reader.tasks and not waiting:
         return []
     count, pattern = channel.channel.partitions, channel.channel.pattern

@@ -7,11 +7,11 @@ from onyx_ir.properties import TRANSIENT, Pattern
 from onyx_runtime.protocol.ids import ExecutorId
 from onyx_runtime.scheduler import setbacks
 from onyx_runtime.scheduler.base import Executor
-from onyx_runtime.scheduler.state import JobState, StageState, Status, TaskState
+from onyx_runtime.scheduler.state import JobState, StageState, TaskState, TaskStatus
 
 
 class StageQueue:
-    """Holds until executors come or go, or a task is requeued."""
+    """Hands out a stage's waiting tasks. Valid until executors change or a task is requeued."""
 
     def __init__(self, job: JobState, state: StageState) -> None:
         self.state = state
@@ -21,7 +21,7 @@ class StageQueue:
         self._near: dict[ExecutorId, deque[TaskState]] = defaultdict(deque)
         self._pinned: set[TaskState] = set()
         for task in state.tasks:
-            if task.status is Status.WAITING:
+            if task.status is TaskStatus.WAITING:
                 self._add(task)
 
     def next(self) -> tuple[TaskState, Sequence[Executor]] | None:
@@ -37,7 +37,7 @@ class StageQueue:
         return [free for free in self._job.cluster.free.values() if free.type in self.types]
 
     def holders(self, task: TaskState) -> Collection[ExecutorId]:
-        """Its own input counts for more than a broadcast, which every task shares."""
+        """The executors that hold the task's own input, or failing that a cached broadcast."""
         if own := self._own_holders(task):
             return own
         shared = (channel.cached_on.get(None) for channel in self._job.inputs(self.state))
@@ -75,6 +75,6 @@ class StageQueue:
 
 
 def _first_waiting(tasks: deque[TaskState]) -> TaskState | None:
-    while tasks and tasks[0].status is not Status.WAITING:
+    while tasks and tasks[0].status is not TaskStatus.WAITING:
         tasks.popleft()
     return tasks[0] if tasks else None

@@ -3,15 +3,13 @@
 from collections import Counter
 
 from onyx_ir.properties import Dataflow, Pattern
-from onyx_runtime.protocol.ids import ExecutorId
+from onyx_runtime.protocol.ids import ExecutorId, Routes
 from onyx_runtime.scheduler.state import JobState, StageState
-
-Routes = dict[int, tuple[ExecutorId, ...]]
 
 
 def push_routes(job: JobState, state: StageState, task: int) -> Routes | None:
-    """None while some output has nowhere to go."""
-    routes: Routes = {}
+    """The home of each lane of a task's pushed outputs, or None if one has nowhere to go yet."""
+    routes = {}
     for output in job.outputs(state):
         channel = output.channel
         if channel.dataflow is not Dataflow.PUSH:
@@ -30,7 +28,7 @@ def push_routes(job: JobState, state: StageState, task: int) -> Routes | None:
 def _lane_homes(
     job: JobState, consumer: StageState, receivers: list[ExecutorId], partitions: int
 ) -> tuple[ExecutorId, ...]:
-    """The number of lanes never changes; a lane whose executor is gone gets another."""
+    """The executor for each lane. Lanes are fixed at first use; a lost home is replaced."""
     if not consumer.homes:
         consumer.homes = tuple(receivers[: min(consumer.stage.parallelism, partitions)])
     elif not all(map(job.cluster.accepting.__contains__, consumer.homes)):

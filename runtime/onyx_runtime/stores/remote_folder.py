@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import secrets
 import select
 import subprocess
@@ -11,26 +10,19 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import unquote
 
 from onyx_runtime.errors import OnyxError
-from onyx_runtime.processes.launcher import python_calling
+from onyx_runtime.processes.launcher import OWNER_CHECK_SECONDS, python_calling
+from onyx_runtime.secret_patterns import shown, without_keys_of
 
 MARKER = "job"  # An empty file: whoever sees it shares the folder with the driver.
 
-# The driver's own forked children can keep the pipe open after it dies.
-_OWNER_CHECK_SECONDS = 0.5
-# Executors outlive a killed driver for a moment, and in an object store a write revives a folder.
+# Sweep a bucket again later: executors outlive a killed driver, and a write revives a folder.
 _SECONDS_BEFORE_EACH_SWEEP = (0.0, 1.0, 10.0)
 
 
 def is_url(location: str) -> bool:
     return "://" in location
-
-
-def shown(location: str) -> str:
-    """Without the keys that a URL may hold."""
-    return re.sub(r"://.*@", "://", location).partition("?")[0] if is_url(location) else location
 
 
 def open_folder(location: str) -> tuple[Any, str]:
@@ -48,9 +40,7 @@ def explaining(action: str, location: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, NotImplementedError) as error:
-        cause = str(getattr(error, "strerror", None) or error).replace(location, shown(location))
-        for key in re.findall(r"://[^:/]*:(.+)@", location):
-            cause = cause.replace(key, "***").replace(unquote(key), "***")
+        cause = without_keys_of(location, str(getattr(error, "strerror", None) or error))
         raise OnyxError(f"--onyx_remote_dir: cannot {action} {shown(location)}: {cause}") from None
 
 
@@ -90,12 +80,12 @@ class RemoteFolder:
 
 
 def sweep_after(driver: int) -> None:
-    """The main function of a process that outlives the driver only to clean up."""
+    """The sweeper process: it waits for the driver to die, then removes the job's folder."""
     if not (line := sys.stdin.readline()).endswith("\n"):
         return
     location = os.fsdecode(bytes.fromhex(line))
     while os.getppid() == driver:
-        if select.select([sys.stdin], [], [], _OWNER_CHECK_SECONDS)[0]:
+        if select.select([sys.stdin], [], [], OWNER_CHECK_SECONDS)[0]:
             break
     for seconds in _SECONDS_BEFORE_EACH_SWEEP:
         time.sleep(seconds)

@@ -11,20 +11,15 @@ from typing import Any
 import grpc
 
 from onyx_runtime.errors import OnyxError, UnreachableError
-from onyx_runtime.protocol.ids import ExecutorId
-from onyx_runtime.transport.base import (
-    MEMBER_NAME,
-    Address,
-    Credentials,
-    Handler,
-    MessageEnvironment,
-)
+from onyx_runtime.protocol.ids import Address, ExecutorId
+from onyx_runtime.protocol.lifecycle import Credentials
+from onyx_runtime.transport.base import MEMBER_NAME, Handler, MessageEnvironment
 
 _SERVICE = "onyx.Executor"
 _PROOF = "onyx-proof"
 _CHUNK_BYTES = 2 << 20
 _LAST, _MORE = b"\0", b"\1"
-# Threads are made as needed, and a call that waited for one could deadlock a shuffle.
+# No limit in effect: threads are made as needed, and waiting for one could deadlock a shuffle.
 _MOST_CALLS = 1 << 14
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),  # Or gRPC sends even loopback traffic to `http_proxy`.
@@ -46,8 +41,8 @@ _NETWORK_OPTIONS = (
 
 
 class GrpcEnvironment(MessageEnvironment):
-    # Over a network, a call waits for a peer that is briefly away. A cluster manager reports a
-    # dead one sooner than this, so what is left is a route that will never work.
+    # How long a call over a network waits for its peer. A cluster manager reports a dead peer
+    # sooner than this, so a longer silence means that the route will never work.
     patience_seconds = 120.0
 
     def __init__(self, credentials: Credentials) -> None:
@@ -144,13 +139,12 @@ class GrpcEnvironment(MessageEnvironment):
 
     def _is_proved(self, metadata: Any, role: str, executor: ExecutorId) -> bool:
         offered = dict(metadata or ()).get(_PROOF, "")
-        return hmac.compare_digest(
-            offered.encode(), self.credentials.proof(role, executor).encode()
-        )
+        expected = self.credentials.proof(role, executor)
+        return hmac.compare_digest(offered.encode(), expected.encode())
 
 
 def _until_broken(requests: Iterator[bytes]) -> Iterator[bytes]:
-    """A handler may read in a thread of its own, and should not need to know gRPC's errors."""
+    """Yields requests until the call breaks, so that handlers never see gRPC's errors."""
     with suppress(grpc.RpcError):
         yield from requests
 

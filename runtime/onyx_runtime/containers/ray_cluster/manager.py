@@ -11,25 +11,26 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import ray
 
 from onyx_ir.properties import TRANSIENT
-from onyx_runtime.containers import base as c
+from onyx_runtime.containers.base import ContainerManager, Notify
 from onyx_runtime.containers.ray_cluster import cluster_api, sizing
-from onyx_runtime.containers.ray_cluster.census import Census
 from onyx_runtime.containers.ray_cluster.environment import DriverSettings, UserCode, runtime_env
 from onyx_runtime.containers.ray_cluster.lease import Died, Lease, LeaseEvent, Placed, Terms
 from onyx_runtime.errors import Failure, OnyxError
+from onyx_runtime.protocol import lifecycle as c
 from onyx_runtime.protocol.ids import ExecutorId
-from onyx_runtime.transport.base import Credentials
 from onyx_runtime.transport.certificates import Authority
 
 _POLL_SECONDS = 0.5
 _SPOT_PATIENCE_SECONDS = 15.0  # Other executors can stand in for a transient one.
 _SECONDS_BEFORE_WARNING = 15.0
 _CLOSE_SECONDS = 5.0
+_REMEMBERED_ANSWERS = 4096
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -60,9 +61,9 @@ class _State:
         return self.is_ready and not self.is_draining
 
 
-class RayContainers(c.ContainerManager):
+class RayContainers(ContainerManager):
     networked = True
-    _notify: c.Notify
+    _notify: Notify
 
     def __init__(self, request: RayRequest) -> None:
         self.specs, self._request = request.specs, request
@@ -74,20 +75,22 @@ class RayContainers(c.ContainerManager):
             DriverSettings.of_this_process(uri),
             request.temp_dir,
             Authority(),
-            Census(self._nodes_in_use).ask,
+            self._ask_everyone,
         )
         self._leases: dict[Lease, _State] = {}
         self._unclaimed: Counter[c.ExecutorSpec] = Counter()
         self._lock = threading.RLock()
+        self._census = lru_cache(_REMEMBERED_ANSWERS)(Lease.census)
+        self._census_lock = threading.Lock()
         self._closed = threading.Event()
         self._monitor = threading.Thread(target=self._watch, name="onyx-ray", daemon=True)
         self._last_supplied = 0.0
         self._has_warned = False
 
-    def credentials(self) -> Credentials:
-        return Credentials(tls=self._terms.authority.new_identity())
+    def credentials(self) -> c.Credentials:
+        return c.Credentials(tls=self._terms.authority.new_identity())
 
-    def start(self, boot: c.Boot, notify: c.Notify) -> None:
+    def start(self, boot: c.Boot, notify: Notify) -> None:
         with self._lock:
             if self._monitor.ident is None:
                 self._notify, self._last_supplied = notify, time.monotonic()
@@ -104,7 +107,7 @@ class RayContainers(c.ContainerManager):
                 lease.launch(boot)
 
     def kill(self, executor: ExecutorId) -> None:
-        """Its node may be gone, which Ray takes a while to notice. The job need not wait."""
+        """Reports the executor dead at once, since Ray is slow to notice a lost node."""
         with self._lock:
             for lease, state in list(self._leases.items()):
                 if state.boot and state.boot.executor == executor:
@@ -121,6 +124,11 @@ class RayContainers(c.ContainerManager):
         lease = Lease(spec, self._terms, self._on)
         self._leases[lease] = _State(spec)
         return lease
+
+    def _ask_everyone(self, question: bytes) -> object:
+        """Takes a census. Every worker asks the same, so answers are kept until nodes change."""
+        with self._census_lock:
+            return self._census(question, tuple(self._nodes_in_use().items()))
 
     def _nodes_in_use(self) -> dict[Placed, Lease]:
         with self._lock:
@@ -175,7 +183,7 @@ class RayContainers(c.ContainerManager):
             if self._request.grows:
                 self._grow(survey.nodes)
 
-    def _limit_waiting(self, nodes: Sequence[sizing.Node]) -> None:
+    def _limit_waiting(self, nodes: Sequence[sizing.RayNode]) -> None:
         now, patience = time.monotonic(), self._request.patience
         states = list(self._leases.values())
         working = {state.spec.type for state in states if state.is_working}
@@ -193,21 +201,18 @@ class RayContainers(c.ContainerManager):
             is_dispensable = state.spec.type == TRANSIENT and (
                 waited > _SPOT_PATIENCE_SECONDS or not any(n.suits(state.spec) for n in nodes)
             )
-            # A working executor is replaced if it goes, so the job always has one to wait for.
+            # Stop expecting it only if another works, so the job always has one to wait for.
             if working and (is_dispensable or waited > patience):
                 cause = "found no room on the cluster"
                 self._notify(c.ContainerExited(state.boot.executor, cause, replace=False))
                 state.boot = None
             elif waited > _SECONDS_BEFORE_WARNING and state.spec.type not in working:
-                self._warn_once(wanted)
+                if not self._has_warned:
+                    _LOGGER.warning("Waiting for Ray to start an executor with %s.", wanted)
+                self._has_warned = True
 
-    def _warn_once(self, wanted: str) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            _LOGGER.warning("Waiting for Ray to start an executor with %s.", wanted)
-
-    def _grow(self, nodes: Sequence[sizing.Node]) -> None:
-        """Room must be seen twice, or it may be that of an executor about to be replaced."""
+    def _grow(self, nodes: Sequence[sizing.RayNode]) -> None:
+        """Asks for actors where two polls in a row found room. One may catch a replacement's."""
         pending = [state.spec for state in self._leases.values() if not state.placed]
         unclaimed = Counter(sizing.filling(nodes, self._request.memory, pending))
         for spec in (unclaimed & self._unclaimed).elements():
