@@ -7,8 +7,6 @@ if TYPE_CHECKING:
 
 __all__ = ["OnyxRunner"]
 
-PRELOAD = "onyx_beam_runner.engine.preload"
-
 
 def __getattr__(name: str) -> object:
     if name != "OnyxRunner":

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 EXECUTOR_HINT_URN = "onyx:resources:executor_type:v1"
+PRELOAD = "onyx_beam_runner.engine.preload"
 
 
 def _add_runner_name(runner_module: "Any") -> None:
@@ -40,7 +41,6 @@ def _import_beam_with_a_head_start(run: "Callable[[], None]") -> None:
     """Starts the fork server first, so that its import of Beam overlaps with the driver's."""
     from contextlib import suppress
 
-    from onyx_beam_runner import PRELOAD
     from onyx_runtime.processes.launcher import fork_server, importing_for_good
 
     with suppress(OSError, ValueError):  # The runner tries again, and reports it.

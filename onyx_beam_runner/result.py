@@ -25,7 +25,7 @@ class OnyxResult(PipelineResult):
     def __init__(self, job: Job) -> None:
         super().__init__(PipelineState.RUNNING)
         self._job = job
-        self._owner = os.getpid()
+        self.owner = os.getpid()
         _unattended.add(self)
 
     @property
@@ -84,7 +84,7 @@ def metric_infos(record: JobRecord) -> Iterator[bytes]:
 def _await_unattended_jobs() -> None:
     """Waits for the jobs that the script did not wait for, and exits with 1 if one failed."""
     was_interrupted, exit_code = _ended_by_ctrl_c(), 0
-    for result in [found for found in list(_unattended) if found._owner == os.getpid()]:
+    for result in [found for found in list(_unattended) if found.owner == os.getpid()]:
         try:
             result.cancel() if was_interrupted else result.wait_until_finish()
         except KeyboardInterrupt:

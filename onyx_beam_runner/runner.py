@@ -13,12 +13,13 @@ from apache_beam.runners.runner import PipelineRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment, Environment
 from apache_beam.transforms.resources import resource_hints_from_options
 
-from onyx_beam_runner import PRELOAD, hook
+from onyx_beam_runner import hook
 from onyx_beam_runner.clusters.choice import containers_for, engine_for, resources_of
 from onyx_beam_runner.compat.local_files import local_file_calls
 from onyx_beam_runner.compat.options import typed_options
 from onyx_beam_runner.compat.phases import leaf_transforms
 from onyx_beam_runner.engine.beam_engine import BeamEngine
+from onyx_beam_runner.hook import PRELOAD
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.options import Settings
 from onyx_beam_runner.planning.dofn_table import BuiltDoFns, DoFnTable, built_dofns
@@ -51,7 +52,7 @@ hook.install()  # For a Python that skipped the `.pth` file.
 class OnyxRunner(PipelineRunner):
     def __init__(self) -> None:
         super().__init__()
-        self._built: BuiltDoFns = {}
+        self.built_dofns: BuiltDoFns = {}
         fork_server(PRELOAD)  # It imports Beam while the user builds the pipeline.
 
     def default_environment(self, options: PipelineOptions) -> Environment:
@@ -67,7 +68,7 @@ class OnyxRunner(PipelineRunner):
         with suppress(OSError):
             os.rmdir(pipeline.local_tempdir)
         runner = copy.copy(self)  # Several threads may share this one.
-        runner._built = built_dofns(pipeline)
+        runner.built_dofns = built_dofns(pipeline)
         result: OnyxResult = PipelineRunner.run_pipeline(runner, pipeline, options)
         return result
 
@@ -78,7 +79,9 @@ class OnyxRunner(PipelineRunner):
         settings = Settings.from_options(options)
         reporter = Reporter(pipeline, options, settings)
         with reporter.submitting():
-            job = Job(_job_spec(pipeline, self._built, options, settings), on_end=reporter.finish)
+            job = Job(
+                _job_spec(pipeline, self.built_dofns, options, settings), on_end=reporter.finish
+            )
         result = OnyxResult(job)
         reporter.watch(result.record)
         if not options.view_as(StandardOptions).no_wait_until_finish:

@@ -6,7 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from onyx_beam_runner import PRELOAD
+from onyx_beam_runner.hook import PRELOAD
 from onyx_beam_runner.options import Settings, writable_folder
 from onyx_ir.resources import Resources
 from onyx_runtime.containers.base import ContainerManager

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from onyx_beam_runner import PRELOAD
+from onyx_beam_runner.hook import PRELOAD
 from onyx_beam_runner.options import RaySettings, Settings
 from onyx_beam_runner.shipping.archive import user_code
 from onyx_runtime.containers.executor_file import read_executor_file

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from apache_beam.coders import BytesCoder
 from apache_beam.io.filebasedsink import FileBasedSink
 from apache_beam.io.iobase import Sink
 
@@ -39,6 +40,6 @@ def temporary_folder(sink: Any, token: str) -> str:
 
 @probe("how a file sink names and publishes its files")
 def file_sinks() -> bool:
-    sink = FileBasedSink("in/out", None)
+    sink = FileBasedSink("in/out", BytesCoder())
     names = final_name(sink, 1, 2), temporary_folder(sink, "token")
     return names == ("in/out-00001-of-00002", "in/beam-temp-out-token")
