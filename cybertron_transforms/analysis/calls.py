@@ -14,8 +14,8 @@ from cybertron_transforms.analysis.bindings import (
     is_library_function,
     lifted,
 )
+from cybertron_transforms.analysis.conditions import NEVER
 from cybertron_transforms.analysis.frames import Arguments, CallFrame
-from cybertron_transforms.analysis.guards import NEVER
 from cybertron_transforms.analysis.methods import call_on_record
 from cybertron_transforms.analysis.record_classes import RecordClasses
 from cybertron_transforms.analysis.statements import Statements
@@ -204,7 +204,7 @@ class Interpreter(Statements):
         given = self._match_parameters(node.args, arguments)
         if given is None:
             return None
-        outer, guard, place = getattr(self, "frame", None), tracker.guard, tracker.place
+        outer, condition, place = getattr(self, "frame", None), tracker.condition, tracker.place
         frame = self.frame = CallFrame(tracker, node, home, (site,), captured)
         tracker.place = Place(source_file(home), node.lineno)
         self._running.append(node)
@@ -212,12 +212,12 @@ class Interpreter(Statements):
             default = UNKNOWN if arguments.is_open else defaults.get(name, UNKNOWN)
             frame.assign(name, given.get(name, default))
         if isinstance(node, ast.Lambda):
-            frame.returns.append((guard, self.evaluate(node.body)))
+            frame.returns.append((condition, self.evaluate(node.body)))
         else:
             self.run(node.body)
-            if tracker.guard != NEVER:
-                frame.returns.append((tracker.guard, NONE))
-        tracker.guard = guard
+            if tracker.condition != NEVER:
+                frame.returns.append((tracker.condition, NONE))
+        tracker.condition = condition
         result = tracker.join(frame.returns)
         if frame.scope.is_generator:
             tracker.escape(result)

@@ -17,8 +17,8 @@ from cybertron_transforms.analysis.terms import Ref, Term
 from cybertron_transforms.analysis.tracker import Place, RefusalError, Use
 from cybertron_transforms.analysis.values import (
     UNKNOWN,
-    Output,
     Table,
+    Tagged,
     Tuple,
     Value,
     const,
@@ -170,7 +170,7 @@ class _Feeder:
         def route(value: Value, tag: str | None = None) -> Value:
             if not is_tracked(value):
                 return UNKNOWN
-            if isinstance(value, Output) and tag is None:
+            if isinstance(value, Tagged) and tag is None:
                 return self.tracker.each_option(value.value, partial(route, tag=value.tag))
             if isinstance(value, Ref) and value.term.is_field:
                 self.tracker.derive(value, "type", "")  # Beam checks for its wrappers.

@@ -7,10 +7,10 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from cybertron_transforms.analysis import guards, operations
+from cybertron_transforms.analysis import operations
 from cybertron_transforms.analysis.bindings import Bindings
+from cybertron_transforms.analysis.conditions import ALWAYS, NEVER, Condition, both, either
 from cybertron_transforms.analysis.frames import CallFrame
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
 from cybertron_transforms.analysis.tracker import Place, RefusalError, Tracker
 from cybertron_transforms.analysis.values import (
     NONE,
@@ -88,10 +88,10 @@ class Expressions(ABC):
                 return operations.calc(tracker, "-{}", number)
             case ast.BoolOp(op, operands):
                 return self._first_decisive(operands, stops_on=isinstance(op, ast.Or))
-            case ast.IfExp(condition, body, otherwise):
-                true, false = self.test(condition)
+            case ast.IfExp(test, body, otherwise):
+                true, false = self.test(test)
                 branches = [(true, body), (false, otherwise)]
-                return tracker.join([(g, self.evaluate_if(g, branch)) for g, branch in branches])
+                return tracker.join([(c, self.evaluate_if(c, branch)) for c, branch in branches])
             case ast.NamedExpr(ast.Name(name), source):
                 return self._walrus(name, self.evaluate(source))
             case ast.Tuple(elements) | ast.List(elements):
@@ -115,17 +115,17 @@ class Expressions(ABC):
                 return self._escape_operands(node)
         raise RefusalError(f"{type(node).__name__} expressions are not understood")
 
-    def evaluate_if(self, guard: Guard, node: ast.expr | None) -> Value:
-        if guard == NEVER:
+    def evaluate_if(self, condition: Condition, node: ast.expr | None) -> Value:
+        if condition == NEVER:
             return UNKNOWN
         self._skippable += 1
-        with self.tracker.assuming(guard):
+        with self.tracker.assuming(condition):
             value = self.evaluate(node)
         self._skippable -= 1
         return value
 
-    def test(self, node: ast.expr) -> tuple[Guard, Guard]:
-        """The guards under which a condition may be true, and may be false."""
+    def test(self, node: ast.expr) -> tuple[Condition, Condition]:
+        """The conditions under which a condition may be true, and may be false."""
         match node:
             case ast.UnaryOp(ast.Not(), operand):
                 true, false = self.test(operand)
@@ -138,8 +138,8 @@ class Expressions(ABC):
                 for operand in rest:
                     with self.tracker.assuming(going):
                         outcome = self.test(operand)
-                    stopped = guards.either(stopped, guards.both(going, outcome[stop]))
-                    going = guards.both(going, outcome[1 - stop])
+                    stopped = either(stopped, both(going, outcome[stop]))
+                    going = both(going, outcome[1 - stop])
                 self._skippable -= 1
                 return (going, stopped) if stop else (stopped, going)
             case ast.Compare(left, ops, rights) if len(ops) > 1:
@@ -149,10 +149,7 @@ class Expressions(ABC):
                     with self.tracker.assuming(true):
                         result = operations.binary(self.tracker, type(comparison), previous, value)
                         yes, no = operations.truth(self.tracker, result)
-                    true, false = (
-                        guards.both(true, yes),
-                        guards.either(false, guards.both(true, no)),
-                    )
+                    true, false = both(true, yes), either(false, both(true, no))
                 return true, false
         return operations.truth(self.tracker, self.evaluate(node))
 
@@ -163,7 +160,7 @@ class Expressions(ABC):
         return Closure(node, self.frame.capture(node, runs_at_once), self.frame.home)
 
     def comprehension(self, node: Comprehension, runs_at_once: bool) -> Value:
-        tracker, outer, guard = self.tracker, self.frame, self.tracker.guard
+        tracker, outer, condition = self.tracker, self.frame, self.tracker.condition
         iterable = self.evaluate(node.generators[0].iter)
         captured = outer.capture(node, runs_at_once)
         self.frame = CallFrame(tracker, node, outer.home, outer.path, captured)
@@ -171,9 +168,9 @@ class Expressions(ABC):
             if clause is not node.generators[0]:
                 iterable = self.evaluate(clause.iter)
             self.assign(clause.target, operations.iterate(tracker, iterable))
-            for condition in clause.ifs:
-                true, _ = self.test(condition)
-                tracker.guard = guards.both(tracker.guard, true)
+            for test in clause.ifs:
+                true, _ = self.test(test)
+                tracker.condition = both(tracker.condition, true)
         if isinstance(node, ast.DictComp):
             result: Value = Table((), outer.site(node))
             operations.store(tracker, result, self.evaluate(node.key), self.evaluate(node.value))
@@ -181,7 +178,7 @@ class Expressions(ABC):
             result = tracker.escape(self.evaluate(node.elt))
         else:
             result = operations.collect(tracker, outer.site(node), self.evaluate(node.elt))
-        self.frame, tracker.guard = outer, guard
+        self.frame, tracker.condition = outer, condition
         return result
 
     def _name(self, name: str) -> Value:
@@ -218,8 +215,8 @@ class Expressions(ABC):
             value = self.evaluate_if(reached, operand)
             with self.tracker.assuming(reached):
                 true, false = operations.truth(self.tracker, value)
-            results.append((guards.both(reached, true if stops_on else false), value))
-            reached = guards.both(reached, false if stops_on else true)
+            results.append((both(reached, true if stops_on else false), value))
+            reached = both(reached, false if stops_on else true)
         return self.tracker.join([*results, (reached, self.evaluate_if(reached, operands[-1]))])
 
     def _display(self, node: ast.expr, elements: Sequence[ast.expr]) -> Value:

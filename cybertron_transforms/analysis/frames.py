@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from types import FunctionType
 
-from cybertron_transforms.analysis.guards import Guard
+from cybertron_transforms.analysis.conditions import Condition
 from cybertron_transforms.analysis.tracker import Tracker
 from cybertron_transforms.analysis.values import UNKNOWN, Carried, Value, options
 from cybertron_transforms.usercode.scopes import ScopeNode, scope_of
@@ -41,7 +41,7 @@ class CallFrame:
         self.home = home
         self.path = path  # The calls that led here, so that two calls do not share a pool.
         self.variables: Variables = dict(captured)
-        self.returns: list[tuple[Guard, Value]] = []
+        self.returns: list[tuple[Condition, Value]] = []
         self.repeating = 0  # How many loops, `try` and `with` blocks are open.
         self._tracker = tracker
 

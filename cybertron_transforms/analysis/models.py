@@ -32,9 +32,9 @@ from cybertron_transforms.analysis.values import (
     UNKNOWN,
     Const,
     Live,
-    Output,
     Seq,
     Table,
+    Tagged,
     Tuple,
     Value,
     const,
@@ -260,7 +260,7 @@ def call_getter(run: Interpreter, getter: Any, arguments: Arguments) -> Value | 
 def _tagged(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
     match arguments.positional:
         case [Const(str(tag)), value] if not arguments.keywords:
-            return Output(value, tag)
+            return Tagged(value, tag)
     return None
 
 

@@ -7,8 +7,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from cybertron_transforms.analysis import guards
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
+from cybertron_transforms.analysis.conditions import ALWAYS, NEVER, Condition, both, either, when
 from cybertron_transforms.analysis.terms import Ref, Term
 from cybertron_transforms.analysis.tracker import MAX_TERM_SIZE, RefusalError, Tracker
 from cybertron_transforms.analysis.values import (
@@ -77,14 +76,14 @@ def calc(tracker: Tracker, template: str, *operands: Value) -> Value:
     return Ref(term, deepest.binders)
 
 
-def truth(tracker: Tracker, value: Value) -> tuple[Guard, Guard]:
-    """The guards under which the value may be true, and may be false."""
+def truth(tracker: Tracker, value: Value) -> tuple[Condition, Condition]:
+    """The conditions under which the value may be true, and may be false."""
     true, false = [], []
-    for guard, option in options(value):
+    for condition, option in options(value):
         yes = no = ALWAYS
         if is_data(option):
             assert isinstance(option, Ref)
-            with tracker.assuming(guard):
+            with tracker.assuming(condition):
                 option = tracker.derive(option, "truth")
         if isinstance(option, Const):
             yes, no = (ALWAYS, NEVER) if option.value else (NEVER, ALWAYS)
@@ -92,10 +91,10 @@ def truth(tracker: Tracker, value: Value) -> tuple[Guard, Guard]:
             holds = True
             while option.term.op == "calc" and option.term.args[0] == "not {}":
                 option, holds = Ref(option.term.args[1], option.binders), not holds
-            yes, no = guards.when(option, holds), guards.when(option, not holds)
-        true.append(guards.both(guard, yes))
-        false.append(guards.both(guard, no))
-    return guards.either(*true), guards.either(*false)
+            yes, no = when(option, holds), when(option, not holds)
+        true.append(both(condition, yes))
+        false.append(both(condition, no))
+    return either(*true), either(*false)
 
 
 def binary(tracker: Tracker, op: type[ast.AST], left: Value, right: Value) -> Value:
@@ -202,7 +201,7 @@ def lookup(tracker: Tracker, table: Table, key: Value) -> Value:
 
     named = [pool for name, pool in table.pools if not isinstance(key, Const) or name == key.value]
     found = [*map(tracker.take, named), tracker.each_option(tracker.take(table.pairs), if_matching)]
-    # Leaving the untracked results out keeps the guards on the others precise.
+    # Leaving the untracked results out keeps the conditions on the others precise.
     tracked = tracker.any_of(filter(is_tracked, found))
     if not is_tracked(tracked):
         return UNKNOWN
@@ -294,10 +293,10 @@ def unpack(
 ) -> list[Value]:
     """The values for `count` targets. The one at `star` gets a list, kept in `pool`."""
     rows = []
-    for guard, option in options(value):
-        with tracker.assuming(guard):
-            rows.append((guard, _unpack(tracker, option, count, star, pool)))
-    return [tracker.join((guard, row[i]) for guard, row in rows) for i in range(count)]
+    for condition, option in options(value):
+        with tracker.assuming(condition):
+            rows.append((condition, _unpack(tracker, option, count, star, pool)))
+    return [tracker.join((condition, row[i]) for condition, row in rows) for i in range(count)]
 
 
 def _unpack(

@@ -5,21 +5,21 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from cybertron_transforms.analysis import guards, operations
+from cybertron_transforms.analysis import operations
+from cybertron_transforms.analysis.conditions import NEVER, Condition, both, either
 from cybertron_transforms.analysis.expressions import Expressions
 from cybertron_transforms.analysis.frames import Variables
-from cybertron_transforms.analysis.guards import NEVER, Guard
 from cybertron_transforms.analysis.tracker import Place, RefusalError
 from cybertron_transforms.analysis.values import UNKNOWN, Value
 from cybertron_transforms.usercode.scopes import names_bound_in
 
-State = tuple[Guard, Variables]
+State = tuple[Condition, Variables]
 
 
 class Statements(Expressions):
     def run(self, body: Sequence[ast.stmt]) -> None:
         for statement in body:
-            if self.tracker.guard == NEVER:
+            if self.tracker.condition == NEVER:
                 return
             self.tracker.place = Place(self.tracker.place.file, statement.lineno)
             self._run(statement)
@@ -44,8 +44,8 @@ class Statements(Expressions):
             case ast.Delete(targets):
                 for target in targets:
                     self.assign(target, UNKNOWN)
-            case ast.If(condition, body, otherwise):
-                true, false = self.test(condition)
+            case ast.If(test, body, otherwise):
+                true, false = self.test(test)
                 start = self._state()
                 self._merge(
                     [self._branch(start, body, true), self._branch(start, otherwise, false)]
@@ -60,15 +60,15 @@ class Statements(Expressions):
                 self._match(node)
             case ast.Return(returned):
                 result = self.evaluate(returned)
-                self.frame.returns.append((tracker.guard, result))
-                tracker.guard = NEVER
+                self.frame.returns.append((tracker.condition, result))
+                tracker.condition = NEVER
             case ast.Raise(error, cause):
                 tracker.escape(self.evaluate(error), self.evaluate(cause))
-                tracker.guard = NEVER
-            case ast.Assert(condition, message):
-                tracker.escape(self.evaluate_if(self.test(condition)[1], message))
+                tracker.condition = NEVER
+            case ast.Assert(test, message):
+                tracker.escape(self.evaluate_if(self.test(test)[1], message))
             case ast.Break() | ast.Continue():
-                tracker.guard = NEVER
+                tracker.condition = NEVER
             case ast.FunctionDef(name=name, decorator_list=decorators):
                 function = self.closure(node, runs_at_once=False)
                 tracker.escape(*map(self.evaluate, (*decorators, node.returns)))
@@ -106,25 +106,25 @@ class Statements(Expressions):
             self.frame.assign(name, UNKNOWN)
 
     def _state(self) -> State:
-        return self.tracker.guard, dict(self.frame.variables)
+        return self.tracker.condition, dict(self.frame.variables)
 
-    def _branch(self, start: State, body: Sequence[ast.stmt], guard: Guard) -> State:
-        self.tracker.guard, self.frame.variables = guards.both(start[0], guard), dict(start[1])
+    def _branch(self, start: State, body: Sequence[ast.stmt], condition: Condition) -> State:
+        self.tracker.condition, self.frame.variables = both(start[0], condition), dict(start[1])
         self.run(body)
         return self._state()
 
     def _merge(self, ends: Sequence[State]) -> None:
         ends = [end for end in ends if end[0] != NEVER]
-        self.tracker.guard = guards.either(*(guard for guard, _ in ends))
+        self.tracker.condition = either(*(condition for condition, _ in ends))
         merged = self.frame.variables = {}
         for name in dict.fromkeys(name for _, variables in ends for name in variables):
-            found = [(guard, variables[name]) for guard, variables in ends if name in variables]
+            found = [(when, variables[name]) for when, variables in ends if name in variables]
             is_unchanged = all(value is found[0][1] for _, value in found)
             merged[name] = found[0][1] if is_unchanged else self.tracker.join(found)
 
     def _resume(self, start: State, names: Sequence[str]) -> None:
         """Continues from some unknown point of a block that began at `start` and binds `names`."""
-        self.tracker.guard = start[0]
+        self.tracker.condition = start[0]
         self.frame.carry(start[1], names)
 
     def _loop(self, node: ast.For | ast.While) -> None:
@@ -136,7 +136,7 @@ class Statements(Expressions):
             self.assign(node.target, operations.iterate(self.tracker, iterable))
         else:
             true, _ = self.test(node.test)
-            self.tracker.guard = guards.both(self.tracker.guard, true)
+            self.tracker.condition = both(self.tracker.condition, true)
         self.run(node.body)
         if node.orelse:
             self._resume(start, names)
@@ -177,7 +177,7 @@ class Statements(Expressions):
 
     def _match(self, node: ast.Match) -> None:
         self.tracker.escape(self.evaluate(node.subject))
-        guard, ends = self.tracker.guard, []
+        condition, ends = self.tracker.condition, []
         for case in node.cases:
             before = self._state()
             for part in ast.walk(case.pattern):
@@ -188,6 +188,6 @@ class Statements(Expressions):
                 self.test(case.guard)
             # A case that fails may have bound its names, or not.
             tried = self._state()
-            ends.append(self._branch(tried, case.body, guard))
+            ends.append(self._branch(tried, case.body, condition))
             self._merge([before, tried])
         self._merge([*ends, self._state()])

@@ -8,16 +8,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cybertron_transforms.analysis import guards
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard, Literal
+from cybertron_transforms.analysis.conditions import (
+    ALWAYS,
+    NEVER,
+    Condition,
+    Literal,
+    both,
+    either,
+    rewritten,
+)
 from cybertron_transforms.analysis.terms import Ref, Term
 from cybertron_transforms.analysis.values import (
     UNKNOWN,
     Carried,
     Choice,
-    Output,
     Seq,
     Table,
+    Tagged,
     Tuple,
     Value,
     doubted,
@@ -45,7 +52,7 @@ class Use(NamedTuple):
 
     term: Term
     whole: bool
-    guard: Guard
+    condition: Condition
     place: Place
 
 
@@ -57,7 +64,7 @@ class RefusalError(Exception):
 class Pool:
     """The values that ever reach one collection or variable, detached from their iteration."""
 
-    entries: dict[Value, Guard] = field(default_factory=dict)
+    entries: dict[Value, Condition] = field(default_factory=dict)
     has_untracked: bool = False
     revisions: int = 0
     was_read: bool = False
@@ -68,7 +75,7 @@ class Tracker:
     """Collects uses. Pools and leaks only grow, and a run is repeated until they have settled."""
 
     def __init__(self) -> None:
-        self.guard = ALWAYS
+        self.condition = ALWAYS
         self.place = Place("the consumer")
         self.uses: dict[Use, None] = {}
         self.settled = False
@@ -79,7 +86,7 @@ class Tracker:
         self._work = 0
 
     def start_run(self) -> None:
-        self.guard, self.uses, self.settled = ALWAYS, {}, True
+        self.condition, self.uses, self.settled = ALWAYS, {}, True
         for pool in self._pools.values():
             pool.was_read = False
 
@@ -98,11 +105,11 @@ class Tracker:
             self.settled = False
 
     @contextmanager
-    def assuming(self, guard: Guard) -> Iterator[None]:
-        outer = self.guard
-        self.guard = guards.both(outer, guard)
+    def assuming(self, condition: Condition) -> Iterator[None]:
+        outer = self.condition
+        self.condition = both(outer, condition)
         yield
-        self.guard = outer
+        self.condition = outer
 
     def derive(self, ref: Ref, op: str, *args: object) -> Value:
         """Applies an understood operation, which counts as a use because it might raise."""
@@ -131,36 +138,37 @@ class Tracker:
                     self.escape(*parts(value))
         return UNKNOWN
 
-    def join(self, choices: Iterable[tuple[Guard, Value]]) -> Value:
-        merged: dict[Value, Guard] = {}
+    def join(self, choices: Iterable[tuple[Condition, Value]]) -> Value:
+        merged: dict[Value, Condition] = {}
         for outer, choice in choices:
             for inner, value in options(choice):
-                if guard := guards.both(outer, inner):
+                if condition := both(outer, inner):
                     known = merged.get(value)
-                    merged[value] = guards.either(known, guard) if known else guard
+                    merged[value] = either(known, condition) if known else condition
         if not merged:
             return UNKNOWN
-        result = Choice(tuple((guard, value) for value, guard in merged.items()))
+        result = Choice(tuple((condition, value) for value, condition in merged.items()))
         if len(merged) > MAX_OPTIONS:
-            outer, self.guard = self.guard, ALWAYS
+            outer, self.condition = self.condition, ALWAYS
             self.escape(result)
-            self.guard = outer
+            self.condition = outer
             return UNKNOWN
-        guard, only = result.options[0]
-        return only if len(merged) == 1 and (guard == ALWAYS or not is_tracked(only)) else result
+        condition, only = result.options[0]
+        is_certain = len(merged) == 1 and (condition == ALWAYS or not is_tracked(only))
+        return only if is_certain else result
 
     def any_of(self, values: Iterable[Value]) -> Value:
         return self.join((ALWAYS, value) for value in values)
 
     def each_option(self, value: Value, action: Callable[[Value], Value]) -> Value:
-        """Applies `action` to each value that this may be, under that value's guard."""
+        """Applies `action` to each value that this may be, under that value's condition."""
         if not isinstance(value, Choice):
             return action(value)
         results = []
-        for guard, option in value.options:
+        for condition, option in value.options:
             self.spend()
-            with self.assuming(guard):
-                results.append((guard, action(option)))
+            with self.assuming(condition):
+                results.append((condition, action(option)))
         return self.join(results)
 
     def put(self, key: Hashable, value: Value) -> None:
@@ -168,13 +176,13 @@ class Tracker:
             self.escape(value)
             return
         pool = self._pools.setdefault(key, Pool())
-        for guard, option in options(value):
+        for condition, option in options(value):
             blurred = self.blur(option)
             if is_tracked(blurred):
-                guard = guards.both(self.guard, guard)
-                guard, entry = _renumbered(guard, blurred, itertools.count().__next__)
+                condition = both(self.condition, condition)
+                condition, entry = _renumbered(condition, blurred, itertools.count().__next__)
                 known = pool.entries.get(entry, NEVER)
-                pool.entries[entry] = guards.either(known, guard)
+                pool.entries[entry] = either(known, condition)
                 has_grown = set(pool.entries[entry]) != set(known)
             else:
                 has_grown = not pool.has_untracked and (bool(pool.entries) or pool.was_asked)
@@ -186,19 +194,18 @@ class Tracker:
                     self.leak(key)
 
     def take(self, key: Hashable) -> Value:
-        """Some element of a pool, with binders that nothing else has.
+        """Returns a value that stands for any element of a pool, with new binders.
 
-        The real element may be an untracked object instead. No guard about these binders applies
-        to any other value, so in that case they merely describe no record. Code that the pool has
-        escaped to may add such objects unseen, but all that is ever stored in the pool's own
-        collections escapes with it.
+        The real element may be an untracked object. That is harmless, since no other value has
+        these binders. Code that the pool escaped to may add such objects unseen, which is harmless
+        too: whatever is stored in the pool's own collections escapes with it.
         """
         if key in self.leaks:
             return UNKNOWN
         pool = self._pools.setdefault(key, Pool())
         pool.was_read = True
         entries = list(pool.entries.items())
-        value = self.join(_renumbered(guard, entry, self.new_binder) for entry, guard in entries)
+        value = self.join(_renumbered(when, entry, self.new_binder) for entry, when in entries)
         return doubted(value) if pool.has_untracked else value
 
     def may_be_untracked(self, key: Hashable) -> bool:
@@ -213,8 +220,8 @@ class Tracker:
                 return value
             case Tuple(items):
                 return Tuple(tuple(map(self.blur, items)), doubtful=True)
-            case Output(inner, tag):
-                return Output(self.blur(inner), tag)
+            case Tagged(inner, tag):
+                return Tagged(self.blur(inner), tag)
             case Choice():
                 return self.each_option(value, self.blur)
         return self.escape(value)
@@ -227,17 +234,19 @@ class Tracker:
 
     def _record(self, ref: Ref, whole: bool) -> None:
         self.spend()
-        guard = guards.rewritten(
-            self.guard,
+        condition = rewritten(
+            self.condition,
             lambda test: (
                 Literal(Ref(test.ref.term, ()), test.holds) if test.ref.is_known_at(ref) else None
             ),
         )
-        if guard:
-            self.uses[Use(ref.term, whole, guard, self.place)] = None
+        if condition:
+            self.uses[Use(ref.term, whole, condition, self.place)] = None
 
 
-def _renumbered(guard: Guard, value: Value, fresh: Callable[[], int]) -> tuple[Guard, Value]:
+def _renumbered(
+    condition: Condition, value: Value, fresh: Callable[[], int]
+) -> tuple[Condition, Value]:
     """Replaces the value's binders, and forgets the conditions on all others."""
     binders = dict.fromkeys(binder for ref in refs(value) for binder in ref.binders)
     numbers = {binder: fresh() for binder in binders}
@@ -254,12 +263,10 @@ def _renumbered(guard: Guard, value: Value, fresh: Callable[[], int]) -> tuple[G
                 return of_ref(part)
             case Tuple(items, doubtful):
                 return Tuple(tuple(map(of_value, items)), doubtful)
-            case Output(inner, tag):
-                return Output(of_value(inner), tag)
+            case Tagged(inner, tag):
+                return Tagged(of_value(inner), tag)
             case Choice(choices):
-                return Choice(
-                    tuple((guards.rewritten(g, of_literal), of_value(v)) for g, v in choices)
-                )
+                return Choice(tuple((rewritten(c, of_literal), of_value(v)) for c, v in choices))
         return part
 
-    return guards.rewritten(guard, of_literal), of_value(value)
+    return rewritten(condition, of_literal), of_value(value)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from cybertron_transforms.analysis.guards import ALWAYS, Guard
+from cybertron_transforms.analysis.conditions import ALWAYS, Condition
 from cybertron_transforms.analysis.terms import Ref
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Output:
+class Tagged:
     """A `TaggedOutput`. A `TimestampedValue` is not followed: the WindowFn gets to see it."""
 
     value: Value
@@ -97,13 +97,13 @@ class Carried:
 
 @dataclass(frozen=True)
 class Choice:
-    """One of several values, each possible only under its guard. Choices do not nest."""
+    """One of several values, each possible only under its condition. Choices do not nest."""
 
-    options: tuple[tuple[Guard, Value], ...]
+    options: tuple[tuple[Condition, Value], ...]
 
 
 Value: TypeAlias = (
-    Unknown | Const | Live | Ref | Tuple | Seq | Table | Output | Closure | Partial | Carried
+    Unknown | Const | Live | Ref | Tuple | Seq | Table | Tagged | Closure | Partial | Carried
 ) | Choice
 
 UNKNOWN = Unknown()
@@ -139,7 +139,7 @@ def live(target: object) -> Live:
 NONE = const(None)
 
 
-def options(value: Value) -> tuple[tuple[Guard, Value], ...]:
+def options(value: Value) -> tuple[tuple[Condition, Value], ...]:
     return value.options if isinstance(value, Choice) else ((ALWAYS, value),)
 
 
@@ -148,7 +148,7 @@ def parts(value: Value) -> tuple[Value, ...]:
     match value:
         case Tuple(items):
             return items
-        case Output(inner):
+        case Tagged(inner):
             return (inner,)
         case Closure(_, captured):
             return tuple(inner for _, inner in captured)
@@ -178,5 +178,5 @@ def doubted(value: Value) -> Value:
         case Tuple(items):
             return Tuple(tuple(map(doubted, items)), doubtful=True)
         case Choice(choices):
-            return Choice(tuple((guard, doubted(inner)) for guard, inner in choices))
+            return Choice(tuple((condition, doubted(inner)) for condition, inner in choices))
     return value

@@ -11,8 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from cybertron_transforms.analysis import guards
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
+from cybertron_transforms.analysis.conditions import ALWAYS, NEVER, Condition, both, given, when
 from cybertron_transforms.analysis.terms import Ref, Term
 from cybertron_transforms.shadow.filling import Filling, has_token, tokens_needed
 from cybertron_transforms.shadow.needles import Alphabet
@@ -38,7 +37,7 @@ class TextShadow:
         elif usage.whole == NEVER:
             self.shrink_unless_whole(usage, target, outer)
         else:
-            with out.block(f"if {out.condition(usage.whole)}"):
+            with out.block(f"if {out.test_for(usage.whole)}"):
                 out.line(f"{target} = {text}")
             with out.block("else"):
                 self.shrink_unless_whole(usage, target, outer)
@@ -68,18 +67,18 @@ class TextShadow:
     def _cut(self, usage: Usage, uses: list[Usage], target: str) -> None:
         """Keeps a prefix. The longest comes last, so that it wins."""
         out, text = self._out, self._out.names[usage.term]
-        cuts: list[tuple[float, Guard]] = []
+        cuts: list[tuple[float, Condition]] = []
         for use in uses:
             if use.term.op == "startswith":
-                matches = guards.when(Ref(use.term, ()), True)
-                cuts.append((max(map(len, use.term.args[0])), guards.both(use.evaluated, matches)))
+                matches = when(Ref(use.term, ()), True)
+                cuts.append((max(map(len, use.term.args[0])), both(use.evaluated, matches)))
             elif use.whole != NEVER:
                 cuts.append((math.inf if use.term.args[1] is None else use.term.args[1], use.whole))
         cuts.sort(key=lambda cut: cut[0])
         out.line(f"{target} = {self._alphabet.empty}")
-        for index, (length, guard) in enumerate(cuts):
-            if not any(guards.given(longer, guard) == ALWAYS for _, longer in cuts[index + 1 :]):
-                with out.when(guard):
+        for index, (length, condition) in enumerate(cuts):
+            if not any(given(longer, condition) == ALWAYS for _, longer in cuts[index + 1 :]):
+                with out.when(condition):
                     out.line(f"{target} = {text}" + (f"[:{length}]" if length < math.inf else ""))
 
     def _can_rejoin(self, tokens: Usage, outer: Separators) -> bool:
@@ -107,7 +106,7 @@ class TextShadow:
         if out.is_certain(tokens.whole):
             out.line(keep)
             return
-        with out.block(f"if {out.condition(tokens.whole)}"):
+        with out.block(f"if {out.test_for(tokens.whole)}"):
             out.line(keep)
         with out.block("else"):
             self._split_and_join(tokens, target, outer)

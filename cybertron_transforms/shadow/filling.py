@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 
-from cybertron_transforms.analysis.guards import NEVER
+from cybertron_transforms.analysis.conditions import NEVER
 from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.shadow.needles import Alphabet
 from cybertron_transforms.shadow.usage import Usage
@@ -81,8 +81,8 @@ class Filling:
     def _derived(self, usage: Usage, offset: str) -> None:
         text = self._out.names[usage.term]
         uses = (child for child in usage if child.term.op != "type")
-        for guard, children in itertools.groupby(uses, lambda child: child.evaluated):
-            with self._out.when(guard):
+        for condition, children in itertools.groupby(uses, lambda child: child.evaluated):
+            with self._out.when(condition):
                 for child in children:
                     if child.term.is_observation or child.term.op == "item":
                         self._observe(child.term, text, offset)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER
+from cybertron_transforms.analysis.conditions import ALWAYS, NEVER
 from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.shadow.deleting import TextShadow
 from cybertron_transforms.shadow.needles import Alphabet, alphabets
@@ -95,7 +95,7 @@ class _Program:
             }
             self._load(record)
             if record.needed != ALWAYS:
-                with out.block(f"if not ({out.condition(record.needed)})"):
+                with out.block(f"if not ({out.test_for(record.needed)})"):
                     out.line("return DROPPED")
             self._shortcut(record)
             if record.fields:
@@ -169,7 +169,7 @@ class _Program:
             with out.when(usage.whole):
                 out.line("return WHOLE")
         elif usage.whole != NEVER:
-            unless_whole = f" and not ({out.condition(usage.whole)})"
+            unless_whole = f" and not ({out.test_for(usage.whole)})"
         for alphabet in text_alphabets(usage, self._techniques):
             with out.block(f"{keyword} type({value}) is {alphabet.kind.__name__}"):
                 self._encode_text(usage, alphabet, target)
@@ -224,7 +224,7 @@ class _Program:
             value = self._names[field.term].variable
             tests = [f"{value} is ABSENT"] * (usage.layout is Layout.DICT)
             if field.term in bits:
-                tests += [out.condition(field.needed)] * (field.needed != NEVER)
+                tests += [out.test_for(field.needed)] * (field.needed != NEVER)
                 with out.block(f"if {' or '.join(tests)}"):
                     out.line(f"{bitmap} |= {bits[field.term]}")
                     self._encode(field, part)

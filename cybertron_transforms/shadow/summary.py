@@ -6,7 +6,7 @@ import linecache
 import os
 from collections.abc import Iterator
 
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER
+from cybertron_transforms.analysis.conditions import ALWAYS, NEVER
 from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.analysis.tracker import Place
 from cybertron_transforms.shadow.program import can_shrink, text_alphabets

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from cybertron_transforms.analysis import guards
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
+from cybertron_transforms.analysis.conditions import ALWAYS, NEVER, Condition, either, keeping
 from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.analysis.tracker import Place, Use
 
@@ -30,8 +29,8 @@ class Usage:
     """When the consumer evaluates a term, when it uses the term wholly, and what it derives."""
 
     term: Term
-    evaluated: Guard = NEVER
-    whole: Guard = NEVER
+    evaluated: Condition = NEVER
+    whole: Condition = NEVER
     whole_at: list[Place] = field(default_factory=list)
     children: dict[Term, Usage] = field(default_factory=dict)
 
@@ -47,9 +46,9 @@ class Usage:
         return any(child.term.op == op for child in self)
 
     @property
-    def needed(self) -> Guard:
+    def needed(self) -> Condition:
         """When the value matters, beyond being there."""
-        return guards.either(self.whole, *(child.evaluated for child in self))
+        return either(self.whole, *(child.evaluated for child in self))
 
     @cached_property
     def layout(self) -> Layout | None:
@@ -100,9 +99,9 @@ class UsageTree:
         self._escaped = {use.term for use in uses if use.whole}
         self.records = [self._node(record) for record in records]
         for use in uses:
-            guard = use.guard if conditional else ALWAYS
+            condition = use.condition if conditional else ALWAYS
             self._add(
-                use._replace(guard=guards.keeping(guard, lambda t: self._is_stable(t.ref.term)))
+                use._replace(condition=keeping(condition, lambda t: self._is_stable(t.ref.term)))
             )
         # Which fields the shadow loads is known only now, and only those can be tested.
         loaded = {usage.term for record in self.records for usage in loaded_fields(record)}
@@ -111,8 +110,8 @@ class UsageTree:
         }
         for usage in self._nodes.values():
             usage.evaluated, usage.whole = (
-                guards.keeping(guard, lambda test: testable.issuperset(test.ref.term.fields()))
-                for guard in (usage.evaluated, usage.whole)
+                keeping(condition, lambda test: testable.issuperset(test.ref.term.fields()))
+                for condition in (usage.evaluated, usage.whole)
             )
 
     def __getitem__(self, term: Term) -> Usage:
@@ -141,10 +140,10 @@ class UsageTree:
             term = term.parent
         usage = self._node(term)
         if use.whole:
-            usage.whole = guards.either(usage.whole, use.guard)
-            usage.whole_at.insert(0 if use.guard == ALWAYS else len(usage.whole_at), use.place)
+            usage.whole = either(usage.whole, use.condition)
+            usage.whole_at.insert(0 if use.condition == ALWAYS else len(usage.whole_at), use.place)
         else:
-            usage.evaluated = guards.either(usage.evaluated, use.guard)
+            usage.evaluated = either(usage.evaluated, use.condition)
 
     def _is_stable(self, term: Term) -> bool:
         """False if the term reads from a container that the consumer may have changed by then."""

@@ -1,4 +1,4 @@
-"""Writes Python source, rendering terms and guards with the variables that are in scope."""
+"""Writes Python source, rendering terms and conditions with the variables that are in scope."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cybertron_transforms.analysis import guards
-from cybertron_transforms.analysis.guards import ALWAYS, Clause, Guard, Literal
+from cybertron_transforms.analysis.conditions import ALWAYS, Clause, Condition, Literal, both, given
 from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.analysis.values import spelled
 
@@ -50,20 +49,20 @@ class Writer:
         self.names, self.texts, self._known = saved
 
     @contextmanager
-    def when(self, guard: Guard) -> Iterator[None]:
-        if self.is_certain(guard):
+    def when(self, condition: Condition) -> Iterator[None]:
+        if self.is_certain(condition):
             yield
             return
-        with self.block(f"if {self.condition(guard)}"):
-            self._known = guards.both(self._known, guard)
+        with self.block(f"if {self.test_for(condition)}"):
+            self._known = both(self._known, condition)
             yield
 
-    def is_certain(self, guard: Guard) -> bool:
-        return guards.given(guard, self._known) == ALWAYS
+    def is_certain(self, condition: Condition) -> bool:
+        return given(condition, self._known) == ALWAYS
 
-    def condition(self, guard: Guard) -> str:
+    def test_for(self, condition: Condition) -> str:
         clauses: list[Clause] = []
-        for clause in guards.given(guard, self._known):
+        for clause in given(condition, self._known):
             # An earlier clause that failed need not be tested again.
             failed = {Literal(one[0].ref, not one[0].holds) for one in clauses if len(one) == 1}
             if not any(self._is_contradicted(literal, clause) for literal in clause):

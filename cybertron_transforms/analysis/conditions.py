@@ -1,7 +1,7 @@
 """Conditions on records that must hold for a piece of the consumer to run.
 
-A guard is necessary, never sufficient, so weakening one is always sound. Nothing here negates a
-guard or looks for contradictions, which are the steps that could strengthen one.
+A condition is necessary, never sufficient, so weakening one is always sound. Nothing here negates a
+condition or looks for contradictions, which are the steps that could strengthen one.
 """
 
 from __future__ import annotations
@@ -21,17 +21,17 @@ class Literal(NamedTuple):
 
 
 Clause = tuple[Literal, ...]  # All of these, in the order that the consumer tests them.
-Guard = tuple[Clause, ...]  # Any of these.
+Condition = tuple[Clause, ...]  # Any of these.
 
-ALWAYS: Guard = ((),)
-NEVER: Guard = ()
+ALWAYS: Condition = ((),)
+NEVER: Condition = ()
 
 
-def when(ref: Ref, holds: bool) -> Guard:
+def when(ref: Ref, holds: bool) -> Condition:
     return ((Literal(ref, holds),),)
 
 
-def both(first: Guard, second: Guard) -> Guard:
+def both(first: Condition, second: Condition) -> Condition:
     if first in (ALWAYS, second):
         return second
     if second == ALWAYS:
@@ -39,34 +39,34 @@ def both(first: Guard, second: Guard) -> Guard:
     return _simplified(tuple(dict.fromkeys(a + b))[:MAX_LITERALS] for a in first for b in second)
 
 
-def either(*guards: Guard) -> Guard:
-    return _simplified(clause for guard in guards for clause in guard)
+def either(*conditions: Condition) -> Condition:
+    return _simplified(clause for condition in conditions for clause in condition)
 
 
-def rewritten(guard: Guard, change: Callable[[Literal], Literal | None]) -> Guard:
+def rewritten(condition: Condition, change: Callable[[Literal], Literal | None]) -> Condition:
     """Maps each literal, and forgets those that map to None."""
-    if guard == ALWAYS:
-        return guard
-    return _simplified(tuple(filter(None, map(change, clause))) for clause in guard)
+    if condition == ALWAYS:
+        return condition
+    return _simplified(tuple(filter(None, map(change, clause))) for clause in condition)
 
 
-def keeping(guard: Guard, wanted: Callable[[Literal], bool]) -> Guard:
-    return rewritten(guard, lambda literal: literal if wanted(literal) else None)
+def keeping(condition: Condition, wanted: Callable[[Literal], bool]) -> Condition:
+    return rewritten(condition, lambda literal: literal if wanted(literal) else None)
 
 
-def given(guard: Guard, known: Guard) -> Guard:
-    """What is left to test of `guard` where `known` has been tested already."""
-    if all(any(set(clause) <= set(fact) for clause in guard) for fact in known):
+def given(condition: Condition, known: Condition) -> Condition:
+    """What is left to test of `condition` where `known` has been tested already."""
+    if all(any(set(clause) <= set(fact) for clause in condition) for fact in known):
         return ALWAYS
     certain = _common(known)
-    return keeping(guard, lambda literal: literal not in certain)
+    return keeping(condition, lambda literal: literal not in certain)
 
 
-def _common(clauses: Guard) -> Clause:
+def _common(clauses: Condition) -> Clause:
     return tuple(literal for literal in clauses[0] if all(literal in other for other in clauses))
 
 
-def _simplified(clauses: Iterable[Clause]) -> Guard:
+def _simplified(clauses: Iterable[Clause]) -> Condition:
     kept: dict[frozenset[Literal], Clause] = {}
     pending = list(clauses)[::-1]
     if len(pending) <= 1:
@@ -86,5 +86,5 @@ def _simplified(clauses: Iterable[Clause]) -> Guard:
                 break
         else:
             kept[members] = clause
-    guard = tuple(kept.values())
-    return guard if len(guard) <= MAX_CLAUSES else (_common(guard),)
+    condition = tuple(kept.values())
+    return condition if len(condition) <= MAX_CLAUSES else (_common(condition),)
