@@ -9,11 +9,7 @@ from collections.abc import Hashable, Iterable
 from types import FunctionType, MethodType
 
 from cybertron_transforms.analysis import containers, models, operations
-from cybertron_transforms.analysis.bindings import (
-    check_leaves_frames_alone,
-    is_library_function,
-    lifted,
-)
+from cybertron_transforms.analysis.bindings import check_leaves_frames_alone, lifted, value_of
 from cybertron_transforms.analysis.conditions import NEVER
 from cybertron_transforms.analysis.frames import Arguments, CallFrame
 from cybertron_transforms.analysis.methods import call_on_record
@@ -36,6 +32,7 @@ from cybertron_transforms.analysis.values import (
     is_tracked,
     live,
 )
+from cybertron_transforms.usercode.resolver import is_library_function
 from cybertron_transforms.usercode.scopes import parameters, scope_of
 from cybertron_transforms.usercode.source import FunctionNode, source_file, syntax_of
 from cybertron_transforms.wire.classes import name_of
@@ -46,13 +43,13 @@ MAX_CALL_DEPTH = 10
 class Interpreter(Statements):
     def __init__(self, hinted_classes: Iterable[type] = ()) -> None:
         super().__init__()
-        self.classes = RecordClasses(hinted_classes, self.bindings)
+        self.classes = RecordClasses(hinted_classes, self.resolver)
         self._running: list[FunctionNode] = []
 
     def attribute(self, owner: Value, name: str) -> Value:
         def of(value: Value) -> Value:
             if isinstance(value, Live):
-                return self.bindings.attribute(value.target, name)
+                return value_of(self.resolver.attribute(value.target, name))
             if not isinstance(value, Ref) or not value.term.is_field or name.startswith("__"):
                 return self.tracker.escape(value)
             result = self._call_member(value, name, None, self.tracker.place)
@@ -174,7 +171,7 @@ class Interpreter(Statements):
         if not isinstance(target, FunctionType):
             if isinstance(target, type):
                 return None
-            return self.call(self.bindings.method(target, "__call__"), arguments, site)
+            return self.call(value_of(self.resolver.method(target, "__call__")), arguments, site)
         check_leaves_frames_alone(target)
         if is_library_function(target) or not any(map(is_tracked, arguments.values())):
             return None
@@ -183,7 +180,7 @@ class Interpreter(Statements):
             if not self._running:
                 self.tracker.place = Place(f"the source of {target.__name__} is missing or stale")
             return None
-        self.bindings.enter(target)
+        self.resolver.enter(target)
         return self._follow(node, target, (), arguments, _defaults(node, target), site)
 
     def _follow(

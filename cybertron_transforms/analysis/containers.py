@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
+from cybertron_transforms.analysis.expressions import Expressions
 from cybertron_transforms.analysis.frames import Arguments
 from cybertron_transforms.analysis.models import compare_all
 from cybertron_transforms.analysis.operations import collect, element_of, iterate, lookup, store
 from cybertron_transforms.analysis.tracker import Tracker
 from cybertron_transforms.analysis.values import UNKNOWN, Const, Seq, Table, Tuple, Value, doubted
 
-if TYPE_CHECKING:
-    from cybertron_transforms.analysis.calls import Interpreter
-
 
 def call_on_collection(
-    run: Interpreter, owner: Seq | Table, name: str, arguments: Arguments, site: Hashable
+    run: Expressions, owner: Seq | Table, name: str, arguments: Arguments, site: Hashable
 ) -> Value | None:
     """The result, or None if the call is not understood."""
     tracker = run.tracker

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from cybertron_transforms.analysis import operations
-from cybertron_transforms.analysis.bindings import Bindings
+from cybertron_transforms.analysis.bindings import Bindings, value_of
 from cybertron_transforms.analysis.conditions import ALWAYS, NEVER, Condition, both, either
-from cybertron_transforms.analysis.frames import CallFrame
+from cybertron_transforms.analysis.frames import Arguments, CallFrame
 from cybertron_transforms.analysis.tracker import Place, RefusalError, Tracker
 from cybertron_transforms.analysis.values import (
     NONE,
@@ -24,6 +24,7 @@ from cybertron_transforms.analysis.values import (
     Value,
     const,
 )
+from cybertron_transforms.usercode.resolver import Resolver
 from cybertron_transforms.usercode.scopes import Comprehension, parameters
 
 
@@ -32,11 +33,15 @@ class Expressions(ABC):
 
     def __init__(self) -> None:
         self.tracker = Tracker()
-        self.bindings = Bindings(self.tracker)
+        self.resolver = Resolver(on_retraction=self.tracker.unsettle)
+        self.bindings = Bindings(self.resolver)
         self._skippable = 0  # Above zero inside an operand that short-circuiting may skip.
 
     @abstractmethod
     def evaluate_call(self, node: ast.Call) -> Value: ...
+
+    @abstractmethod
+    def call(self, callee: Value, arguments: Arguments, site: Hashable) -> Value: ...
 
     @abstractmethod
     def attribute(self, owner: Value, name: str) -> Value: ...
@@ -186,7 +191,7 @@ class Expressions(ABC):
             return self.frame.load(name)
         if name == "super":
             self.tracker.escape(self.frame.first_parameter())
-        value = self.bindings.variable(self.frame.home, name)
+        value = value_of(self.resolver.variable(self.frame.home, name))
         if name in ("locals", "eval", "exec", "vars") and not isinstance(value, Live | Const):
             raise RefusalError("it can read any local variable")
         return value

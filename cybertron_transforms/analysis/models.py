@@ -11,10 +11,11 @@ import itertools
 import operator
 from collections.abc import Callable, Hashable
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from apache_beam.pvalue import TaggedOutput
 
+from cybertron_transforms.analysis.expressions import Expressions
 from cybertron_transforms.analysis.frames import Arguments
 from cybertron_transforms.analysis.operations import (
     calc,
@@ -41,10 +42,7 @@ from cybertron_transforms.analysis.values import (
     live,
 )
 
-if TYPE_CHECKING:
-    from cybertron_transforms.analysis.calls import Interpreter
-
-    Model = Callable[[Interpreter, Arguments, Hashable], Value | None]
+Model = Callable[[Expressions, Arguments, Hashable], Value | None]
 
 _SCALAR_TYPES = (str, bytes, int, float, bool, dict, list, tuple)
 # Not `dict`, which stores a function given as `key=`.
@@ -65,7 +63,7 @@ def _only(arguments: Arguments) -> Value | None:
     return arguments.positional[0] if is_single else None
 
 
-def _len(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _len(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     def length(value: Value) -> Value:
         if isinstance(value, Ref) and not value.term.is_observation:
             return run.tracker.derive(value, "len")
@@ -75,21 +73,21 @@ def _len(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None
     return None if value is None else run.tracker.each_option(value, length)
 
 
-def _pure(name: str, run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _pure(name: str, run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     value = _only(arguments)
     if value is None:
         return None
     return run.tracker.each_option(value, lambda one: calc(run.tracker, f"{name}({{}})", one))
 
 
-def _bool(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _bool(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if (value := _only(arguments)) is None:
         return None
     true, false = truth(run.tracker, value)
     return run.tracker.join([(true, const(True)), (false, const(False))])
 
 
-def _isinstance(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _isinstance(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if len(arguments.positional) != 2 or arguments.keywords:
         return None
     value, wanted = arguments.positional
@@ -113,37 +111,37 @@ def _isinstance(run: Interpreter, arguments: Arguments, site: Hashable) -> Value
     return run.tracker.each_option(value, check)
 
 
-def _type(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _type(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     value = _only(arguments)
     if value is None:
         return None
     return _isinstance(run, Arguments([value, live(type)]), site)  # The same use, and no verdict.
 
 
-def _getattr(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _getattr(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     match arguments.positional:
         case [owner, Const(str(name))] if not arguments.keywords and name.isidentifier():
             return run.attribute(owner, name)
     return None
 
 
-def _copy(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _copy(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     value = _only(arguments)
     return None if value is None else collect(run.tracker, site, iterate(run.tracker, value))
 
 
-def _list(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _list(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     return _copy(run, arguments, site) if arguments.values() else Seq(site)
 
 
-def _some_element(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _some_element(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if arguments.keywords or not arguments.positional:
         return None
     source, *default = arguments.positional
     return run.tracker.any_of([iterate(run.tracker, source), *default])
 
 
-def _any(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _any(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if (value := _only(arguments)) is None:
         return None
     truth(run.tracker, iterate(run.tracker, value))
@@ -151,7 +149,7 @@ def _any(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None
 
 
 def compare_all(
-    run: Interpreter, element: Value, keywords: dict[str, Value], site: Hashable
+    run: Expressions, element: Value, keywords: dict[str, Value], site: Hashable
 ) -> None:
     """Ordering uses the keys wholly. With no key function, the elements are the keys."""
     key = keywords.get("key", NONE)
@@ -159,7 +157,7 @@ def compare_all(
     run.tracker.escape(keys, *(keywords[name] for name in keywords.keys() - {"key", "default"}))
 
 
-def _sorted(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _sorted(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if len(arguments.positional) != 1:
         return None
     element = iterate(run.tracker, arguments.positional[0])
@@ -167,7 +165,7 @@ def _sorted(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | N
     return collect(run.tracker, site, element)
 
 
-def _extreme(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _extreme(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     given = arguments.positional
     element = iterate(run.tracker, given[0]) if len(given) == 1 else run.tracker.any_of(given)
     compare_all(run, element, arguments.keywords, site)
@@ -175,14 +173,14 @@ def _extreme(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | 
     return run.tracker.any_of([element, *default])
 
 
-def _top(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _top(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if len(arguments.positional) != 2:
         return None
     run.tracker.escape(arguments.positional[0])
     return _sorted(run, Arguments(arguments.positional[1:], arguments.keywords), site)
 
 
-def _groupby(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _groupby(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if len(arguments.positional) != 1 or set(arguments.keywords) != {"key"}:
         return None
     members = _sorted(run, arguments, (site, "members"))
@@ -190,34 +188,34 @@ def _groupby(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | 
     return collect(run.tracker, site, Tuple((UNKNOWN, members)))
 
 
-def _enumerate(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _enumerate(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if not arguments.positional:
         return None
     run.tracker.escape(*arguments.values()[1:])
     return collect(run.tracker, site, Tuple((UNKNOWN, iterate(run.tracker, arguments.values()[0]))))
 
 
-def _zip(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _zip(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     run.tracker.escape(*arguments.keywords.values())
     row = Tuple(tuple(iterate(run.tracker, source) for source in arguments.positional))
     return collect(run.tracker, site, row)
 
 
-def _pairwise(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _pairwise(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     value = _only(arguments)
     return None if value is None else _zip(run, Arguments([value, value]), site)
 
 
-def _chain(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _chain(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     return collect(run.tracker, site, *(iterate(run.tracker, one) for one in arguments.values()))
 
 
-def _islice(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _islice(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     run.tracker.escape(*arguments.values()[1:])
     return _copy(run, Arguments(arguments.values()[:1]), site)
 
 
-def _map(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _map(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if len(arguments.positional) < 2 or arguments.keywords:
         return None
     function, *sources = arguments.positional
@@ -225,7 +223,7 @@ def _map(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None
     return collect(run.tracker, site, run.call(function, elements, (site, "map")))
 
 
-def _filter(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _filter(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if len(arguments.positional) != 2 or arguments.keywords:
         return None
     function, element = arguments.positional[0], iterate(run.tracker, arguments.positional[1])
@@ -236,7 +234,7 @@ def _filter(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | N
         return collect(run.tracker, site, element)
 
 
-def _getter(make: Any, run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _getter(make: Any, run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     keys = [key.value for key in arguments.positional if isinstance(key, Const)]
     if not keys or len(keys) != len(arguments.values()):
         return None
@@ -245,7 +243,7 @@ def _getter(make: Any, run: Interpreter, arguments: Arguments, site: Hashable) -
     return live(make(*keys))
 
 
-def call_getter(run: Interpreter, getter: Any, arguments: Arguments) -> Value | None:
+def call_getter(run: Expressions, getter: Any, arguments: Arguments) -> Value | None:
     """Calls an `itemgetter` or an `attrgetter`."""
     if (owner := _only(arguments)) is None:
         return None
@@ -257,14 +255,14 @@ def call_getter(run: Interpreter, getter: Any, arguments: Arguments) -> Value | 
     return found[0] if len(found) == 1 else Tuple(tuple(found))
 
 
-def _tagged(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _tagged(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     match arguments.positional:
         case [Const(str(tag)), value] if not arguments.keywords:
             return Tagged(value, tag)
     return None
 
 
-def _dict(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _dict(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     table, source = Table((), site), _only(arguments)
     if not arguments.values():
         return table
@@ -280,7 +278,7 @@ def _dict(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | Non
     return table
 
 
-def _defaultdict(run: Interpreter, arguments: Arguments, site: Hashable) -> Value | None:
+def _defaultdict(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if _only(arguments) != live(list):
         return None
     table = Table((), site)

@@ -7,19 +7,19 @@ import inspect
 from collections.abc import Iterable
 from types import FunctionType
 
-from cybertron_transforms.analysis.bindings import Bindings
+from cybertron_transforms.usercode.resolver import Resolver
 from cybertron_transforms.wire.classes import field_names
 
 
 class RecordClasses:
-    def __init__(self, hinted: Iterable[type], bindings: Bindings) -> None:
+    def __init__(self, hinted: Iterable[type], resolver: Resolver) -> None:
         self._hinted = list(hinted)
-        self._bindings = bindings
+        self._resolver = resolver
         self._nearby: dict[int, list[type]] = {}
 
     def likely(self) -> list[type]:
         """The hinted classes, then the dataclasses and named tuples in the consumer's globals."""
-        for key, namespace in self._bindings.namespaces.items():
+        for key, namespace in self._resolver.namespaces.items():
             if key not in self._nearby:
                 self._nearby[key] = list(filter(_is_record_class, list(namespace.values())))
         nearby = (cls for classes in self._nearby.values() for cls in classes)
@@ -36,7 +36,7 @@ class RecordClasses:
         found = inspect.getattr_static(owners[0], name, None)
         if is_property:
             found = found.fget if type(found) is property else None
-        if isinstance(found, FunctionType) and self._bindings.is_fixed_member(owners[0], name):
+        if isinstance(found, FunctionType) and self._resolver.is_fixed_member(owners[0], name):
             return owners[0], found
         return None
 
