@@ -4,17 +4,16 @@
 `plan_edge` in the driver and builds a `Codec` from the plan in each worker.
 """
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from cybertron_transforms.plan import ShrinkPlan
+from cybertron_transforms.readers import OpaqueReader, Step
+from cybertron_transforms.techniques import Techniques
+
 if TYPE_CHECKING:
     from cybertron_transforms.codec import Codec
-    from cybertron_transforms.plan import ShrinkPlan
     from cybertron_transforms.planner import plan_edge
-    from cybertron_transforms.readers import OpaqueReader, Step
-    from cybertron_transforms.techniques import Techniques
     from cybertron_transforms.transform import GroupAndConsume
 
 __all__ = [
@@ -28,15 +27,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that a worker does not import the analysis.
-_MODULES = {
-    "Codec": "codec",
-    "GroupAndConsume": "transform",
-    "OpaqueReader": "readers",
-    "ShrinkPlan": "plan",
-    "Step": "readers",
-    "Techniques": "techniques",
-    "plan_edge": "planner",
-}
+_MODULES = {"Codec": "codec", "GroupAndConsume": "transform", "plan_edge": "planner"}
 
 
 def __getattr__(name: str) -> Any:

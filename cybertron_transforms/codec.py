@@ -4,8 +4,7 @@ A record that goes whole is exactly its Beam encoding, and a shrunk one starts w
 record says which it is, so a sender may stop or start shrinking at any time.
 """
 
-from __future__ import annotations
-
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
@@ -163,13 +162,7 @@ def _load(plan: ShrinkPlan, coder: Coder) -> dict[str, Any]:
         "object_shapes": classes.object_shapes,
         "object_builders": classes.object_builders,
         "Packer": Packer,
-        "concretize": ranges.concretize,
-        "clamp": ranges.clamp,
-        "mark_matches": ranges.mark_matches,
-        "mark_separators": ranges.mark_separators,
-        "mark_partition": ranges.mark_partition,
-        "mark_whitespace": ranges.mark_whitespace,
-        "mark_tokens": ranges.mark_tokens,
+        **dict(inspect.getmembers(ranges, inspect.isfunction)),
     }
     exec(_compiled(plan.shadow), program)
     return program

@@ -1,7 +1,5 @@
 """Shrinks an edge's records only for as long as the bytes saved are worth the time spent."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from typing import Any

@@ -1,8 +1,7 @@
 """The outcome of analysing one shuffle edge, which travels from the driver to the workers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 from cybertron_transforms.usercode.assumptions import Assumption
 
@@ -26,7 +25,7 @@ class ShrinkPlan:
     carriers: tuple[str, ...] = ()
 
     @classmethod
-    def taken_whole_by(cls, reader: str) -> ShrinkPlan:
+    def taken_whole_by(cls, reader: str) -> Self:
         return cls((f"whole record: {reader} takes it as it is",))
 
     @property

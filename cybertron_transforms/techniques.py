@@ -1,7 +1,5 @@
 """Switches for the ways of shrinking a record, so that each one's saving can be measured."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

@@ -1,7 +1,5 @@
 """Checks on sample records that Cybertron does not change what a consumer does."""
 
-from __future__ import annotations
-
 import json
 import re
 import tempfile

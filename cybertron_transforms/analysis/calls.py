@@ -1,11 +1,10 @@
 """Follows calls into the user's functions and methods. Any other callee uses all it is given."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import operator
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from types import FunctionType, MethodType
 
 from cybertron_transforms.analysis import containers, models, operations
@@ -41,7 +40,7 @@ MAX_CALL_DEPTH = 10
 
 
 class Interpreter(Statements):
-    def __init__(self, hinted_classes: Iterable[type] = ()) -> None:
+    def __init__(self, hinted_classes: Iterable[type]) -> None:
         super().__init__()
         self.classes = RecordClasses(hinted_classes, self.resolver)
         self._running: list[FunctionNode] = []
@@ -115,10 +114,8 @@ class Interpreter(Statements):
             result = self.call(self.attribute(owner, name), arguments, site)
         elif isinstance(owner, Seq | Table) and not arguments.is_open:
             result = containers.call_on_collection(self, owner, name, arguments, site)
-        elif isinstance(owner, Ref) and not owner.term.is_observation and not arguments.is_open:
-            result = call_on_record(
-                self.tracker, owner, name, arguments.positional, arguments.keywords
-            )
+        elif operations.is_data(owner) and not arguments.is_open:
+            result = call_on_record(self.tracker, owner, name, arguments)
             if result is None and owner.term.is_field:
                 result = self._call_member(owner, name, arguments, site)
         return self.tracker.escape(owner, *arguments.values()) if result is None else result
@@ -144,8 +141,7 @@ class Interpreter(Statements):
         match callee:
             case Partial(function, leading):
                 positional = [*leading, *arguments.positional]
-                rest = Arguments(positional, arguments.keywords, arguments.is_open)
-                return self.call(function, rest, site)
+                return self.call(function, replace(arguments, positional=positional), site)
             case Closure(node, captured, home) if is_tracked(Tuple((callee, *arguments.values()))):
                 return self._follow(node, home, captured, arguments, {}, site)
             case Live(target):
@@ -164,9 +160,7 @@ class Interpreter(Statements):
             return self.call(bound, arguments, site)
         if type(target) is functools.partial:
             keywords = {name: const(value) for name, value in target.keywords.items()}
-            given = Arguments(
-                arguments.positional, keywords | arguments.keywords, arguments.is_open
-            )
+            given = replace(arguments, keywords=keywords | arguments.keywords)
             return self.call(Partial(lifted(target.func), (*map(const, target.args),)), given, site)
         if not isinstance(target, FunctionType):
             if isinstance(target, type):
@@ -218,7 +212,7 @@ class Interpreter(Statements):
         result = tracker.join(frame.returns)
         if frame.scope.is_generator:
             tracker.escape(result)
-            result = self.generator_result()
+            result = Seq(frame.site("<yield>"))
         self._running.pop()
         if outer is not None:
             self.frame = outer

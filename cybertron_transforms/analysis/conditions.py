@@ -4,8 +4,6 @@ A condition is necessary, never sufficient, so weakening one is always sound. No
 condition or looks for contradictions, which are the steps that could strengthen one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The methods that are understood on the consumer's own lists and dicts."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from cybertron_transforms.analysis.expressions import Expressions

@@ -1,7 +1,5 @@
 """Evaluates the consumer's expressions over abstract values."""
 
-from __future__ import annotations
-
 import ast
 import operator
 from abc import ABC, abstractmethod
@@ -18,7 +16,6 @@ from cybertron_transforms.analysis.values import (
     Closure,
     Const,
     Live,
-    Seq,
     Table,
     Tuple,
     Value,
@@ -26,6 +23,10 @@ from cybertron_transforms.analysis.values import (
 )
 from cybertron_transforms.usercode.resolver import Resolver
 from cybertron_transforms.usercode.scopes import Comprehension, parameters
+
+# Expressions that use their operands wholly. By name, since Python 3.14 added template strings.
+_STRINGS = {"JoinedStr", "FormattedValue", "TemplateStr", "Interpolation"}
+_OPAQUE = {"Set", "Starred", "UnaryOp", "Slice", *_STRINGS}
 
 
 class Expressions(ABC):
@@ -114,9 +115,7 @@ class Expressions(ABC):
                 element = operations.iterate(tracker, self.evaluate(source))
                 tracker.put(self.frame.site("<yield>"), element)
                 return UNKNOWN
-            case ast.JoinedStr() | ast.FormattedValue() | ast.Set() | ast.Starred():
-                return self._escape_operands(node)
-            case ast.UnaryOp() | ast.Slice():
+            case _ if type(node).__name__ in _OPAQUE:
                 return self._escape_operands(node)
         raise RefusalError(f"{type(node).__name__} expressions are not understood")
 
@@ -197,9 +196,8 @@ class Expressions(ABC):
         return value
 
     def _walrus(self, name: str, value: Value) -> Value:
-        earlier = (
-            [self.frame.load(name)] if self._skippable and name in self.frame.variables else []
-        )
+        may_keep_earlier = self._skippable and name in self.frame.variables
+        earlier = [self.frame.load(name)] if may_keep_earlier else []
         self.frame.assign(name, self.tracker.any_of([value, *earlier]))
         return value
 
@@ -258,6 +256,3 @@ class Expressions(ABC):
             if isinstance(child, ast.expr):
                 self.tracker.escape(self.evaluate(child))
         return UNKNOWN
-
-    def generator_result(self) -> Value:
-        return Seq(self.frame.site("<yield>"))

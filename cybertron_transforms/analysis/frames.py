@@ -1,7 +1,5 @@
 """The local variables of one call in the consumer."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field

@@ -1,9 +1,6 @@
 """The methods of strings and dicts that are understood when called on part of a record."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
-
+from cybertron_transforms.analysis.frames import Arguments
 from cybertron_transforms.analysis.operations import calc, is_needle, position, truth
 from cybertron_transforms.analysis.terms import Ref
 from cybertron_transforms.analysis.tracker import Tracker
@@ -14,9 +11,7 @@ _PREDICATES = frozenset(
 )
 
 
-def call_on_record(
-    tracker: Tracker, ref: Ref, name: str, args: Sequence[Value], keywords: Mapping[str, Value]
-) -> Value | None:
+def call_on_record(tracker: Tracker, ref: Ref, name: str, arguments: Arguments) -> Value | None:
     """The result, or None if the call is not understood.
 
     The receiver's type is not known here. Where it turns out to be some other class with a method
@@ -25,10 +20,10 @@ def call_on_record(
     if ref.term.is_token_list:
         return None
     if name in ("split", "rsplit"):
-        return _split(tracker, ref, name, args, keywords)
-    if keywords:
+        return _split(tracker, ref, name, arguments)
+    if arguments.keywords:
         return None
-    match name, args:
+    match name, arguments.positional:
         case "get", [Const(str(key)), *default] if len(default) <= 1 and ref.term.is_field:
             return _get(tracker, ref, key, default[0] if default else NONE)
         case (("partition" | "rpartition"), [Const(sep) as needle]) if is_needle(needle):
@@ -56,10 +51,8 @@ def call_on_record(
     return None
 
 
-def _split(
-    tracker: Tracker, ref: Ref, name: str, args: Sequence[Value], keywords: Mapping[str, Value]
-) -> Value | None:
-    names = ("sep", "maxsplit")
+def _split(tracker: Tracker, ref: Ref, name: str, arguments: Arguments) -> Value | None:
+    names, args, keywords = ("sep", "maxsplit"), arguments.positional, arguments.keywords
     if len(args) > 2 or not set(keywords) <= set(names[len(args) :]):
         return None
     given = {"sep": NONE, "maxsplit": const(-1), **dict(zip(names, args, strict=False)), **keywords}

@@ -3,8 +3,6 @@
 A model returns None for a call that it does not understand, and then the arguments escape.
 """
 
-from __future__ import annotations
-
 import collections
 import heapq
 import itertools
@@ -21,13 +19,13 @@ from cybertron_transforms.analysis.operations import (
     calc,
     collect,
     folded,
+    is_data,
     item,
     iterate,
     store,
     truth,
     unpack,
 )
-from cybertron_transforms.analysis.terms import Ref
 from cybertron_transforms.analysis.values import (
     NONE,
     UNKNOWN,
@@ -65,7 +63,7 @@ def _only(arguments: Arguments) -> Value | None:
 
 def _len(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     def length(value: Value) -> Value:
-        if isinstance(value, Ref) and not value.term.is_observation:
+        if is_data(value):
             return run.tracker.derive(value, "len")
         return folded(len, value.value) if isinstance(value, Const) else UNKNOWN
 
@@ -74,8 +72,7 @@ def _len(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None
 
 
 def _pure(name: str, run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
-    value = _only(arguments)
-    if value is None:
+    if (value := _only(arguments)) is None:
         return None
     return run.tracker.each_option(value, lambda one: calc(run.tracker, f"{name}({{}})", one))
 
@@ -98,7 +95,7 @@ def _isinstance(run: Expressions, arguments: Arguments, site: Hashable) -> Value
         return None
 
     def check(one: Value) -> Value:
-        if not isinstance(one, Ref) or one.term.is_observation:
+        if not is_data(one):
             return UNKNOWN
         if not one.term.is_field:
             return run.tracker.escape(one)
@@ -112,8 +109,7 @@ def _isinstance(run: Expressions, arguments: Arguments, site: Hashable) -> Value
 
 
 def _type(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
-    value = _only(arguments)
-    if value is None:
+    if (value := _only(arguments)) is None:
         return None
     return _isinstance(run, Arguments([value, live(type)]), site)  # The same use, and no verdict.
 

@@ -1,11 +1,10 @@
 """The operators that are understood. Whatever falls through them escapes."""
 
-from __future__ import annotations
-
 import ast
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeGuard
 
 from cybertron_transforms.analysis.conditions import ALWAYS, NEVER, Condition, both, either, when
 from cybertron_transforms.analysis.terms import Ref, Term
@@ -40,18 +39,14 @@ OPERATORS: dict[type[ast.AST], tuple[str, Callable[[Any, Any], Any]]] = {
     ast.GtE: (">=", operator.ge),
     ast.In: ("in", lambda item, container: item in container),
 }
-_NEGATIONS: dict[type[ast.AST], type[ast.AST]] = {
-    ast.NotEq: ast.Eq,
-    ast.NotIn: ast.In,
-    ast.IsNot: ast.Is,
-}
+_NEGATIONS: dict[type, type[ast.AST]] = {ast.NotEq: ast.Eq, ast.NotIn: ast.In, ast.IsNot: ast.Is}
 
 
-def is_data(value: Value) -> bool:
+def is_data(value: Value) -> TypeGuard[Ref]:
     return isinstance(value, Ref) and not value.term.is_observation
 
 
-def is_needle(value: Value) -> bool:
+def is_needle(value: Value) -> TypeGuard[Const]:
     return isinstance(value, Const) and type(value.value) in (str, bytes) and bool(value.value)
 
 
@@ -82,7 +77,6 @@ def truth(tracker: Tracker, value: Value) -> tuple[Condition, Condition]:
     for condition, option in options(value):
         yes = no = ALWAYS
         if is_data(option):
-            assert isinstance(option, Ref)
             with tracker.assuming(condition):
                 option = tracker.derive(option, "truth")
         if isinstance(option, Const):
@@ -104,9 +98,7 @@ def binary(tracker: Tracker, op: type[ast.AST], left: Value, right: Value) -> Va
             binary(tracker, _NEGATIONS[op], left, right),
             lambda v: const(not v.value) if isinstance(v, Const) else calc(tracker, "not {}", v),
         )
-    return tracker.each_option(
-        left, lambda a: tracker.each_option(right, lambda b: _binary(tracker, op, a, b))
-    )
+    return tracker.each_combination(partial(_binary, tracker, op), left, right)
 
 
 def _binary(tracker: Tracker, op: type[ast.AST], left: Value, right: Value) -> Value:
@@ -121,13 +113,12 @@ def _binary(tracker: Tracker, op: type[ast.AST], left: Value, right: Value) -> V
         return folded(function, left.value, right.value)
     if op is ast.Eq and isinstance(left, Const):
         left, right = right, left
-    if isinstance(left, Ref) and is_data(left) and isinstance(right, Const):
+    if is_data(left) and isinstance(right, Const):
         if op is ast.Eq and type(right.value) in (str, bytes):
             return _equals(tracker, left, [right.value])
         if op is ast.In and type(right.value) in (tuple, frozenset):
             return _equals(tracker, left, sorted(right.value, key=repr))
-    if op is ast.In and isinstance(left, Const) and is_needle(left) and is_data(right):
-        assert isinstance(right, Ref)
+    if op is ast.In and is_needle(left) and is_data(right):
         if not right.term.is_token_list:
             return tracker.derive(right, "contains", left.value)
         _binary(tracker, ast.Eq, iterate(tracker, right), left)
@@ -150,7 +141,7 @@ def _identity(tracker: Tracker, left: Value, right: Value) -> Value:
         return tracker.escape(left, right)
     if isinstance(left, Const):
         return const(left.value is None)
-    if isinstance(left, Ref) and is_data(left):
+    if is_data(left):
         return tracker.derive(left, "type", "{} is None")
     return UNKNOWN
 
@@ -165,9 +156,7 @@ def position(subject: Ref, value: Value) -> tuple[bool, int | Term | None]:
 
 
 def item(tracker: Tracker, container: Value, key: Value) -> Value:
-    return tracker.each_option(
-        container, lambda c: tracker.each_option(key, lambda k: _item(tracker, c, k))
-    )
+    return tracker.each_combination(partial(_item, tracker), container, key)
 
 
 def _item(tracker: Tracker, container: Value, key: Value) -> Value:
@@ -225,23 +214,13 @@ def store(tracker: Tracker, owner: Value, key: Value, value: Value) -> None:
 
 def sliced(tracker: Tracker, container: Value, bounds: Sequence[Value]) -> Value:
     """`container[low:high:step]`, given those three."""
-
-    def with_bounds(subject: Value, chosen: tuple[Value, ...]) -> Value:
-        if len(chosen) < len(bounds):
-            return tracker.each_option(
-                bounds[len(chosen)], lambda bound: with_bounds(subject, (*chosen, bound))
-            )
-        return _sliced(tracker, subject, chosen)
-
-    return tracker.each_option(container, lambda subject: with_bounds(subject, ()))
+    return tracker.each_combination(partial(_sliced, tracker), container, *bounds)
 
 
-def _sliced(tracker: Tracker, container: Value, bounds: Sequence[Value]) -> Value:
+def _sliced(tracker: Tracker, container: Value, *bounds: Value) -> Value:
     tracker.escape(*bounds)
     fixed = [bound.value for bound in bounds if isinstance(bound, Const)]
-    is_fixed = (
-        len(fixed) == 3 and fixed[2] != 0 and all(type(b) in (int, type(None)) for b in fixed)
-    )
+    is_fixed = len(fixed) == 3 and fixed[2] != 0 and all(b is None or type(b) is int for b in fixed)
     match container:
         case Ref(term) if not term.is_observation:
             offsets = [position(container, bound) for bound in bounds]

@@ -1,11 +1,10 @@
 """Guesses which classes the records have. The shadow checks each guess against each record."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 from collections.abc import Iterable
 from types import FunctionType
+from typing import Any
 
 from cybertron_transforms.usercode.resolver import Resolver
 from cybertron_transforms.wire.classes import field_names
@@ -41,10 +40,6 @@ class RecordClasses:
         return None
 
 
-def _is_record_class(value: object) -> bool:
-    if not issubclass(type(value), type):
-        return False
-    assert isinstance(value, type)
-    return dataclasses.is_dataclass(value) or (
-        issubclass(value, tuple) and bool(field_names(value))
-    )
+def _is_record_class(value: Any) -> bool:
+    is_class = issubclass(type(value), type)  # `isinstance` could run a proxy's code.
+    return is_class and (dataclasses.is_dataclass(value) or bool(field_names(value)))

@@ -1,7 +1,5 @@
 """Runs the consumer's statements over abstract values, taking every branch that may be taken."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Sequence
 
@@ -47,9 +45,7 @@ class Statements(Expressions):
             case ast.If(test, body, otherwise):
                 true, false = self.test(test)
                 start = self._state()
-                self._merge(
-                    [self._branch(start, body, true), self._branch(start, otherwise, false)]
-                )
+                self._merge(self._branch(start, body, true), self._branch(start, otherwise, false))
             case ast.For() | ast.While():
                 self._loop(node)
             case ast.Try():
@@ -88,10 +84,8 @@ class Statements(Expressions):
                 self.assign(inner, value)
             case ast.Tuple(targets) | ast.List(targets):
                 stars = (i for i, inner in enumerate(targets) if isinstance(inner, ast.Starred))
-                site = self.frame.site(target)
-                parts = operations.unpack(
-                    self.tracker, value, len(targets), next(stars, None), site
-                )
+                star, site = next(stars, None), self.frame.site(target)
+                parts = operations.unpack(self.tracker, value, len(targets), star, site)
                 for inner, part in zip(targets, parts, strict=True):
                     self.assign(inner, part)
             case ast.Attribute(owner):
@@ -113,8 +107,8 @@ class Statements(Expressions):
         self.run(body)
         return self._state()
 
-    def _merge(self, ends: Sequence[State]) -> None:
-        ends = [end for end in ends if end[0] != NEVER]
+    def _merge(self, *branches: State) -> None:
+        ends = [end for end in branches if end[0] != NEVER]
         self.tracker.condition = either(*(condition for condition, _ in ends))
         merged = self.frame.variables = {}
         for name in dict.fromkeys(name for _, variables in ends for name in variables):
@@ -161,7 +155,7 @@ class Statements(Expressions):
             self._resume(start, names_bound_in([*node.body, *node.orelse, *node.handlers]))
             self.run(node.finalbody)
         else:
-            self._merge(ends)
+            self._merge(*ends)
 
     def _with(self, node: ast.With) -> None:
         start = self._state()
@@ -189,5 +183,5 @@ class Statements(Expressions):
             # A case that fails may have bound its names, or not.
             tried = self._state()
             ends.append(self._branch(tried, case.body, condition))
-            self._merge([before, tried])
-        self._merge([*ends, self._state()])
+            self._merge(before, tried)
+        self._merge(*ends, self._state())

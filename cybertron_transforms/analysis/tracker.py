@@ -1,11 +1,10 @@
 """The state of one analysis: the uses found, and the values that outlive a loop iteration."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from cybertron_transforms.analysis.conditions import (
@@ -175,6 +174,12 @@ class Tracker:
                 results.append((condition, action(option)))
         return self.join(results)
 
+    def each_combination(self, action: Callable[..., Value], first: Value, *rest: Value) -> Value:
+        """Like `each_option`, for an action that takes several values."""
+        if not rest:
+            return self.each_option(first, action)
+        return self.each_option(first, lambda v: self.each_combination(partial(action, v), *rest))
+
     def put(self, key: Hashable, value: Value) -> None:
         if key in self.leaks:
             self.escape(value)
@@ -238,13 +243,12 @@ class Tracker:
 
     def _record(self, ref: Ref, whole: bool) -> None:
         self.spend()
-        condition = rewritten(
-            self.condition,
-            lambda test: (
-                Literal(Ref(test.ref.term, ()), test.holds) if test.ref.is_known_at(ref) else None
-            ),
-        )
-        if condition:
+
+        def if_known(test: Literal) -> Literal | None:
+            is_known = test.ref.is_known_at(ref)
+            return Literal(Ref(test.ref.term, ()), test.holds) if is_known else None
+
+        if condition := rewritten(self.condition, if_known):
             self.uses[Use(ref.term, whole, condition, self.place)] = None
 
 

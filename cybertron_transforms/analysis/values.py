@@ -6,13 +6,11 @@ import ast
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from types import FunctionType
+from typing import Any, TypeAlias
 
 from cybertron_transforms.analysis.conditions import ALWAYS, Condition
 from cybertron_transforms.analysis.terms import Ref
-
-if TYPE_CHECKING:
-    from types import FunctionType
 
 MAX_CONSTANT_ITEMS = 256
 

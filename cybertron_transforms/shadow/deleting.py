@@ -6,10 +6,8 @@ shrunk token holds only its own characters and filler, so it cannot hold the sep
 the tokens gives the same split again. Every other string is filled.
 """
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cybertron_transforms.analysis.conditions import ALWAYS, NEVER, Condition, both, given, when
 from cybertron_transforms.analysis.terms import Ref, Term
@@ -31,16 +29,20 @@ class TextShadow:
 
     def shrink(self, usage: Usage, target: str, outer: Separators = ()) -> None:
         """Assigns to `target` a string on which the uses give what they give on the real one."""
-        out, text = self._out, self._out.names[usage.term]
+        keep = f"{target} = {self._out.names[usage.term]}"
+        self._if_whole(usage, keep, lambda: self.shrink_unless_whole(usage, target, outer))
+
+    def _if_whole(self, usage: Usage, keep: str, write_otherwise: Callable[[], None]) -> None:
+        out = self._out
         if out.is_certain(usage.whole):
-            out.line(f"{target} = {text}")
+            out.line(keep)
         elif usage.whole == NEVER:
-            self.shrink_unless_whole(usage, target, outer)
+            write_otherwise()
         else:
             with out.block(f"if {out.test_for(usage.whole)}"):
-                out.line(f"{target} = {text}")
+                out.line(keep)
             with out.block("else"):
-                self.shrink_unless_whole(usage, target, outer)
+                write_otherwise()
 
     def shrink_unless_whole(self, usage: Usage, target: str, outer: Separators = ()) -> None:
         uses = [child for child in usage if child.term.op != "type"]
@@ -49,7 +51,8 @@ class TextShadow:
         elif self._may_delete and _reads_a_prefix(uses):
             self._cut(usage, uses, target)
         elif self._may_delete and len(uses) == 1 and self._can_rejoin(uses[0], outer):
-            self._rejoined(uses[0], target, outer)
+            keep = f"{target} = {self._out.names[usage.term]}"
+            self._if_whole(uses[0], keep, lambda: self._split_and_join(uses[0], target, outer))
         else:
             self.has_filled = True
             Filling(self._out, self._alphabet).shrink(usage, target)
@@ -96,21 +99,6 @@ class TextShadow:
         are_distinct = are_distinct and len({term.args[0] < 0 for term in partial}) == 1
         return is_simple and (len(partial) <= 1 or are_distinct)
 
-    def _rejoined(self, tokens: Usage, target: str, outer: Separators) -> None:
-        out = self._out
-        if tokens.whole == NEVER:
-            self._split_and_join(tokens, target, outer)
-            return
-        assert tokens.term.parent is not None
-        keep = f"{target} = {out.names[tokens.term.parent]}"
-        if out.is_certain(tokens.whole):
-            out.line(keep)
-            return
-        with out.block(f"if {out.test_for(tokens.whole)}"):
-            out.line(keep)
-        with out.block("else"):
-            self._split_and_join(tokens, target, outer)
-
     def _split_and_join(self, usage: Usage, target: str, outer: Separators) -> None:
         out, alphabet = self._out, self._alphabet
         method, separator, limit = usage.term.args
@@ -135,7 +123,7 @@ class TextShadow:
         is_slice = usage.term.op == "slice"
         for child in usage:
             term = child.term
-            if not any(_is_partial(chosen) == partial for chosen in _selected_by(child)):
+            if not any(_is_partial(chosen) == partial for chosen in _selections([child])):
                 continue
             with out.when(child.evaluated):
                 if term.op == "item":
@@ -190,18 +178,14 @@ def _reads_a_prefix(uses: list[Usage]) -> bool:
     return True
 
 
-def _selections(tokens: Usage) -> Iterator[Usage]:
-    """The tokens picked from a list, and the slices of it that are used wholly."""
-    for child in tokens:
-        yield from _selected_by(child)
-
-
-def _selected_by(child: Usage) -> Iterator[Usage]:
-    if child.term.op == "slice":
-        yield from [child] * (child.whole != NEVER)
-        yield from _selections(child)
-    elif child.needed != NEVER:
-        yield child
+def _selections(uses: Iterable[Usage]) -> Iterator[Usage]:
+    """The tokens that these uses of a list pick, and the slices of it that they use wholly."""
+    for use in uses:
+        if use.term.op == "slice":
+            yield from [use] * (use.whole != NEVER)
+            yield from _selections(use)
+        elif use.needed != NEVER:
+            yield use
 
 
 def _is_partial(chosen: Usage) -> bool:

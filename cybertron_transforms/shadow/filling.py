@@ -8,8 +8,6 @@ the match that it found is marked. Cutting leaves each derived string a prefix o
 operation that looks from the right must hold its string open to the end.
 """
 
-from __future__ import annotations
-
 import itertools
 
 from cybertron_transforms.analysis.conditions import NEVER
@@ -72,11 +70,15 @@ class Filling:
 
     def _view(self, usage: Usage, offset: str) -> None:
         """The uses of a string that lies at `offset` in the one being shrunk."""
+        if not self._mark_if_whole(usage, self._out.names[usage.term], offset):
+            self._derived(usage, offset)
+
+    def _mark_if_whole(self, usage: Usage, text: str, offset: str) -> bool:
+        """Marks all of `text` where the term is used wholly. True if that is always so here."""
         if usage.whole != NEVER:
             with self._out.when(usage.whole):
-                self._mark_all(self._out.names[usage.term], offset)
-        if not self._out.is_certain(usage.whole):
-            self._derived(usage, offset)
+                self._mark_all(text, offset)
+        return self._out.is_certain(usage.whole)
 
     def _derived(self, usage: Usage, offset: str) -> None:
         text = self._out.names[usage.term]
@@ -184,11 +186,8 @@ class Filling:
 
     def _split(self, usage: Usage, text: str, offset: str) -> None:
         out = self._out
-        if usage.whole != NEVER:
-            with out.when(usage.whole):
-                self._mark_all(text, offset)
-            if out.is_certain(usage.whole):
-                return
+        if self._mark_if_whole(usage, text, offset):
+            return
         method, separator, _ = usage.term.args
         tokens, starts = out.define(usage.term, "tokens"), out.variable("starts")
         if method.endswith("partition"):

@@ -1,7 +1,5 @@
 """The constants that a consumer looks for in a string, and a filler that is in none of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +29,7 @@ class Alphabet:
 
 def alphabets(usage: Usage) -> list[Alphabet]:
     """One for each type of text that the uses make sense on."""
-    needles = list(dict.fromkeys(_needles(usage)))
+    needles = list(dict.fromkeys(one for one in _operands(usage) if type(one) in (str, bytes)))
     found = []
     for kind in (str, bytes):
         own = [needle for needle in needles if isinstance(needle, kind)]
@@ -39,20 +37,17 @@ def alphabets(usage: Usage) -> list[Alphabet]:
         filler = next((candidate for candidate in _FILLERS if candidate not in seen), None)
         if filler and (own or not needles):
             long = tuple(needle for needle in own if len(needle) >= MIN_CONSTANT_LENGTH)
-            found.append(
-                Alphabet(kind, filler if kind is str else filler.encode(), long[:MAX_CONSTANTS])
-            )
+            character = filler if kind is str else filler.encode()
+            found.append(Alphabet(kind, character, long[:MAX_CONSTANTS]))
     return found
 
 
-def _needles(usage: Usage) -> Iterator[str | bytes]:
+def _operands(usage: Usage) -> Iterator[Any]:
     for below in usage.descendants():
         op, args = below.term.op, below.term.args
-        candidates: tuple[Any, ...] = ()
         if op in ("eq", "startswith", "endswith"):
-            candidates = args[0]
+            yield from args[0]
         elif op in ("contains", "count"):
-            candidates = args
+            yield from args
         elif op in ("split", "strip", "trim", "find"):
-            candidates = args[1:2]
-        yield from (needle for needle in candidates if type(needle) in (str, bytes))
+            yield args[1]

@@ -5,9 +5,8 @@ key as {}. A container is a list: the fields that are sent, a usage bitmap if an
 only for some records, and what it takes to rebuild the container.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from cybertron_transforms.analysis.conditions import ALWAYS, NEVER
@@ -83,16 +82,16 @@ class _Program:
 
     def _shadow(self, record: Usage, name: str) -> None:
         out = self._out
-        for usage in loaded_fields(record):
-            variable = out.variable(usage.term.args[0]) if usage is not record else "record"
-            self._names[usage.term] = _Names(variable)
+        variables = {
+            usage.term: "record" if usage is record else out.variable(usage.term.args[0])
+            for usage in loaded_fields(record)
+        }
+        self._names |= {term: _Names(variable) for term, variable in variables.items()}
         with out.block(self._function(f"{name}(record)")):
             if not can_shrink(record, self._techniques):
                 out.line("return WHOLE")
                 return
-            out.names = {
-                usage.term: self._names[usage.term].variable for usage in loaded_fields(record)
-            }
+            out.names = variables
             self._load(record)
             if record.needed != ALWAYS:
                 with out.block(f"if not ({out.test_for(record.needed)})"):
@@ -115,18 +114,17 @@ class _Program:
         names.shape = shape
         keys = [field.term.args[0] for field in usage.fields]
         variables = [self._names[field.term].variable for field in usage.fields]
+        pairs = zip(variables, keys, strict=True)
         if usage.layout is Layout.DICT:
             out.line(f"{shape} = type({value}) is dict")
-            loads = [
-                f"{v} = {value}.get({k!r}, ABSENT)" for v, k in zip(variables, keys, strict=True)
-            ]
+            loads = [f"{variable} = {value}.get({key!r}, ABSENT)" for variable, key in pairs]
         elif usage.layout is Layout.TUPLE:
             out.line(f"{shape} = sequence_shapes[type({value})]")
             # From this length on, no two indexes, one from each end, pick the same item.
             least = max([-1, *keys]) + 1 - min([0, *keys])
             fits = f"{least} <= len({value}) <= {least + MAX_UNREAD_ITEMS}"
             out.line(f"{shape} = {shape} and {fits} and {shape}")
-            loads = [f"{v} = {value}[{k}]" for v, k in zip(variables, keys, strict=True)]
+            loads = [f"{variable} = {value}[{key}]" for variable, key in pairs]
         else:
             members = [child.term.args for child in usage if child.term.op == "class"]
             self._header.append(f"{shape}_of = object_shapes({tuple(keys)!r}, {members!r})")
@@ -223,13 +221,11 @@ class _Program:
         for field in _sent(usage):
             value = self._names[field.term].variable
             tests = [f"{value} is ABSENT"] * (usage.layout is Layout.DICT)
-            if field.term in bits:
-                tests += [out.test_for(field.needed)] * (field.needed != NEVER)
-                with out.block(f"if {' or '.join(tests)}"):
+            with ExitStack() as blocks:
+                if field.term in bits:
+                    tests += [out.test_for(field.needed)] * (field.needed != NEVER)
+                    blocks.enter_context(out.block(f"if {' or '.join(tests)}"))
                     out.line(f"{bitmap} |= {bits[field.term]}")
-                    self._encode(field, part)
-                    out.line(f"{target}.append({part})")
-            else:
                 self._encode(field, part)
                 out.line(f"{target}.append({part})")
         for last in [*[bitmap] * bool(bits), *self._trailer(usage)]:

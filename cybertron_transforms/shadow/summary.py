@@ -1,7 +1,5 @@
 """Says in words what a shadow keeps of a record, and which line made it keep something whole."""
 
-from __future__ import annotations
-
 import linecache
 import os
 from collections.abc import Iterator
@@ -74,9 +72,8 @@ def _text_parts(usage: Usage) -> Iterator[str]:
             yield what if usage.term.is_field else f"{what} in {path(usage.term, relative=True)}"
             continue
         if child.whole != NEVER or (term.op == "item" and not usage.term.is_token_list):
-            yield path(term, relative=True) + (
-                "" if child.whole in (ALWAYS, NEVER) else " if needed"
-            )
+            sometimes = "" if child.whole in (ALWAYS, NEVER) else " if needed"
+            yield path(term, relative=True) + sometimes
         if child.whole != ALWAYS:
             yield from _text_parts(child)
 

@@ -100,22 +100,16 @@ class UsageTree:
         self.records = [self._node(record) for record in records]
         for use in uses:
             condition = use.condition if conditional else ALWAYS
-            self._add(
-                use._replace(condition=keeping(condition, lambda t: self._is_stable(t.ref.term)))
-            )
+            stable = keeping(condition, lambda test: self._is_stable(test.ref.term))
+            self._add(use._replace(condition=stable))
         # Which fields the shadow loads is known only now, and only those can be tested.
         loaded = {usage.term for record in self.records for usage in loaded_fields(record)}
-        testable = {
-            term for term in loaded if term not in self._nodes or not self[term].has("class")
-        }
+        testable = loaded - {term for term, usage in self._nodes.items() if usage.has("class")}
         for usage in self._nodes.values():
             usage.evaluated, usage.whole = (
                 keeping(condition, lambda test: testable.issuperset(test.ref.term.fields()))
                 for condition in (usage.evaluated, usage.whole)
             )
-
-    def __getitem__(self, term: Term) -> Usage:
-        return self._nodes[term]
 
     def may_be_mutated(self, term: Term) -> bool:
         """A record is exempt: it is shipped whole if it ever gets to where it could be mutated."""

@@ -1,7 +1,5 @@
 """Writes Python source, rendering terms and conditions with the variables that are in scope."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Module globals that a plan relies on, for a worker to compare with its own."""
 
-from __future__ import annotations
-
 import importlib
 import zlib
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Searches source text for names that may be given a new value at run time. It errs high."""
 
-from __future__ import annotations
-
 import builtins
 import re
 import sys

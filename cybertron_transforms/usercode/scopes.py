@@ -1,7 +1,5 @@
 """Which names a function or comprehension binds, and which it takes from outside."""
 
-from __future__ import annotations
-
 import ast
 from collections import Counter
 from collections.abc import Iterable, Iterator

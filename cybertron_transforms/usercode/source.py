@@ -1,6 +1,5 @@
 """Finds the syntax tree of a live function, and accepts it only if it compiles to the same code."""
 
-from __future__ import annotations
 import __future__
 
 import ast
@@ -100,9 +99,8 @@ def _node_for(code: CodeType, tree: ast.Module) -> FunctionNode | None:
         if not first <= line <= getattr(node, "end_lineno", line):
             continue
         pending.extend(ast.iter_child_nodes(node))
-        is_match = isinstance(node, FunctionNode) and first == line
-        if is_match and getattr(node, "name", "<lambda>") == code.co_name:
-            assert isinstance(node, FunctionNode)
+        is_match = first == line and getattr(node, "name", "<lambda>") == code.co_name
+        if is_match and isinstance(node, FunctionNode):
             found.append(node)
     if len(found) > 1:
         found = [node for node in found if isinstance(node, ast.Lambda) and _spans(node, code)]

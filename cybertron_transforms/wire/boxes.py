@@ -1,7 +1,5 @@
 """Sends a field that is kept whole and is not a scalar."""
 
-from __future__ import annotations
-
 import datetime
 import decimal
 import enum
@@ -58,10 +56,8 @@ class Boxer:
             inside = value
         elif self._is_plain[cls]:
             inside = [getattr(value, name, None) for name in slot_names(cls)]
-            inside += [
-                *getattr(value, "__dict__", {}).values(),
-                *(value if issubclass(cls, tuple) else ()),
-            ]
+            inside += getattr(value, "__dict__", {}).values()
+            inside += value if issubclass(cls, tuple) else ()
         else:
             raise UnshippableError(cls)
         if cls is not tuple and cls is not frozenset:

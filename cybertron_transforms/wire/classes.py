@@ -1,7 +1,5 @@
 """Takes apart and rebuilds the record classes whose instances are nothing but their fields."""
 
-from __future__ import annotations
-
 import abc
 import collections
 import copyreg

@@ -1,7 +1,5 @@
 """The value that a dropped field decodes to. Touching it is a bug in Cybertron, made loud."""
 
-from __future__ import annotations
-
 from typing import NoReturn
 
 _MESSAGE = (

@@ -4,8 +4,6 @@ A run of filler (Special) and an entry of the constant table (Const) each become
 character and a one-character code. Everything else (Value) stands for itself.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from typing import Any

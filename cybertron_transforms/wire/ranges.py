@@ -1,7 +1,5 @@
 """Records which ranges of a string matter, and builds an equivalent string from them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import AnyStr
 
