@@ -37,6 +37,7 @@ from cybertron_transforms.usercode.source import FunctionNode, source_file, synt
 from cybertron_transforms.wire.classes import name_of
 
 MAX_CALL_DEPTH = 10
+_PLACEHOLDER = getattr(functools, "Placeholder", object())  # New in Python 3.14.
 
 
 class Interpreter(Statements):
@@ -159,6 +160,8 @@ class Interpreter(Statements):
             bound = Partial(live(target.__func__), (live(target.__self__),))
             return self.call(bound, arguments, site)
         if type(target) is functools.partial:
+            if any(one is _PLACEHOLDER for one in target.args):
+                return None
             keywords = {name: const(value) for name, value in target.keywords.items()}
             given = replace(arguments, keywords=keywords | arguments.keywords)
             return self.call(Partial(lifted(target.func), (*map(const, target.args),)), given, site)

@@ -31,6 +31,8 @@ def _described(value: Any, depth: int = 6) -> str:
         return ascii(value)
     if kind is int:
         return hex(value)
+    if kind is slice:  # A constant in bytecode since Python 3.14.
+        return _described((value.start, value.stop, value.step), 1)
     if depth and kind in (tuple, frozenset):
         items = [_described(item, depth - 1) for item in value]
         return str(items if kind is tuple else sorted(items))

@@ -1,6 +1,7 @@
 """Which names a function or comprehension binds, and which it takes from outside."""
 
 import ast
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ _UNSUPPORTED = (ast.ClassDef, ast.AsyncFunctionDef, ast.Await, ast.AsyncFor, ast
 class Scope:
     bound: frozenset[str]
     rebound: frozenset[str]  # Bound twice or in a loop, so a closure may see a later value.
-    shared: frozenset[str]  # Another scope may assign to them.
+    shared: frozenset[str]  # Another scope may assign to them, or read them unseen.
     mentioned: tuple[str, ...]
     deferred: frozenset[str]  # Mentioned by a lambda or generator inside, which may run later.
     is_generator: bool
@@ -47,6 +48,8 @@ def scope_of(node: ScopeNode) -> Scope:
 
     inside = list(ast.walk(node))
     shared = {name for inner in inside for name in _shared_by(inner)}
+    if sys.version_info >= (3, 14):  # An inner function's annotations may be evaluated at any time.
+        shared.update(name for inner in inside[1:] for name in _in_annotations(inner))
     lazy = (inner for inner in inside[1:] if isinstance(inner, ast.Lambda | ast.GeneratorExp))
     return Scope(
         bound=frozenset(bindings),
@@ -72,6 +75,13 @@ def _shared_by(node: ast.AST) -> list[str]:
     if isinstance(node, Comprehension):
         return [inner.target.id for inner in ast.walk(node) if isinstance(inner, ast.NamedExpr)]
     return []
+
+
+def _in_annotations(node: ast.AST) -> list[str]:
+    if not isinstance(node, ast.FunctionDef):
+        return []
+    annotations = filter(None, [node.returns, *(arg.annotation for arg in parameters(node.args))])
+    return [name.id for one in annotations for name in ast.walk(one) if isinstance(name, ast.Name)]
 
 
 def _is_supported(node: ast.AST) -> bool:
