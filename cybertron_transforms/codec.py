@@ -21,7 +21,7 @@ from cybertron_transforms.wire.marker import DROPPED
 from cybertron_transforms.wire.packing import Packer
 
 MAGIC = b"\xf7"  # Starts no UTF-8 text, and none of the generic coder's encodings.
-_ESCAPE = MAGIC + b"\xc1"  # Precedes a Beam encoding that starts with MAGIC. No message starts so.
+_ESCAPE = MAGIC + b"\xc1"  # Precedes a Beam encoding that starts with MAGIC. Unused by msgpack.
 _AFTER_MAGIC = b"\xf8"
 
 WHOLE = object()
@@ -55,7 +55,7 @@ class Codec:
     def shrink(self) -> Callable[[Any, bytes], bytes]:
         """Takes a value and its Beam encoding, and returns the bytes to send.
 
-        They are that very encoding unless they are shorter, or it has to be escaped.
+        These are the shrunk record if that is shorter, or else the encoding, escaped if need be.
         """
         if not self.can_shrink:
             return lambda value, whole: escaped(whole)
@@ -67,7 +67,7 @@ class Codec:
         return self.shrink(value, self.encode_whole(value))
 
     def decode_all(self, records: Sequence[bytes]) -> list[Any]:
-        """Faster than `decode` if all the records are shrunk, or none is."""
+        """Decodes a batch. This is faster than `decode` if all records are shrunk, or none is."""
         decode = self.decode
         if not records or (last := max(records)) < MAGIC:
             decode = self.decode_whole
@@ -75,12 +75,12 @@ class Codec:
             return list(map(self._program["restore"], messages))
         elif MAGIC not in map(_first_byte, records):
             decode = self.decode_whole
-        # Not `map`, which would take a coder's StopIteration for the end of the data.
+        # A comprehension, since `map` would take a coder's StopIteration for the end of the data.
         return [decode(record) for record in records]
 
 
 def _unpacked_together(records: Sequence[bytes]) -> list[Any] | None:
-    """To msgpack, MAGIC is a number, so shrunk records in a row are the items of one array."""
+    """Unpacks all messages as one array, in which MAGIC is a number. None if a record has none."""
     if min(records) <= MAGIC:
         return None
     header = msgpack.Packer().pack_array_header(2 * len(records))
@@ -108,7 +108,7 @@ def _shrinker(
                 if len(shrunk) < len(whole):
                     return shrunk
         except Exception:
-            pass  # The consumer may raise too, and its error may quote any part of the record.
+            pass  # Sends it whole: the consumer may raise too, quoting any part of the record.
         return _ESCAPE + whole if whole[:1] == MAGIC else whole
 
     return shrink
@@ -141,6 +141,7 @@ def _compiled(source: str) -> CodeType:
 
 
 def _load(plan: ShrinkPlan, coder: Coder) -> dict[str, Any]:
+    """Runs the plan's generated source, and returns its globals, with `shadow` and `restore`."""
     if plan.shadow is None:
         return {}
     rows = delivery.row_classes(coder)

@@ -7,16 +7,17 @@ from typing import Any
 from cybertron_transforms.codec import Codec
 
 SAMPLE_RECORDS = 80
-WARM_UP_RECORDS = 16  # Of the sample: they fill caches, and are not counted.
+WARM_UP_RECORDS = 16  # The first of a sample are not counted, since they fill caches.
 BOOKKEEPING_NANOSECONDS = 150  # What the caller spends on each record that was shrunk.
-REST_NANOSECONDS = 250_000_000
-_LARGEST_HELD = 4096
+REST_NANOSECONDS = 250_000_000  # The least time between two samples.
+_LARGEST_HELD = 4096  # A longer record is timed at once, rather than held to the sample's end.
 
 
 class Gate:
-    """The sender calls `shrink(value, whole)` for each record, unless `shrink` is None.
+    """Times a sample of records, and then turns shrinking on or off.
 
     Attributes:
+      shrink: What the sender calls with each value and its Beam encoding. None while off.
       switches: How often it has stopped shrinking, or taken it up again.
     """
 
@@ -36,13 +37,13 @@ class Gate:
         self._pays = True
 
     def reconsider(self) -> None:
-        """Takes another sample, since the data may have changed. Cheap enough to call often."""
+        """Starts another sample if the last one is old enough. Cheap enough to call often."""
         if self._decided_at is not None and self._clock() - self._decided_at >= REST_NANOSECONDS:
             self._decided_at = None
             self.shrink = self._sample
 
     def _begin(self, value: Any, whole: bytes) -> bytes:
-        """Waits for a record, so that the plan's assumptions are checked after every `setup`."""
+        """Handles the first record. Only now, after every `setup`, are assumptions checked."""
         self.shrink = self._codec.shrink if self._price is None else self._sample
         return self.shrink(value, whole)
 
@@ -67,12 +68,12 @@ class Gate:
         try:
             decode(data)
         except Exception:
-            return 0  # If it matters, the receiver will say so.
+            return 0  # The receiver raises this error, if it decodes the record.
         return self._clock() - start
 
     def _decide(self, samples: list[tuple[int, int]]) -> None:
         assert self._price is not None
-        # The extremes are mostly interruptions, of our work or of Beam's.
+        # Leaves out the highest and lowest costs, which mostly come from interruptions.
         trim = len(samples) // 16
         costs = sorted(cost for cost, _ in samples)[trim:-trim]
         decoding = min(self._time(self._codec.decode_all, self._shrunk) for _ in range(2))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Techniques:
-    """Fields that no record needs are always dropped.
+    """Which techniques a plan may use. Fields that no record needs are always dropped.
 
     Attributes:
       conditional: Test the consumer's conditions on each record, and drop what that record's

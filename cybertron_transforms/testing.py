@@ -19,7 +19,7 @@ from cybertron_transforms.transform import METRICS_NAMESPACE, GroupAndConsume
 
 @dataclass(frozen=True)
 class CheckResult:
-    """The sizes count values only, and are zero if the consumer raised."""
+    """What `check_consumer` found. Sizes leave out keys, and are zero if the consumer raised."""
 
     plan: ShrinkPlan
     bytes_before: int

@@ -126,8 +126,8 @@ class Interpreter(Statements):
     ) -> Value | None:
         """Follows a method, or with no arguments a property, of the class the record likely has.
 
-        A record of another class is kept whole, but then other code gets the arguments and makes
-        the result. So the arguments escape and the result is blurred.
+        The arguments escape and the result is blurred, because the guess may be wrong. Such a
+        record goes whole, but its own method then gets the arguments and makes the result.
         """
         found = self.classes.member(name, is_property=arguments is None)
         if found is None:

@@ -1,7 +1,7 @@
 """Conditions on records that must hold for a piece of the consumer to run.
 
-A condition is necessary, never sufficient, so weakening one is always sound. Nothing here negates a
-condition or looks for contradictions, which are the steps that could strengthen one.
+A condition may hold although the code does not run, so making it hold more often is always safe.
+Nothing here negates one or looks for contradictions, since that could make it hold less often.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,7 +15,7 @@ MAX_LITERALS = 12
 
 class Literal(NamedTuple):
     ref: Ref
-    holds: bool
+    holds: bool  # Whether the value must be true, or false.
 
 
 Clause = tuple[Literal, ...]  # All of these, in the order that the consumer tests them.

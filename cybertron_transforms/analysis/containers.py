@@ -13,7 +13,7 @@ from cybertron_transforms.analysis.values import UNKNOWN, Const, Seq, Table, Tup
 def call_on_collection(
     run: Expressions, owner: Seq | Table, name: str, arguments: Arguments, site: Hashable
 ) -> Value | None:
-    """The result, or None if the call is not understood."""
+    """Returns the result of the method call, or None if it is not understood."""
     tracker = run.tracker
     if owner.doubtful:
         tracker.escape(*arguments.values())
@@ -41,7 +41,7 @@ def _on_dict(
     match name, arguments.positional:
         case "get" | "pop", [key, *default]:
             found = tracker.each_option(key, lambda one: lookup(tracker, table, one))
-            # Without a default, the None that may come instead is one more untracked object.
+            # Without a default, the result is doubtful, since it may be None.
             return tracker.any_of([found, *default]) if default else doubted(found)
         case "setdefault", [key, default]:
             store(tracker, table, key, default)

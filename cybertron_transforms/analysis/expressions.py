@@ -30,6 +30,8 @@ _OPAQUE = {"Set", "Starred", "UnaryOp", "Slice", *_STRINGS}
 
 
 class Expressions(ABC):
+    """The base of the interpreter. `Statements` adds statements, and `Interpreter` adds calls."""
+
     frame: CallFrame
 
     def __init__(self) -> None:
@@ -129,7 +131,7 @@ class Expressions(ABC):
         return value
 
     def test(self, node: ast.expr) -> tuple[Condition, Condition]:
-        """The conditions under which a condition may be true, and may be false."""
+        """The conditions under which an expression may be true, and may be false."""
         match node:
             case ast.UnaryOp(ast.Not(), operand):
                 true, false = self.test(operand)
@@ -204,7 +206,7 @@ class Expressions(ABC):
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Value:
         first = self.evaluate(left)
         if isinstance(op, ast.In | ast.NotIn) and isinstance(right, ast.List | ast.Set):
-            # Nothing else can reach this list or set, so it is as constant as its elements.
+            # Treats the literal as a tuple, since no other code can reach it to change it.
             second = self._display(ast.Tuple([], ast.Load()), right.elts)
             if not isinstance(second, Const):
                 second = self.tracker.escape(second)

@@ -15,7 +15,7 @@ Variables = dict[str, Value]
 
 @dataclass
 class Arguments:
-    """With `is_open`, untracked arguments may follow the positional ones or come by keyword."""
+    """A call's arguments. With `is_open`, there may be more, all untracked, as from `*args`."""
 
     positional: list[Value]
     keywords: dict[str, Value] = field(default_factory=dict)
@@ -67,14 +67,14 @@ class CallFrame:
         return value
 
     def carry(self, before: Variables, names: Iterable[str]) -> None:
-        """Returns to `before`, except that `names` may hold anything assigned to them since."""
+        """Resets the variables to `before`, but `names` may also hold anything assigned since."""
         self.variables = dict(before)
         for name in names:
             earlier = [before[name]] if name in before else []
             self.variables[name] = self._tracker.any_of([*earlier, Carried(self.site(name))])
 
     def capture(self, inner: ScopeNode, runs_at_once: bool) -> tuple[tuple[str, Value], ...]:
-        """The variables that an inner scope reads. One that may change first is given up on."""
+        """The variables that an inner scope reads. Leaks those that may change before it runs."""
         scope = scope_of(inner)
         names = [name for name in scope.mentioned if name not in scope.bound and self.owns(name)]
         for name in names:
@@ -83,7 +83,7 @@ class CallFrame:
         return tuple((name, self.load(name)) for name in names)
 
     def first_parameter(self) -> Value:
-        """What a bare `super()` is given."""
+        """The value of the function's first parameter, which a bare `super()` receives."""
         if isinstance(self.node, ast.FunctionDef | ast.Lambda):
             for parameter in (*self.node.args.posonlyargs, *self.node.args.args):
                 return self.load(parameter.arg)

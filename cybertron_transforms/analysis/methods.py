@@ -12,10 +12,10 @@ _PREDICATES = frozenset(
 
 
 def call_on_record(tracker: Tracker, ref: Ref, name: str, arguments: Arguments) -> Value | None:
-    """The result, or None if the call is not understood.
+    """Returns the result of the method call, or None if it is not understood.
 
     The receiver's type is not known here. Where it turns out to be some other class with a method
-    of this name, the shadow keeps the receiver whole and lets it decide no branch.
+    of this name, the shadow keeps the receiver whole and tests no condition on it.
     """
     if ref.term.is_token_list:
         return None

@@ -43,7 +43,7 @@ from cybertron_transforms.analysis.values import (
 Model = Callable[[Expressions, Arguments, Hashable], Value | None]
 
 _SCALAR_TYPES = (str, bytes, int, float, bool, dict, list, tuple)
-# Not `dict`, which stores a function given as `key=`.
+# These are done with their arguments when they return. `dict` is not: it stores a `key=` function.
 _EAGER = (sorted, min, max, sum, any, all, list, tuple, set, frozenset, next)
 
 
@@ -52,7 +52,7 @@ def model_of(function: object) -> Model | None:
 
 
 def runs_at_once(callee: Value) -> bool:
-    """Whether a generator or key function given to the callee is done with when it returns."""
+    """Whether the callee has finished with a generator or key function when it returns."""
     return isinstance(callee, Live) and any(callee.target is eager for eager in _EAGER)
 
 
@@ -89,7 +89,7 @@ def _isinstance(run: Expressions, arguments: Arguments, site: Hashable) -> Value
         return None
     value, wanted = arguments.positional
     given = wanted.items if isinstance(wanted, Tuple) else (wanted,)
-    # Another metaclass could look at the instance.
+    # Only classes with no metaclass of their own, since one could look at the instance.
     classes = [one.target for one in given if isinstance(one, Live) and type(one.target) is type]
     if len(classes) != len(given):
         return None
@@ -111,7 +111,7 @@ def _isinstance(run: Expressions, arguments: Arguments, site: Hashable) -> Value
 def _type(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     if (value := _only(arguments)) is None:
         return None
-    return _isinstance(run, Arguments([value, live(type)]), site)  # The same use, and no verdict.
+    return _isinstance(run, Arguments([value, live(type)]), site)  # Uses only the value's type.
 
 
 def _getattr(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
@@ -147,7 +147,7 @@ def _any(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None
 def compare_all(
     run: Expressions, element: Value, keywords: dict[str, Value], site: Hashable
 ) -> None:
-    """Ordering uses the keys wholly. With no key function, the elements are the keys."""
+    """Marks the sort keys as wholly used. With no key function, the elements are the keys."""
     key = keywords.get("key", NONE)
     keys = element if key == NONE else run.call(key, Arguments([element]), (site, "key"))
     run.tracker.escape(keys, *(keywords[name] for name in keywords.keys() - {"key", "default"}))

@@ -1,4 +1,4 @@
-"""The operators that are understood. Whatever falls through them escapes."""
+"""Applies Python's operators to abstract values. Operands escape where one is not understood."""
 
 import ast
 import operator
@@ -43,6 +43,7 @@ _NEGATIONS: dict[type, type[ast.AST]] = {ast.NotEq: ast.Eq, ast.NotIn: ast.In, a
 
 
 def is_data(value: Value) -> TypeGuard[Ref]:
+    """Whether the value is a part of a record, rather than a fact about one."""
     return isinstance(value, Ref) and not value.term.is_observation
 
 
@@ -58,7 +59,7 @@ def folded(function: Callable[..., Any], *arguments: Any) -> Value:
 
 
 def calc(tracker: Tracker, template: str, *operands: Value) -> Value:
-    """A pure computation: it uses its operands wholly, but the shadow can repeat it."""
+    """Applies a pure operation. Its operands escape, but the shadow can compute its result."""
     tracker.escape(*operands)
     known = [operand for operand in operands if isinstance(operand, Ref)]
     if not known or not all(isinstance(operand, Ref | Const) for operand in operands):
@@ -92,7 +93,7 @@ def truth(tracker: Tracker, value: Value) -> tuple[Condition, Condition]:
 
 
 def binary(tracker: Tracker, op: type[ast.AST], left: Value, right: Value) -> Value:
-    """An arithmetic operator or a comparison."""
+    """Applies an arithmetic operator or a comparison."""
     if op in _NEGATIONS:
         return tracker.each_option(
             binary(tracker, _NEGATIONS[op], left, right),
@@ -147,7 +148,7 @@ def _identity(tracker: Tracker, left: Value, right: Value) -> Value:
 
 
 def position(subject: Ref, value: Value) -> tuple[bool, int | Term | None]:
-    """An offset into `subject` as the shadow would compute it, and whether it can."""
+    """Whether the shadow can compute `value` as an offset into `subject`, and that offset."""
     if isinstance(value, Const) and (value.value is None or type(value.value) is int):
         return True, value.value
     if isinstance(value, Ref) and value.term.is_observation and value.is_known_at(subject):
@@ -190,7 +191,7 @@ def lookup(tracker: Tracker, table: Table, key: Value) -> Value:
 
     named = [pool for name, pool in table.pools if not isinstance(key, Const) or name == key.value]
     found = [*map(tracker.take, named), tracker.each_option(tracker.take(table.pairs), if_matching)]
-    # Leaving the untracked results out keeps the conditions on the others precise.
+    # Leaves out the untracked results, to keep the conditions on the others precise.
     tracked = tracker.any_of(filter(is_tracked, found))
     if not is_tracked(tracked):
         return UNKNOWN
@@ -199,7 +200,7 @@ def lookup(tracker: Tracker, table: Table, key: Value) -> Value:
 
 
 def store(tracker: Tracker, owner: Value, key: Value, value: Value) -> None:
-    """`owner[key] = value`."""
+    """Runs `owner[key] = value`."""
 
     def into(table: Value) -> Value:
         if not isinstance(table, Table) or table.doubtful:
@@ -213,7 +214,7 @@ def store(tracker: Tracker, owner: Value, key: Value, value: Value) -> None:
 
 
 def sliced(tracker: Tracker, container: Value, bounds: Sequence[Value]) -> Value:
-    """`container[low:high:step]`, given those three."""
+    """Evaluates `container[low:high:step]`, where `bounds` holds low, high and step."""
     return tracker.each_combination(partial(_sliced, tracker), container, *bounds)
 
 

@@ -166,7 +166,7 @@ class Statements(Expressions):
                 self.assign(item.optional_vars, UNKNOWN)
         self.run(node.body)
         self.frame.repeating -= 1
-        # The context manager may swallow an exception from any point of the body.
+        # Goes on from any point of the body, since the context manager may swallow an exception.
         self._resume(start, names_bound_in([node]))
 
     def _match(self, node: ast.Match) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-# The result of one of these holds no data of the record that is not already preserved.
+# Operations that give a fact about a record, not a part of it. Using the result needs no more data.
 OBSERVATIONS = frozenset(
     {"len", "truth", "eq", "contains", "startswith", "endswith", "find", "count"}
     | {"type", "arity", "mapping", "class", "calc"}

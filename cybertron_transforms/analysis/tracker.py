@@ -56,12 +56,12 @@ class Use(NamedTuple):
 
 
 class RefusalError(Exception):
-    """The consumer does something that puts every record beyond the analysis."""
+    """The consumer does something that the analysis cannot follow, so every record goes whole."""
 
 
 @dataclass
 class Pool:
-    """The values that ever reach one collection or variable, detached from their iteration."""
+    """All the values that may ever be put in one collection or variable, in any order."""
 
     entries: dict[Value, Condition] = field(default_factory=dict)
     has_untracked: bool = False
@@ -71,7 +71,7 @@ class Pool:
 
 
 class Tracker:
-    """Collects uses. Pools and leaks only grow, and a run is repeated until they have settled."""
+    """Collects uses. The caller reruns the consumer until `settled`: no pool or leak has grown."""
 
     def __init__(self) -> None:
         self.condition = ALWAYS
@@ -115,7 +115,7 @@ class Tracker:
         self.condition = outer
 
     def derive(self, ref: Ref, op: str, *args: object) -> Value:
-        """Applies an understood operation, which counts as a use because it might raise."""
+        """Applies an understood operation, and records it as a use, since it might raise."""
         result = ref.then(op, *args)
         if result.term.size() > MAX_TERM_SIZE:
             return self.escape(ref)
@@ -125,7 +125,7 @@ class Tracker:
         return result
 
     def escape(self, *values: Value) -> Value:
-        """The boundary cut: hands the values to code that may do anything with them."""
+        """Marks the values as wholly used, as when unknown code gets them. Returns UNKNOWN."""
         for value in values:
             match value:
                 case Ref(term) if not term.is_observation:
@@ -142,6 +142,7 @@ class Tracker:
         return UNKNOWN
 
     def join(self, choices: Iterable[tuple[Condition, Value]]) -> Value:
+        """Merges alternatives into one value. If there are too many, they escape."""
         merged: dict[Value, Condition] = {}
         for outer, choice in choices:
             for inner, value in options(choice):
@@ -223,7 +224,7 @@ class Tracker:
         return key in self.leaks or pool.has_untracked
 
     def blur(self, value: Value) -> Value:
-        """Forgets the constants and lengths that an untracked object in its place need not have."""
+        """Forgets a value's constants and lengths, for where another object may take its place."""
         match value:
             case Ref() | Seq() | Table():
                 return value

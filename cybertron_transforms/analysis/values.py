@@ -17,7 +17,7 @@ MAX_CONSTANT_ITEMS = 256
 
 @dataclass(frozen=True)
 class Unknown:
-    """Anything. Whatever part of a record it may hold has been marked as wholly used."""
+    """Any value. If it holds part of a record, that part is already marked as wholly used."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Live:
 
 @dataclass(frozen=True)
 class Tuple:
-    """`doubtful`, here and below, means that the value may also be any untracked object."""
+    """A tuple. `doubtful`, here and below, means that it may be any untracked object instead."""
 
     items: tuple[Value, ...]
     doubtful: bool = False
@@ -54,7 +54,7 @@ class Seq:
 
 @dataclass(frozen=True)
 class Table:
-    """A dict. The keys it was written with have a pool each; `pairs` pools all other entries."""
+    """A dict. Each key of its literal has a pool, and the pool `pairs` has all other entries."""
 
     pools: tuple[tuple[Hashable, Hashable], ...]
     pairs: Hashable
@@ -88,7 +88,7 @@ class Partial:
 
 @dataclass(frozen=True)
 class Carried:
-    """Stands in a variable for what earlier iterations may have assigned to it."""
+    """Any value that an enclosing loop, `try` or `with` block may have assigned to a variable."""
 
     pool: Hashable
 
@@ -158,6 +158,7 @@ def parts(value: Value) -> tuple[Value, ...]:
 
 
 def is_tracked(value: Value) -> bool:
+    """Whether the value may hold part of a record that is not yet marked as wholly used."""
     return isinstance(value, Ref | Seq | Table) or any(map(is_tracked, parts(value)))
 
 

@@ -68,7 +68,7 @@ class TextShadow:
         self._out.line(f"{target} = {matched}{other}")
 
     def _cut(self, usage: Usage, uses: list[Usage], target: str) -> None:
-        """Keeps a prefix. The longest comes last, so that it wins."""
+        """Keeps the longest prefix that is needed, by assigning each in order of length."""
         out, text = self._out, self._out.names[usage.term]
         cuts: list[tuple[float, Condition]] = []
         for use in uses:
@@ -93,7 +93,7 @@ class TextShadow:
             is_simple = limit < 0 and self._alphabet.text(" ") not in outer
         else:
             is_simple = len(separator) == 1 and method in ("split", "rsplit")
-        # Two selections that shrink one token in different ways would undo each other.
+        # No two selections may shrink the same token, since one would undo the other.
         partial = [chosen.term for chosen in _selections(tokens) if _is_partial(chosen)]
         are_distinct = all(term.op == "item" and term.parent == tokens.term for term in partial)
         are_distinct = are_distinct and len({term.args[0] < 0 for term in partial}) == 1
@@ -104,7 +104,7 @@ class TextShadow:
         method, separator, limit = usage.term.args
         count = tokens_needed(usage)
         if count is not None:
-            # An empty result becomes filler inside a word, which is only right for a sole token.
+            # Inside a word, keeps a separator: an empty word would be replaced with filler.
             count = max(count, 2) if None in outer else count
             limit = count if limit < 0 else min(limit, count)
         split = out.render(Term("split", usage.term.parent, (method, separator, limit)))
@@ -153,7 +153,7 @@ class TextShadow:
             out.define(token.term, "token")
         self.shrink(token, target, outer)
         if outer[-1] is None:
-            # An empty word would vanish from the split.
+            # Replaces an empty word with filler, or it would vanish from the split.
             out.line(f"{target} = {target} or {self._alphabet.filler!r}")
 
     def _store_all(self, tokens: str, indexes: str, kept: str) -> None:

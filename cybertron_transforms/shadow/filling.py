@@ -1,4 +1,4 @@
-"""Generates code that records range constraints on a string and then concretizes them.
+"""Generates code that marks the ranges of a string that matter, and fills in the rest.
 
 The code appends (start, end) marks. Marked ranges keep their characters, the rest become filler,
 and everything after the last mark is cut off. An empty mark only holds the string open that far.
@@ -61,6 +61,7 @@ class Filling:
         self._mark(offset, _plus(offset, f"len({text})"))
 
     def _hold_open(self, text: str, offset: str, if_negative: Term | int | None = -1) -> None:
+        """Keeps the text's length. With `if_negative`, only if that index counts from the end."""
         end = _plus(offset, f"len({text})")
         if isinstance(if_negative, Term):
             with self._out.block(f"if {self._out.render(if_negative)} < 0"):
@@ -69,7 +70,7 @@ class Filling:
             self._mark(end, end)
 
     def _view(self, usage: Usage, offset: str) -> None:
-        """The uses of a string that lies at `offset` in the one being shrunk."""
+        """Writes the marks for a string that lies at `offset` in the one being shrunk."""
         if not self._mark_if_whole(usage, self._out.names[usage.term], offset):
             self._derived(usage, offset)
 
@@ -108,7 +109,7 @@ class Filling:
                 own = tuple(one for one in constants if type(one) is self._alphabet.kind)
                 with out.block(f"if {text} in {own!r}"):
                     self._mark_all(text, offset)
-                # Otherwise the cut could leave exactly one of the constants.
+                # Keeps the length, or the cut could leave exactly one of the constants.
                 with out.block(f"elif {text}.startswith({own!r})"):
                     self._hold_open(text, offset)
             case "startswith" | "endswith", [affixes]:
@@ -142,13 +143,13 @@ class Filling:
                     self._mark(f"{end} - {len(affix)}", end)
 
     def _narrow(self, usage: Usage, text: str, offset: str) -> None:
-        """An operation whose result is made of parts of `text`."""
+        """Writes the marks for an operation whose result is made of parts of `text`."""
         out, term = self._out, usage.term
         match term.op, term.args:
             case "split", _:
                 self._split(usage, text, offset)
             case "case", _:
-                # Beyond ASCII, changing case can move characters and depends on their neighbours.
+                # Keeps all of non-ASCII text, where changing case can move characters.
                 with out.block(f"if {text}.isascii()"):
                     out.define(term, "cased")
                     self._view(usage, offset)

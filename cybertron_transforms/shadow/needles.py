@@ -7,7 +7,7 @@ from typing import Any
 from cybertron_transforms.shadow.usage import Usage
 from cybertron_transforms.wire.packing import MAX_CONSTANTS, MIN_CONSTANT_LENGTH
 
-# ASCII with no case that is not white space, so `lower`, `strip` and `split` leave it alone.
+# Candidates for filler: neither letters nor white space, so `lower`, `strip` and `split` keep them.
 _FILLERS = "$~^`" + "".join(map(chr, [*range(1, 9), *range(14, 27)]))
 
 
@@ -28,7 +28,7 @@ class Alphabet:
 
 
 def alphabets(usage: Usage) -> list[Alphabet]:
-    """One for each type of text that the uses make sense on."""
+    """Returns an alphabet for each of str and bytes that the field's needles fit."""
     needles = list(dict.fromkeys(one for one in _operands(usage) if type(one) in (str, bytes)))
     found = []
     for kind in (str, bytes):

@@ -18,12 +18,12 @@ from cybertron_transforms.shadow.writer import Writer
 from cybertron_transforms.techniques import Techniques
 
 BITMAP_BITS = 63
-MAX_UNREAD_ITEMS = 256  # Each takes memory in the receiver, which budgets by encoded size.
+MAX_UNREAD_ITEMS = 256  # Of a tuple or list. Each costs the receiver memory but sends no bytes.
 
 
 @dataclass
 class _Names:
-    """What the encoder has told the decoder about one field."""
+    """The variables that the generated encoder and decoder use for one field."""
 
     variable: str
     shape: str = ""
@@ -142,7 +142,7 @@ class _Program:
             self._load(field)
 
     def _shortcut(self, record: Usage) -> None:
-        """The commonest case, a fixed choice of scalars, needs none of the bookkeeping."""
+        """Writes an early return for the commonest case: always the same fields, all scalars."""
         sent = _sent(record)
         if not sent or _bits(record) or record.whole != NEVER or record.has("truth"):
             return
@@ -186,7 +186,7 @@ class _Program:
                 out.line(whole)
 
     def _keeps_truth(self, usage: Usage) -> str:
-        """A dict that has none of the keys that are read would become empty, and so false."""
+        """A test that a dict stays true when shrunk. With none of the keys read, it is empty."""
         if usage.layout is not Layout.DICT or not usage.has("truth"):
             return ""
         present = (f"{self._names[field.term].variable} is not ABSENT" for field in usage.fields)
@@ -201,7 +201,7 @@ class _Program:
         else:
             text.shrink(usage, target)
         constants = alphabet.constants if self._techniques.constants else ()
-        # Packing takes a search of the text, which prefixes alone do not repay.
+        # Packs only filled or compared text: for prefixes alone, the search costs too much.
         has_comparisons = any(below.term.op == "eq" for below in usage.descendants())
         if text.has_filled or (constants and has_comparisons):
             packer = out.variable(f"{names.variable}_packer")
@@ -295,7 +295,7 @@ class _Program:
 
 
 def _sent(usage: Usage) -> list[Usage]:
-    """A dict's field is sent even if it is never needed, when the point is that it is missing."""
+    """The fields that may be sent. A dict has even those never needed, to say if one is missing."""
     return [field for field in usage.fields if usage.layout is Layout.DICT or field.needed != NEVER]
 
 

@@ -12,7 +12,7 @@ from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.analysis.tracker import Place, Use
 
 _NEUTRAL = ("type", "truth")
-_LOSSLESS = ("case", "strip", "trim")  # Whoever uses all of the result needs all of the string.
+_LOSSLESS = ("case", "strip", "trim")  # If the result is used wholly, so is the string.
 _NOT_ON_TEXT = ("attr", "class", "mapping", "arity")
 
 
@@ -47,7 +47,7 @@ class Usage:
 
     @property
     def needed(self) -> Condition:
-        """When the value matters, beyond being there."""
+        """When the consumer reads the value, rather than only looking it up."""
         return either(self.whole, *(child.evaluated for child in self))
 
     @cached_property
@@ -73,7 +73,7 @@ class Usage:
 
     @property
     def may_be_text(self) -> bool:
-        """False if a string would be kept whole, or if the uses rather suggest a container."""
+        """Whether to shrink this as text: it is not always whole, nor used like a container."""
         subscripts = [child.term.args[0] for child in self if child.term.op == "item"]
         if self.whole == ALWAYS or str in map(type, subscripts) or any(map(self.has, _NOT_ON_TEXT)):
             return False
@@ -102,7 +102,7 @@ class UsageTree:
             condition = use.condition if conditional else ALWAYS
             stable = keeping(condition, lambda test: self._is_stable(test.ref.term))
             self._add(use._replace(condition=stable))
-        # Which fields the shadow loads is known only now, and only those can be tested.
+        # Drops the tests on fields that the shadow does not load, which are known only now.
         loaded = {usage.term for record in self.records for usage in loaded_fields(record)}
         testable = loaded - {term for term, usage in self._nodes.items() if usage.has("class")}
         for usage in self._nodes.values():
@@ -112,7 +112,7 @@ class UsageTree:
             )
 
     def may_be_mutated(self, term: Term) -> bool:
-        """A record is exempt: it is shipped whole if it ever gets to where it could be mutated."""
+        """Whether unknown code may change this part. A record that reaches such code goes whole."""
         return term in self._escaped and term.op != "record"
 
     def _node(self, term: Term) -> Usage:

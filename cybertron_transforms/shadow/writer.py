@@ -61,7 +61,7 @@ class Writer:
     def test_for(self, condition: Condition) -> str:
         clauses: list[Clause] = []
         for clause in given(condition, self._known):
-            # An earlier clause that failed need not be tested again.
+            # Leaves out what follows from an earlier clause's having failed.
             failed = {Literal(one[0].ref, not one[0].holds) for one in clauses if len(one) == 1}
             if not any(self._is_contradicted(literal, clause) for literal in clause):
                 clauses.append(tuple(literal for literal in clause if literal not in failed))
@@ -125,7 +125,7 @@ class Writer:
         return f"({' or '.join([*doubts, test])})" if doubts else test
 
     def _doubts(self, literal: Literal) -> tuple[str, ...]:
-        """Tests for a field of a type on which the shadow might not get the consumer's answer."""
+        """Tests that are true if a field's type makes the shadow's result for this unreliable."""
         term = literal.ref.term
         readable = "SCALARS"
         if term.parent and term.parent.is_field and not self._may_be_mutated(term.parent):

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 
 class Assumption(NamedTuple):
+    """That a module's global has the fingerprint that it had in the driver."""
+
     module: str
     name: str
     fingerprint: int
@@ -25,7 +27,7 @@ def fingerprint(namespace: Mapping[str, Any], name: str) -> int:
 
 
 def _described(value: Any, depth: int = 6) -> str:
-    """Spells out code and immutable data. Of anything else, only the type is relied on."""
+    """Describes code and immutable data by content, and anything else by its name or type."""
     kind = type(value)
     if value is None or kind in (str, bytes, float, bool):
         return ascii(value)

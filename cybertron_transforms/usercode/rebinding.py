@@ -1,4 +1,4 @@
-"""Searches source text for names that may be given a new value at run time. It errs high."""
+"""Searches source text for names that may be assigned at run time. Some matches are false."""
 
 import builtins
 import re
@@ -73,11 +73,11 @@ def assigned_from_outside(module: str) -> frozenset[str]:
 
 @lru_cache(maxsize=1)
 def _user_files(loaded_modules: int) -> list[str]:
-    """The argument renews the cache when more has been imported."""
+    """The source files of loaded modules that are not installed. The count is the cache's key."""
     paths = sysconfig.get_paths()
     installed = tuple(paths[kind] for kind in ("stdlib", "purelib", "platlib"))
     modules = (one for one in list(sys.modules.values()) if issubclass(type(one), ModuleType))
-    # Any other way of reading a lazy module would load it.
+    # Reads `__dict__` directly, since ordinary attribute access would load a lazy module.
     namespaces = (object.__getattribute__(module, "__dict__") for module in modules)
     files = (namespace.get("__file__") for namespace in namespaces)
     sources = (file for file in files if isinstance(file, str) and file.endswith(".py"))

@@ -63,7 +63,7 @@ def scope_of(node: ScopeNode) -> Scope:
 
 
 def _mentioned(node: ScopeNode) -> tuple[str, ...]:
-    """A comprehension's first iterable is left out, since the outer scope evaluates it."""
+    """The names in the scope, but for a comprehension's first iterable, which runs outside it."""
     outside = set(ast.walk(node.generators[0].iter)) if isinstance(node, Comprehension) else ()
     names = (inner for inner in ast.walk(node) if isinstance(inner, ast.Name))
     return tuple(dict.fromkeys(name.id for name in names if name not in outside))
@@ -89,7 +89,7 @@ def _is_supported(node: ast.AST) -> bool:
         return False
     if getattr(node, "is_async", False) or getattr(node, "type_params", None):
         return False
-    # Inside a class, the compiler renames `__private` names.
+    # `__private` names are unsupported, since the compiler renames them inside a class.
     name = getattr(node, "attr", None) or getattr(node, "id", None) or getattr(node, "arg", None)
     return not (isinstance(name, str) and name.startswith("__") and not name.endswith("__"))
 

@@ -27,7 +27,7 @@ def notebook_cells() -> list[str]:
 
 
 def source_file(function: FunctionType) -> str:
-    """Beam's pickler may have made the code's own file name relative."""
+    """The code's file, or its module's if that is unreadable: pickling can make it relative."""
     file = function.__code__.co_filename
     if linecache.getlines(file, function.__globals__):
         return file
@@ -65,7 +65,7 @@ def _enclosing_definition(code: CodeType, text: str) -> str:
     while last < len(lines) and not lines[last].startswith(_STARTS_DEFINITION):
         last += 1
     body = "\n".join(lines[first:last])
-    # A method call compiles differently on a name that the module imports.
+    # Repeats the module's imports, since a method call on an imported name compiles differently.
     names = {
         clause.split()[-1].split(".")[0]
         for statement in _IMPORTED.findall("\n" + text)
@@ -104,7 +104,7 @@ def _node_for(code: CodeType, tree: ast.Module) -> FunctionNode | None:
             found.append(node)
     if len(found) > 1:
         found = [node for node in found if isinstance(node, ast.Lambda) and _spans(node, code)]
-        # Those that remain enclose one another, and the walk met the innermost last.
+        # Takes the innermost: those that remain enclose one another, and the walk met it last.
         found = found[-1:]
     return found[0] if found else None
 

@@ -1,4 +1,4 @@
-"""Sends a field that is kept whole and is not a scalar."""
+"""Pickles into a box, {"": bytes}, a field that is kept whole and is not a scalar."""
 
 import datetime
 import decimal
@@ -27,7 +27,7 @@ ABSENT = Absent()
 
 
 class UnshippableError(Exception):
-    """Only the record's own coder can say how this value arrives."""
+    """A value cannot be boxed, since Beam's coder might deliver it differently from pickle."""
 
 
 class Boxer:
@@ -35,11 +35,11 @@ class Boxer:
         self._is_plain: Cache[type, bool] = Cache(
             lambda cls: is_plain_class(cls, is_row=cls in rows)
         )
-        # A text coder turns an enum member that is also a string into a plain string.
+        # Enums of these types cannot be boxed, since a text coder makes plain strings of them.
         self._coerced = (str, bytes) if has_text_coder else ()
 
     def box(self, value: Any, mutables: list[int]) -> dict[str, bytes]:
-        """Adds to `mutables` the ids of the objects inside, whose sharing a box would lose."""
+        """Boxes a value. Adds its mutable objects' ids to `mutables`, to detect shared ones."""
         if value is ABSENT:
             return {}
         self._check(value, mutables, MAX_DEPTH)

@@ -20,7 +20,7 @@ from cybertron_transforms.wire.marker import DROPPED
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-# With one of these, pickling or reading an instance runs code that the analysis has not seen.
+# Special methods that keep a class whole: they run code that the analysis has not seen.
 _PICKLING = "reduce reduce_ex getstate setstate getnewargs getnewargs_ex new del"
 _READING = "class getattr getattribute bool len getitem iter"
 _HOOKS = frozenset(f"__{name}__" for name in f"{_PICKLING} {_READING}".split())
@@ -103,7 +103,7 @@ class Classes:
     def object_shapes(
         self, fields: tuple[str, ...], members: Sequence[tuple[str, str]]
     ) -> Cache[type, ClassLayout | None]:
-        """`members` are the (class, method) pairs that the analysis followed."""
+        """Says how to read `fields` by class. `members`: the (class, method) pairs followed."""
 
         def shape(cls: type) -> ClassLayout | None:
             code = self._code_for(cls)
@@ -151,7 +151,7 @@ class Classes:
 def _reader(
     cls: type, fields: Sequence[str], members: frozenset[str]
 ) -> Callable[[Any], Any] | None:
-    """Returns the fields as `attrgetter` would, but only from the instance itself."""
+    """A function like `attrgetter(*fields)`, or None if reading them could run the class's code."""
     kinds = {type(inspect.getattr_static(cls, name, None)) for name in fields}
     read: Callable[[Any], Any]
     if not fields:

@@ -1,4 +1,4 @@
-"""The value that a dropped field decodes to. Touching it is a bug in Cybertron, made loud."""
+"""The marker that a dropped field decodes to. Any use raises, since the analysis was wrong."""
 
 from typing import NoReturn
 
@@ -10,7 +10,7 @@ _MESSAGE = (
 
 
 class DroppedFieldError(BaseException):
-    """Not an Exception, so that ordinary handlers and dead-letter queues let it through."""
+    """A marker was used. It is no Exception, so that ordinary handlers let it through."""
 
 
 class Dropped:
@@ -26,7 +26,7 @@ class Dropped:
         self._touch()
 
     def __reduce__(self) -> str:
-        # A runner may encode a record between two steps, if only to estimate its size.
+        # Pickles by name: a runner may encode a record between steps, if only to estimate its size.
         return "DROPPED"
 
 
@@ -42,7 +42,7 @@ DROPPED = Dropped()
 
 
 def raise_if_touched() -> None:
-    """Call before committing a task's output: user code may have caught the first error."""
+    """Raises if a marker was used, even if the error was caught. Call it before committing."""
     if Dropped.touched:
         Dropped.touched = False
         raise RuntimeError(_MESSAGE)

@@ -1,4 +1,4 @@
-"""Writes a concretized string as Special, Const and Value ranges. Any string survives the trip.
+"""Shortens a filled string for sending, and restores it. Any string comes back unchanged.
 
 A run of filler (Special) and an entry of the constant table (Const) each become an escape
 character and a one-character code. Everything else (Value) stands for itself.
@@ -16,13 +16,13 @@ _ESCAPE = "\x1b"
 _LONGEST_RUN = 92
 _LONG_RUN = 256  # The one length above that with a code of its own.
 
-# A receiver budgets memory by encoded size, so long text must not unpack to many times its size.
+# Long text uses only short runs, to limit its growth: a receiver budgets memory by encoded size.
 _LONG_TEXT = 1024
 _LONGEST_RUN_IN_LONG_TEXT = 16
 
 
 class Packer:
-    """Works on str or on bytes, whichever `filler` is."""
+    """Packs and unpacks one field's text: str or bytes, whichever `filler` is."""
 
     def __init__(self, filler: Any, constants: Sequence[Any]) -> None:
         def text(ascii_text: str) -> Any:
