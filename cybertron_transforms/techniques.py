@@ -1,13 +1,11 @@
 """Switches for the ways of shrinking a record, so that each one's saving can be measured."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Techniques:
-    """Fields that no record needs are always dropped.
+    """Which techniques a plan may use. Fields that no record needs are always dropped.
 
     Attributes:
       conditional: Test the consumer's conditions on each record, and drop what that record's

@@ -1,21 +1,16 @@
 """Follows calls into the user's functions and methods. Any other callee uses all it is given."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import operator
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from types import FunctionType, MethodType
 
 from cybertron_transforms.analysis import containers, models, operations
-from cybertron_transforms.analysis.bindings import (
-    check_leaves_frames_alone,
-    is_library_function,
-    lifted,
-)
+from cybertron_transforms.analysis.bindings import check_leaves_frames_alone, lifted, value_of
+from cybertron_transforms.analysis.conditions import NEVER
 from cybertron_transforms.analysis.frames import Arguments, CallFrame
-from cybertron_transforms.analysis.guards import NEVER
 from cybertron_transforms.analysis.methods import call_on_record
 from cybertron_transforms.analysis.record_classes import RecordClasses
 from cybertron_transforms.analysis.statements import Statements
@@ -36,23 +31,25 @@ from cybertron_transforms.analysis.values import (
     is_tracked,
     live,
 )
+from cybertron_transforms.usercode.resolver import is_library_function
 from cybertron_transforms.usercode.scopes import parameters, scope_of
 from cybertron_transforms.usercode.source import FunctionNode, source_file, syntax_of
 from cybertron_transforms.wire.classes import name_of
 
 MAX_CALL_DEPTH = 10
+_PLACEHOLDER = getattr(functools, "Placeholder", object())  # New in Python 3.14.
 
 
 class Interpreter(Statements):
-    def __init__(self, hinted_classes: Iterable[type] = ()) -> None:
+    def __init__(self, hinted_classes: Iterable[type]) -> None:
         super().__init__()
-        self.classes = RecordClasses(hinted_classes, self.bindings)
+        self.classes = RecordClasses(hinted_classes, self.resolver)
         self._running: list[FunctionNode] = []
 
     def attribute(self, owner: Value, name: str) -> Value:
         def of(value: Value) -> Value:
             if isinstance(value, Live):
-                return self.bindings.attribute(value.target, name)
+                return value_of(self.resolver.attribute(value.target, name))
             if not isinstance(value, Ref) or not value.term.is_field or name.startswith("__"):
                 return self.tracker.escape(value)
             result = self._call_member(value, name, None, self.tracker.place)
@@ -118,10 +115,8 @@ class Interpreter(Statements):
             result = self.call(self.attribute(owner, name), arguments, site)
         elif isinstance(owner, Seq | Table) and not arguments.is_open:
             result = containers.call_on_collection(self, owner, name, arguments, site)
-        elif isinstance(owner, Ref) and not owner.term.is_observation and not arguments.is_open:
-            result = call_on_record(
-                self.tracker, owner, name, arguments.positional, arguments.keywords
-            )
+        elif operations.is_data(owner) and not arguments.is_open:
+            result = call_on_record(self.tracker, owner, name, arguments)
             if result is None and owner.term.is_field:
                 result = self._call_member(owner, name, arguments, site)
         return self.tracker.escape(owner, *arguments.values()) if result is None else result
@@ -131,8 +126,8 @@ class Interpreter(Statements):
     ) -> Value | None:
         """Follows a method, or with no arguments a property, of the class the record likely has.
 
-        A record of another class is kept whole, but then other code gets the arguments and makes
-        the result. So the arguments escape and the result is blurred.
+        The arguments escape and the result is blurred, because the guess may be wrong. Such a
+        record goes whole, but its own method then gets the arguments and makes the result.
         """
         found = self.classes.member(name, is_property=arguments is None)
         if found is None:
@@ -147,8 +142,7 @@ class Interpreter(Statements):
         match callee:
             case Partial(function, leading):
                 positional = [*leading, *arguments.positional]
-                rest = Arguments(positional, arguments.keywords, arguments.is_open)
-                return self.call(function, rest, site)
+                return self.call(function, replace(arguments, positional=positional), site)
             case Closure(node, captured, home) if is_tracked(Tuple((callee, *arguments.values()))):
                 return self._follow(node, home, captured, arguments, {}, site)
             case Live(target):
@@ -166,15 +160,15 @@ class Interpreter(Statements):
             bound = Partial(live(target.__func__), (live(target.__self__),))
             return self.call(bound, arguments, site)
         if type(target) is functools.partial:
+            if any(one is _PLACEHOLDER for one in target.args):
+                return None
             keywords = {name: const(value) for name, value in target.keywords.items()}
-            given = Arguments(
-                arguments.positional, keywords | arguments.keywords, arguments.is_open
-            )
+            given = replace(arguments, keywords=keywords | arguments.keywords)
             return self.call(Partial(lifted(target.func), (*map(const, target.args),)), given, site)
         if not isinstance(target, FunctionType):
             if isinstance(target, type):
                 return None
-            return self.call(self.bindings.method(target, "__call__"), arguments, site)
+            return self.call(value_of(self.resolver.method(target, "__call__")), arguments, site)
         check_leaves_frames_alone(target)
         if is_library_function(target) or not any(map(is_tracked, arguments.values())):
             return None
@@ -183,7 +177,7 @@ class Interpreter(Statements):
             if not self._running:
                 self.tracker.place = Place(f"the source of {target.__name__} is missing or stale")
             return None
-        self.bindings.enter(target)
+        self.resolver.enter(target)
         return self._follow(node, target, (), arguments, _defaults(node, target), site)
 
     def _follow(
@@ -204,7 +198,7 @@ class Interpreter(Statements):
         given = self._match_parameters(node.args, arguments)
         if given is None:
             return None
-        outer, guard, place = getattr(self, "frame", None), tracker.guard, tracker.place
+        outer, condition, place = getattr(self, "frame", None), tracker.condition, tracker.place
         frame = self.frame = CallFrame(tracker, node, home, (site,), captured)
         tracker.place = Place(source_file(home), node.lineno)
         self._running.append(node)
@@ -212,16 +206,16 @@ class Interpreter(Statements):
             default = UNKNOWN if arguments.is_open else defaults.get(name, UNKNOWN)
             frame.assign(name, given.get(name, default))
         if isinstance(node, ast.Lambda):
-            frame.returns.append((guard, self.evaluate(node.body)))
+            frame.returns.append((condition, self.evaluate(node.body)))
         else:
             self.run(node.body)
-            if tracker.guard != NEVER:
-                frame.returns.append((tracker.guard, NONE))
-        tracker.guard = guard
+            if tracker.condition != NEVER:
+                frame.returns.append((tracker.condition, NONE))
+        tracker.condition = condition
         result = tracker.join(frame.returns)
         if frame.scope.is_generator:
             tracker.escape(result)
-            result = self.generator_result()
+            result = Seq(frame.site("<yield>"))
         self._running.pop()
         if outer is not None:
             self.frame = outer

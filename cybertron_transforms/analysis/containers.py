@@ -1,24 +1,19 @@
 """The methods that are understood on the consumer's own lists and dicts."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
+from cybertron_transforms.analysis.expressions import Expressions
 from cybertron_transforms.analysis.frames import Arguments
 from cybertron_transforms.analysis.models import compare_all
 from cybertron_transforms.analysis.operations import collect, element_of, iterate, lookup, store
 from cybertron_transforms.analysis.tracker import Tracker
 from cybertron_transforms.analysis.values import UNKNOWN, Const, Seq, Table, Tuple, Value, doubted
 
-if TYPE_CHECKING:
-    from cybertron_transforms.analysis.calls import Interpreter
-
 
 def call_on_collection(
-    run: Interpreter, owner: Seq | Table, name: str, arguments: Arguments, site: Hashable
+    run: Expressions, owner: Seq | Table, name: str, arguments: Arguments, site: Hashable
 ) -> Value | None:
-    """The result, or None if the call is not understood."""
+    """Returns the result of the method call, or None if it is not understood."""
     tracker = run.tracker
     if owner.doubtful:
         tracker.escape(*arguments.values())
@@ -46,7 +41,7 @@ def _on_dict(
     match name, arguments.positional:
         case "get" | "pop", [key, *default]:
             found = tracker.each_option(key, lambda one: lookup(tracker, table, one))
-            # Without a default, the None that may come instead is one more untracked object.
+            # Without a default, the result is doubtful, since it may be None.
             return tracker.any_of([found, *default]) if default else doubted(found)
         case "setdefault", [key, default]:
             store(tracker, table, key, default)

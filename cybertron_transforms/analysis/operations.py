@@ -1,14 +1,12 @@
-"""The operators that are understood. Whatever falls through them escapes."""
-
-from __future__ import annotations
+"""Applies Python's operators to abstract values. Operands escape where one is not understood."""
 
 import ast
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeGuard
 
-from cybertron_transforms.analysis import guards
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
+from cybertron_transforms.analysis.conditions import ALWAYS, NEVER, Condition, both, either, when
 from cybertron_transforms.analysis.terms import Ref, Term
 from cybertron_transforms.analysis.tracker import MAX_TERM_SIZE, RefusalError, Tracker
 from cybertron_transforms.analysis.values import (
@@ -41,18 +39,15 @@ OPERATORS: dict[type[ast.AST], tuple[str, Callable[[Any, Any], Any]]] = {
     ast.GtE: (">=", operator.ge),
     ast.In: ("in", lambda item, container: item in container),
 }
-_NEGATIONS: dict[type[ast.AST], type[ast.AST]] = {
-    ast.NotEq: ast.Eq,
-    ast.NotIn: ast.In,
-    ast.IsNot: ast.Is,
-}
+_NEGATIONS: dict[type, type[ast.AST]] = {ast.NotEq: ast.Eq, ast.NotIn: ast.In, ast.IsNot: ast.Is}
 
 
-def is_data(value: Value) -> bool:
+def is_data(value: Value) -> TypeGuard[Ref]:
+    """Whether the value is a part of a record, rather than a fact about one."""
     return isinstance(value, Ref) and not value.term.is_observation
 
 
-def is_needle(value: Value) -> bool:
+def is_needle(value: Value) -> TypeGuard[Const]:
     return isinstance(value, Const) and type(value.value) in (str, bytes) and bool(value.value)
 
 
@@ -64,7 +59,7 @@ def folded(function: Callable[..., Any], *arguments: Any) -> Value:
 
 
 def calc(tracker: Tracker, template: str, *operands: Value) -> Value:
-    """A pure computation: it uses its operands wholly, but the shadow can repeat it."""
+    """Applies a pure operation. Its operands escape, but the shadow can compute its result."""
     tracker.escape(*operands)
     known = [operand for operand in operands if isinstance(operand, Ref)]
     if not known or not all(isinstance(operand, Ref | Const) for operand in operands):
@@ -77,14 +72,13 @@ def calc(tracker: Tracker, template: str, *operands: Value) -> Value:
     return Ref(term, deepest.binders)
 
 
-def truth(tracker: Tracker, value: Value) -> tuple[Guard, Guard]:
-    """The guards under which the value may be true, and may be false."""
+def truth(tracker: Tracker, value: Value) -> tuple[Condition, Condition]:
+    """The conditions under which the value may be true, and may be false."""
     true, false = [], []
-    for guard, option in options(value):
+    for condition, option in options(value):
         yes = no = ALWAYS
         if is_data(option):
-            assert isinstance(option, Ref)
-            with tracker.assuming(guard):
+            with tracker.assuming(condition):
                 option = tracker.derive(option, "truth")
         if isinstance(option, Const):
             yes, no = (ALWAYS, NEVER) if option.value else (NEVER, ALWAYS)
@@ -92,22 +86,20 @@ def truth(tracker: Tracker, value: Value) -> tuple[Guard, Guard]:
             holds = True
             while option.term.op == "calc" and option.term.args[0] == "not {}":
                 option, holds = Ref(option.term.args[1], option.binders), not holds
-            yes, no = guards.when(option, holds), guards.when(option, not holds)
-        true.append(guards.both(guard, yes))
-        false.append(guards.both(guard, no))
-    return guards.either(*true), guards.either(*false)
+            yes, no = when(option, holds), when(option, not holds)
+        true.append(both(condition, yes))
+        false.append(both(condition, no))
+    return either(*true), either(*false)
 
 
 def binary(tracker: Tracker, op: type[ast.AST], left: Value, right: Value) -> Value:
-    """An arithmetic operator or a comparison."""
+    """Applies an arithmetic operator or a comparison."""
     if op in _NEGATIONS:
         return tracker.each_option(
             binary(tracker, _NEGATIONS[op], left, right),
             lambda v: const(not v.value) if isinstance(v, Const) else calc(tracker, "not {}", v),
         )
-    return tracker.each_option(
-        left, lambda a: tracker.each_option(right, lambda b: _binary(tracker, op, a, b))
-    )
+    return tracker.each_combination(partial(_binary, tracker, op), left, right)
 
 
 def _binary(tracker: Tracker, op: type[ast.AST], left: Value, right: Value) -> Value:
@@ -122,13 +114,12 @@ def _binary(tracker: Tracker, op: type[ast.AST], left: Value, right: Value) -> V
         return folded(function, left.value, right.value)
     if op is ast.Eq and isinstance(left, Const):
         left, right = right, left
-    if isinstance(left, Ref) and is_data(left) and isinstance(right, Const):
+    if is_data(left) and isinstance(right, Const):
         if op is ast.Eq and type(right.value) in (str, bytes):
             return _equals(tracker, left, [right.value])
         if op is ast.In and type(right.value) in (tuple, frozenset):
             return _equals(tracker, left, sorted(right.value, key=repr))
-    if op is ast.In and isinstance(left, Const) and is_needle(left) and is_data(right):
-        assert isinstance(right, Ref)
+    if op is ast.In and is_needle(left) and is_data(right):
         if not right.term.is_token_list:
             return tracker.derive(right, "contains", left.value)
         _binary(tracker, ast.Eq, iterate(tracker, right), left)
@@ -151,13 +142,13 @@ def _identity(tracker: Tracker, left: Value, right: Value) -> Value:
         return tracker.escape(left, right)
     if isinstance(left, Const):
         return const(left.value is None)
-    if isinstance(left, Ref) and is_data(left):
+    if is_data(left):
         return tracker.derive(left, "type", "{} is None")
     return UNKNOWN
 
 
 def position(subject: Ref, value: Value) -> tuple[bool, int | Term | None]:
-    """An offset into `subject` as the shadow would compute it, and whether it can."""
+    """Whether the shadow can compute `value` as an offset into `subject`, and that offset."""
     if isinstance(value, Const) and (value.value is None or type(value.value) is int):
         return True, value.value
     if isinstance(value, Ref) and value.term.is_observation and value.is_known_at(subject):
@@ -166,9 +157,7 @@ def position(subject: Ref, value: Value) -> tuple[bool, int | Term | None]:
 
 
 def item(tracker: Tracker, container: Value, key: Value) -> Value:
-    return tracker.each_option(
-        container, lambda c: tracker.each_option(key, lambda k: _item(tracker, c, k))
-    )
+    return tracker.each_combination(partial(_item, tracker), container, key)
 
 
 def _item(tracker: Tracker, container: Value, key: Value) -> Value:
@@ -202,7 +191,7 @@ def lookup(tracker: Tracker, table: Table, key: Value) -> Value:
 
     named = [pool for name, pool in table.pools if not isinstance(key, Const) or name == key.value]
     found = [*map(tracker.take, named), tracker.each_option(tracker.take(table.pairs), if_matching)]
-    # Leaving the untracked results out keeps the guards on the others precise.
+    # Leaves out the untracked results, to keep the conditions on the others precise.
     tracked = tracker.any_of(filter(is_tracked, found))
     if not is_tracked(tracked):
         return UNKNOWN
@@ -211,7 +200,7 @@ def lookup(tracker: Tracker, table: Table, key: Value) -> Value:
 
 
 def store(tracker: Tracker, owner: Value, key: Value, value: Value) -> None:
-    """`owner[key] = value`."""
+    """Runs `owner[key] = value`."""
 
     def into(table: Value) -> Value:
         if not isinstance(table, Table) or table.doubtful:
@@ -225,24 +214,14 @@ def store(tracker: Tracker, owner: Value, key: Value, value: Value) -> None:
 
 
 def sliced(tracker: Tracker, container: Value, bounds: Sequence[Value]) -> Value:
-    """`container[low:high:step]`, given those three."""
-
-    def with_bounds(subject: Value, chosen: tuple[Value, ...]) -> Value:
-        if len(chosen) < len(bounds):
-            return tracker.each_option(
-                bounds[len(chosen)], lambda bound: with_bounds(subject, (*chosen, bound))
-            )
-        return _sliced(tracker, subject, chosen)
-
-    return tracker.each_option(container, lambda subject: with_bounds(subject, ()))
+    """Evaluates `container[low:high:step]`, where `bounds` holds low, high and step."""
+    return tracker.each_combination(partial(_sliced, tracker), container, *bounds)
 
 
-def _sliced(tracker: Tracker, container: Value, bounds: Sequence[Value]) -> Value:
+def _sliced(tracker: Tracker, container: Value, *bounds: Value) -> Value:
     tracker.escape(*bounds)
     fixed = [bound.value for bound in bounds if isinstance(bound, Const)]
-    is_fixed = (
-        len(fixed) == 3 and fixed[2] != 0 and all(type(b) in (int, type(None)) for b in fixed)
-    )
+    is_fixed = len(fixed) == 3 and fixed[2] != 0 and all(b is None or type(b) is int for b in fixed)
     match container:
         case Ref(term) if not term.is_observation:
             offsets = [position(container, bound) for bound in bounds]
@@ -294,10 +273,10 @@ def unpack(
 ) -> list[Value]:
     """The values for `count` targets. The one at `star` gets a list, kept in `pool`."""
     rows = []
-    for guard, option in options(value):
-        with tracker.assuming(guard):
-            rows.append((guard, _unpack(tracker, option, count, star, pool)))
-    return [tracker.join((guard, row[i]) for guard, row in rows) for i in range(count)]
+    for condition, option in options(value):
+        with tracker.assuming(condition):
+            rows.append((condition, _unpack(tracker, option, count, star, pool)))
+    return [tracker.join((condition, row[i]) for condition, row in rows) for i in range(count)]
 
 
 def _unpack(

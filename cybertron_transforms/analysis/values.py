@@ -6,20 +6,18 @@ import ast
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from types import FunctionType
+from typing import Any, TypeAlias
 
-from cybertron_transforms.analysis.guards import ALWAYS, Guard
+from cybertron_transforms.analysis.conditions import ALWAYS, Condition
 from cybertron_transforms.analysis.terms import Ref
-
-if TYPE_CHECKING:
-    from types import FunctionType
 
 MAX_CONSTANT_ITEMS = 256
 
 
 @dataclass(frozen=True)
 class Unknown:
-    """Anything. Whatever part of a record it may hold has been marked as wholly used."""
+    """Any value. If it holds part of a record, that part is already marked as wholly used."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Live:
 
 @dataclass(frozen=True)
 class Tuple:
-    """`doubtful`, here and below, means that the value may also be any untracked object."""
+    """A tuple. `doubtful`, here and below, means that it may be any untracked object instead."""
 
     items: tuple[Value, ...]
     doubtful: bool = False
@@ -56,7 +54,7 @@ class Seq:
 
 @dataclass(frozen=True)
 class Table:
-    """A dict. The keys it was written with have a pool each; `pairs` pools all other entries."""
+    """A dict. Each key of its literal has a pool, and the pool `pairs` has all other entries."""
 
     pools: tuple[tuple[Hashable, Hashable], ...]
     pairs: Hashable
@@ -64,7 +62,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Output:
+class Tagged:
     """A `TaggedOutput`. A `TimestampedValue` is not followed: the WindowFn gets to see it."""
 
     value: Value
@@ -90,20 +88,20 @@ class Partial:
 
 @dataclass(frozen=True)
 class Carried:
-    """Stands in a variable for what earlier iterations may have assigned to it."""
+    """Any value that an enclosing loop, `try` or `with` block may have assigned to a variable."""
 
     pool: Hashable
 
 
 @dataclass(frozen=True)
 class Choice:
-    """One of several values, each possible only under its guard. Choices do not nest."""
+    """One of several values, each possible only under its condition. Choices do not nest."""
 
-    options: tuple[tuple[Guard, Value], ...]
+    options: tuple[tuple[Condition, Value], ...]
 
 
 Value: TypeAlias = (
-    Unknown | Const | Live | Ref | Tuple | Seq | Table | Output | Closure | Partial | Carried
+    Unknown | Const | Live | Ref | Tuple | Seq | Table | Tagged | Closure | Partial | Carried
 ) | Choice
 
 UNKNOWN = Unknown()
@@ -139,7 +137,7 @@ def live(target: object) -> Live:
 NONE = const(None)
 
 
-def options(value: Value) -> tuple[tuple[Guard, Value], ...]:
+def options(value: Value) -> tuple[tuple[Condition, Value], ...]:
     return value.options if isinstance(value, Choice) else ((ALWAYS, value),)
 
 
@@ -148,7 +146,7 @@ def parts(value: Value) -> tuple[Value, ...]:
     match value:
         case Tuple(items):
             return items
-        case Output(inner):
+        case Tagged(inner):
             return (inner,)
         case Closure(_, captured):
             return tuple(inner for _, inner in captured)
@@ -160,6 +158,7 @@ def parts(value: Value) -> tuple[Value, ...]:
 
 
 def is_tracked(value: Value) -> bool:
+    """Whether the value may hold part of a record that is not yet marked as wholly used."""
     return isinstance(value, Ref | Seq | Table) or any(map(is_tracked, parts(value)))
 
 
@@ -178,5 +177,5 @@ def doubted(value: Value) -> Value:
         case Tuple(items):
             return Tuple(tuple(map(doubted, items)), doubtful=True)
         case Choice(choices):
-            return Choice(tuple((guard, doubted(inner)) for guard, inner in choices))
+            return Choice(tuple((condition, doubted(inner)) for condition, inner in choices))
     return value

@@ -1,4 +1,4 @@
-"""Generates code that records range constraints on a string and then concretizes them.
+"""Generates code that marks the ranges of a string that matter, and fills in the rest.
 
 The code appends (start, end) marks. Marked ranges keep their characters, the rest become filler,
 and everything after the last mark is cut off. An empty mark only holds the string open that far.
@@ -8,11 +8,9 @@ the match that it found is marked. Cutting leaves each derived string a prefix o
 operation that looks from the right must hold its string open to the end.
 """
 
-from __future__ import annotations
-
 import itertools
 
-from cybertron_transforms.analysis.guards import NEVER
+from cybertron_transforms.analysis.conditions import NEVER
 from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.shadow.needles import Alphabet
 from cybertron_transforms.shadow.usage import Usage
@@ -63,6 +61,7 @@ class Filling:
         self._mark(offset, _plus(offset, f"len({text})"))
 
     def _hold_open(self, text: str, offset: str, if_negative: Term | int | None = -1) -> None:
+        """Keeps the text's length. With `if_negative`, only if that index counts from the end."""
         end = _plus(offset, f"len({text})")
         if isinstance(if_negative, Term):
             with self._out.block(f"if {self._out.render(if_negative)} < 0"):
@@ -71,18 +70,22 @@ class Filling:
             self._mark(end, end)
 
     def _view(self, usage: Usage, offset: str) -> None:
-        """The uses of a string that lies at `offset` in the one being shrunk."""
+        """Writes the marks for a string that lies at `offset` in the one being shrunk."""
+        if not self._mark_if_whole(usage, self._out.names[usage.term], offset):
+            self._derived(usage, offset)
+
+    def _mark_if_whole(self, usage: Usage, text: str, offset: str) -> bool:
+        """Marks all of `text` where the term is used wholly. True if that is always so here."""
         if usage.whole != NEVER:
             with self._out.when(usage.whole):
-                self._mark_all(self._out.names[usage.term], offset)
-        if not self._out.is_certain(usage.whole):
-            self._derived(usage, offset)
+                self._mark_all(text, offset)
+        return self._out.is_certain(usage.whole)
 
     def _derived(self, usage: Usage, offset: str) -> None:
         text = self._out.names[usage.term]
         uses = (child for child in usage if child.term.op != "type")
-        for guard, children in itertools.groupby(uses, lambda child: child.evaluated):
-            with self._out.when(guard):
+        for condition, children in itertools.groupby(uses, lambda child: child.evaluated):
+            with self._out.when(condition):
                 for child in children:
                     if child.term.is_observation or child.term.op == "item":
                         self._observe(child.term, text, offset)
@@ -106,7 +109,7 @@ class Filling:
                 own = tuple(one for one in constants if type(one) is self._alphabet.kind)
                 with out.block(f"if {text} in {own!r}"):
                     self._mark_all(text, offset)
-                # Otherwise the cut could leave exactly one of the constants.
+                # Keeps the length, or the cut could leave exactly one of the constants.
                 with out.block(f"elif {text}.startswith({own!r})"):
                     self._hold_open(text, offset)
             case "startswith" | "endswith", [affixes]:
@@ -140,13 +143,13 @@ class Filling:
                     self._mark(f"{end} - {len(affix)}", end)
 
     def _narrow(self, usage: Usage, text: str, offset: str) -> None:
-        """An operation whose result is made of parts of `text`."""
+        """Writes the marks for an operation whose result is made of parts of `text`."""
         out, term = self._out, usage.term
         match term.op, term.args:
             case "split", _:
                 self._split(usage, text, offset)
             case "case", _:
-                # Beyond ASCII, changing case can move characters and depends on their neighbours.
+                # Keeps all of non-ASCII text, where changing case can move characters.
                 with out.block(f"if {text}.isascii()"):
                     out.define(term, "cased")
                     self._view(usage, offset)
@@ -184,11 +187,8 @@ class Filling:
 
     def _split(self, usage: Usage, text: str, offset: str) -> None:
         out = self._out
-        if usage.whole != NEVER:
-            with out.when(usage.whole):
-                self._mark_all(text, offset)
-            if out.is_certain(usage.whole):
-                return
+        if self._mark_if_whole(usage, text, offset):
+            return
         method, separator, _ = usage.term.args
         tokens, starts = out.define(usage.term, "tokens"), out.variable("starts")
         if method.endswith("partition"):

@@ -5,12 +5,11 @@ key as {}. A container is a list: the fields that are sent, a usage bitmap if an
 only for some records, and what it takes to rebuild the container.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER
+from cybertron_transforms.analysis.conditions import ALWAYS, NEVER
 from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.shadow.deleting import TextShadow
 from cybertron_transforms.shadow.needles import Alphabet, alphabets
@@ -19,12 +18,12 @@ from cybertron_transforms.shadow.writer import Writer
 from cybertron_transforms.techniques import Techniques
 
 BITMAP_BITS = 63
-MAX_UNREAD_ITEMS = 256  # Each takes memory in the receiver, which budgets by encoded size.
+MAX_UNREAD_ITEMS = 256  # Of a tuple or list. Each costs the receiver memory but sends no bytes.
 
 
 @dataclass
 class _Names:
-    """What the encoder has told the decoder about one field."""
+    """The variables that the generated encoder and decoder use for one field."""
 
     variable: str
     shape: str = ""
@@ -83,19 +82,19 @@ class _Program:
 
     def _shadow(self, record: Usage, name: str) -> None:
         out = self._out
-        for usage in loaded_fields(record):
-            variable = out.variable(usage.term.args[0]) if usage is not record else "record"
-            self._names[usage.term] = _Names(variable)
+        variables = {
+            usage.term: "record" if usage is record else out.variable(usage.term.args[0])
+            for usage in loaded_fields(record)
+        }
+        self._names |= {term: _Names(variable) for term, variable in variables.items()}
         with out.block(self._function(f"{name}(record)")):
             if not can_shrink(record, self._techniques):
                 out.line("return WHOLE")
                 return
-            out.names = {
-                usage.term: self._names[usage.term].variable for usage in loaded_fields(record)
-            }
+            out.names = variables
             self._load(record)
             if record.needed != ALWAYS:
-                with out.block(f"if not ({out.condition(record.needed)})"):
+                with out.block(f"if not ({out.test_for(record.needed)})"):
                     out.line("return DROPPED")
             self._shortcut(record)
             if record.fields:
@@ -115,18 +114,17 @@ class _Program:
         names.shape = shape
         keys = [field.term.args[0] for field in usage.fields]
         variables = [self._names[field.term].variable for field in usage.fields]
+        pairs = zip(variables, keys, strict=True)
         if usage.layout is Layout.DICT:
             out.line(f"{shape} = type({value}) is dict")
-            loads = [
-                f"{v} = {value}.get({k!r}, ABSENT)" for v, k in zip(variables, keys, strict=True)
-            ]
+            loads = [f"{variable} = {value}.get({key!r}, ABSENT)" for variable, key in pairs]
         elif usage.layout is Layout.TUPLE:
             out.line(f"{shape} = sequence_shapes[type({value})]")
             # From this length on, no two indexes, one from each end, pick the same item.
             least = max([-1, *keys]) + 1 - min([0, *keys])
             fits = f"{least} <= len({value}) <= {least + MAX_UNREAD_ITEMS}"
             out.line(f"{shape} = {shape} and {fits} and {shape}")
-            loads = [f"{v} = {value}[{k}]" for v, k in zip(variables, keys, strict=True)]
+            loads = [f"{variable} = {value}[{key}]" for variable, key in pairs]
         else:
             members = [child.term.args for child in usage if child.term.op == "class"]
             self._header.append(f"{shape}_of = object_shapes({tuple(keys)!r}, {members!r})")
@@ -144,7 +142,7 @@ class _Program:
             self._load(field)
 
     def _shortcut(self, record: Usage) -> None:
-        """The commonest case, a fixed choice of scalars, needs none of the bookkeeping."""
+        """Writes an early return for the commonest case: always the same fields, all scalars."""
         sent = _sent(record)
         if not sent or _bits(record) or record.whole != NEVER or record.has("truth"):
             return
@@ -169,7 +167,7 @@ class _Program:
             with out.when(usage.whole):
                 out.line("return WHOLE")
         elif usage.whole != NEVER:
-            unless_whole = f" and not ({out.condition(usage.whole)})"
+            unless_whole = f" and not ({out.test_for(usage.whole)})"
         for alphabet in text_alphabets(usage, self._techniques):
             with out.block(f"{keyword} type({value}) is {alphabet.kind.__name__}"):
                 self._encode_text(usage, alphabet, target)
@@ -188,7 +186,7 @@ class _Program:
                 out.line(whole)
 
     def _keeps_truth(self, usage: Usage) -> str:
-        """A dict that has none of the keys that are read would become empty, and so false."""
+        """A test that a dict stays true when shrunk. With none of the keys read, it is empty."""
         if usage.layout is not Layout.DICT or not usage.has("truth"):
             return ""
         present = (f"{self._names[field.term].variable} is not ABSENT" for field in usage.fields)
@@ -203,7 +201,7 @@ class _Program:
         else:
             text.shrink(usage, target)
         constants = alphabet.constants if self._techniques.constants else ()
-        # Packing takes a search of the text, which prefixes alone do not repay.
+        # Packs only filled or compared text: for prefixes alone, the search costs too much.
         has_comparisons = any(below.term.op == "eq" for below in usage.descendants())
         if text.has_filled or (constants and has_comparisons):
             packer = out.variable(f"{names.variable}_packer")
@@ -223,13 +221,11 @@ class _Program:
         for field in _sent(usage):
             value = self._names[field.term].variable
             tests = [f"{value} is ABSENT"] * (usage.layout is Layout.DICT)
-            if field.term in bits:
-                tests += [out.condition(field.needed)] * (field.needed != NEVER)
-                with out.block(f"if {' or '.join(tests)}"):
+            with ExitStack() as blocks:
+                if field.term in bits:
+                    tests += [out.test_for(field.needed)] * (field.needed != NEVER)
+                    blocks.enter_context(out.block(f"if {' or '.join(tests)}"))
                     out.line(f"{bitmap} |= {bits[field.term]}")
-                    self._encode(field, part)
-                    out.line(f"{target}.append({part})")
-            else:
                 self._encode(field, part)
                 out.line(f"{target}.append({part})")
         for last in [*[bitmap] * bool(bits), *self._trailer(usage)]:
@@ -299,7 +295,7 @@ class _Program:
 
 
 def _sent(usage: Usage) -> list[Usage]:
-    """A dict's field is sent even if it is never needed, when the point is that it is missing."""
+    """The fields that may be sent. A dict has even those never needed, to say if one is missing."""
     return [field for field in usage.fields if usage.layout is Layout.DICT or field.needed != NEVER]
 
 

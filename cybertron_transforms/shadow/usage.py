@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from cybertron_transforms.analysis import guards
-from cybertron_transforms.analysis.guards import ALWAYS, NEVER, Guard
+from cybertron_transforms.analysis.conditions import ALWAYS, NEVER, Condition, either, keeping
 from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.analysis.tracker import Place, Use
 
 _NEUTRAL = ("type", "truth")
-_LOSSLESS = ("case", "strip", "trim")  # Whoever uses all of the result needs all of the string.
+_LOSSLESS = ("case", "strip", "trim")  # If the result is used wholly, so is the string.
 _NOT_ON_TEXT = ("attr", "class", "mapping", "arity")
 
 
@@ -30,8 +29,8 @@ class Usage:
     """When the consumer evaluates a term, when it uses the term wholly, and what it derives."""
 
     term: Term
-    evaluated: Guard = NEVER
-    whole: Guard = NEVER
+    evaluated: Condition = NEVER
+    whole: Condition = NEVER
     whole_at: list[Place] = field(default_factory=list)
     children: dict[Term, Usage] = field(default_factory=dict)
 
@@ -47,9 +46,9 @@ class Usage:
         return any(child.term.op == op for child in self)
 
     @property
-    def needed(self) -> Guard:
-        """When the value matters, beyond being there."""
-        return guards.either(self.whole, *(child.evaluated for child in self))
+    def needed(self) -> Condition:
+        """When the consumer reads the value, rather than only looking it up."""
+        return either(self.whole, *(child.evaluated for child in self))
 
     @cached_property
     def layout(self) -> Layout | None:
@@ -74,7 +73,7 @@ class Usage:
 
     @property
     def may_be_text(self) -> bool:
-        """False if a string would be kept whole, or if the uses rather suggest a container."""
+        """Whether to shrink this as text: it is not always whole, nor used like a container."""
         subscripts = [child.term.args[0] for child in self if child.term.op == "item"]
         if self.whole == ALWAYS or str in map(type, subscripts) or any(map(self.has, _NOT_ON_TEXT)):
             return False
@@ -100,26 +99,20 @@ class UsageTree:
         self._escaped = {use.term for use in uses if use.whole}
         self.records = [self._node(record) for record in records]
         for use in uses:
-            guard = use.guard if conditional else ALWAYS
-            self._add(
-                use._replace(guard=guards.keeping(guard, lambda t: self._is_stable(t.ref.term)))
-            )
-        # Which fields the shadow loads is known only now, and only those can be tested.
+            condition = use.condition if conditional else ALWAYS
+            stable = keeping(condition, lambda test: self._is_stable(test.ref.term))
+            self._add(use._replace(condition=stable))
+        # Drops the tests on fields that the shadow does not load, which are known only now.
         loaded = {usage.term for record in self.records for usage in loaded_fields(record)}
-        testable = {
-            term for term in loaded if term not in self._nodes or not self[term].has("class")
-        }
+        testable = loaded - {term for term, usage in self._nodes.items() if usage.has("class")}
         for usage in self._nodes.values():
             usage.evaluated, usage.whole = (
-                guards.keeping(guard, lambda test: testable.issuperset(test.ref.term.fields()))
-                for guard in (usage.evaluated, usage.whole)
+                keeping(condition, lambda test: testable.issuperset(test.ref.term.fields()))
+                for condition in (usage.evaluated, usage.whole)
             )
 
-    def __getitem__(self, term: Term) -> Usage:
-        return self._nodes[term]
-
     def may_be_mutated(self, term: Term) -> bool:
-        """A record is exempt: it is shipped whole if it ever gets to where it could be mutated."""
+        """Whether unknown code may change this part. A record that reaches such code goes whole."""
         return term in self._escaped and term.op != "record"
 
     def _node(self, term: Term) -> Usage:
@@ -141,10 +134,10 @@ class UsageTree:
             term = term.parent
         usage = self._node(term)
         if use.whole:
-            usage.whole = guards.either(usage.whole, use.guard)
-            usage.whole_at.insert(0 if use.guard == ALWAYS else len(usage.whole_at), use.place)
+            usage.whole = either(usage.whole, use.condition)
+            usage.whole_at.insert(0 if use.condition == ALWAYS else len(usage.whole_at), use.place)
         else:
-            usage.evaluated = guards.either(usage.evaluated, use.guard)
+            usage.evaluated = either(usage.evaluated, use.condition)
 
     def _is_stable(self, term: Term) -> bool:
         """False if the term reads from a container that the consumer may have changed by then."""

@@ -1,14 +1,11 @@
-"""Writes Python source, rendering terms and guards with the variables that are in scope."""
-
-from __future__ import annotations
+"""Writes Python source, rendering terms and conditions with the variables that are in scope."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cybertron_transforms.analysis import guards
-from cybertron_transforms.analysis.guards import ALWAYS, Clause, Guard, Literal
+from cybertron_transforms.analysis.conditions import ALWAYS, Clause, Condition, Literal, both, given
 from cybertron_transforms.analysis.terms import Term
 from cybertron_transforms.analysis.values import spelled
 
@@ -50,21 +47,21 @@ class Writer:
         self.names, self.texts, self._known = saved
 
     @contextmanager
-    def when(self, guard: Guard) -> Iterator[None]:
-        if self.is_certain(guard):
+    def when(self, condition: Condition) -> Iterator[None]:
+        if self.is_certain(condition):
             yield
             return
-        with self.block(f"if {self.condition(guard)}"):
-            self._known = guards.both(self._known, guard)
+        with self.block(f"if {self.test_for(condition)}"):
+            self._known = both(self._known, condition)
             yield
 
-    def is_certain(self, guard: Guard) -> bool:
-        return guards.given(guard, self._known) == ALWAYS
+    def is_certain(self, condition: Condition) -> bool:
+        return given(condition, self._known) == ALWAYS
 
-    def condition(self, guard: Guard) -> str:
+    def test_for(self, condition: Condition) -> str:
         clauses: list[Clause] = []
-        for clause in guards.given(guard, self._known):
-            # An earlier clause that failed need not be tested again.
+        for clause in given(condition, self._known):
+            # Leaves out what follows from an earlier clause's having failed.
             failed = {Literal(one[0].ref, not one[0].holds) for one in clauses if len(one) == 1}
             if not any(self._is_contradicted(literal, clause) for literal in clause):
                 clauses.append(tuple(literal for literal in clause if literal not in failed))
@@ -128,7 +125,7 @@ class Writer:
         return f"({' or '.join([*doubts, test])})" if doubts else test
 
     def _doubts(self, literal: Literal) -> tuple[str, ...]:
-        """Tests for a field of a type on which the shadow might not get the consumer's answer."""
+        """Tests that are true if a field's type makes the shadow's result for this unreliable."""
         term = literal.ref.term
         readable = "SCALARS"
         if term.parent and term.parent.is_field and not self._may_be_mutated(term.parent):

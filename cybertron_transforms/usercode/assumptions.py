@@ -1,7 +1,5 @@
 """Module globals that a plan relies on, for a worker to compare with its own."""
 
-from __future__ import annotations
-
 import importlib
 import zlib
 from collections.abc import Mapping
@@ -10,6 +8,8 @@ from typing import Any, NamedTuple
 
 
 class Assumption(NamedTuple):
+    """That a module's global has the fingerprint that it had in the driver."""
+
     module: str
     name: str
     fingerprint: int
@@ -27,12 +27,14 @@ def fingerprint(namespace: Mapping[str, Any], name: str) -> int:
 
 
 def _described(value: Any, depth: int = 6) -> str:
-    """Spells out code and immutable data. Of anything else, only the type is relied on."""
+    """Describes code and immutable data by content, and anything else by its name or type."""
     kind = type(value)
     if value is None or kind in (str, bytes, float, bool):
         return ascii(value)
     if kind is int:
         return hex(value)
+    if kind is slice:  # A constant in bytecode since Python 3.14.
+        return _described((value.start, value.stop, value.step), 1)
     if depth and kind in (tuple, frozenset):
         items = [_described(item, depth - 1) for item in value]
         return str(items if kind is tuple else sorted(items))

@@ -1,8 +1,7 @@
 """Which names a function or comprehension binds, and which it takes from outside."""
 
-from __future__ import annotations
-
 import ast
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ _UNSUPPORTED = (ast.ClassDef, ast.AsyncFunctionDef, ast.Await, ast.AsyncFor, ast
 class Scope:
     bound: frozenset[str]
     rebound: frozenset[str]  # Bound twice or in a loop, so a closure may see a later value.
-    shared: frozenset[str]  # Another scope may assign to them.
+    shared: frozenset[str]  # Another scope may assign to them, or read them unseen.
     mentioned: tuple[str, ...]
     deferred: frozenset[str]  # Mentioned by a lambda or generator inside, which may run later.
     is_generator: bool
@@ -49,6 +48,8 @@ def scope_of(node: ScopeNode) -> Scope:
 
     inside = list(ast.walk(node))
     shared = {name for inner in inside for name in _shared_by(inner)}
+    if sys.version_info >= (3, 14):  # An inner function's annotations may be evaluated at any time.
+        shared.update(name for inner in inside[1:] for name in _in_annotations(inner))
     lazy = (inner for inner in inside[1:] if isinstance(inner, ast.Lambda | ast.GeneratorExp))
     return Scope(
         bound=frozenset(bindings),
@@ -62,7 +63,7 @@ def scope_of(node: ScopeNode) -> Scope:
 
 
 def _mentioned(node: ScopeNode) -> tuple[str, ...]:
-    """A comprehension's first iterable is left out, since the outer scope evaluates it."""
+    """The names in the scope, but for a comprehension's first iterable, which runs outside it."""
     outside = set(ast.walk(node.generators[0].iter)) if isinstance(node, Comprehension) else ()
     names = (inner for inner in ast.walk(node) if isinstance(inner, ast.Name))
     return tuple(dict.fromkeys(name.id for name in names if name not in outside))
@@ -76,12 +77,19 @@ def _shared_by(node: ast.AST) -> list[str]:
     return []
 
 
+def _in_annotations(node: ast.AST) -> list[str]:
+    if not isinstance(node, ast.FunctionDef):
+        return []
+    annotations = filter(None, [node.returns, *(arg.annotation for arg in parameters(node.args))])
+    return [name.id for one in annotations for name in ast.walk(one) if isinstance(name, ast.Name)]
+
+
 def _is_supported(node: ast.AST) -> bool:
     if isinstance(node, _UNSUPPORTED) or type(node).__name__ in ("TypeAlias", "TryStar"):
         return False
     if getattr(node, "is_async", False) or getattr(node, "type_params", None):
         return False
-    # Inside a class, the compiler renames `__private` names.
+    # `__private` names are unsupported, since the compiler renames them inside a class.
     name = getattr(node, "attr", None) or getattr(node, "id", None) or getattr(node, "arg", None)
     return not (isinstance(name, str) and name.startswith("__") and not name.endswith("__"))
 
