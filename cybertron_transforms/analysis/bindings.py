@@ -4,22 +4,11 @@ from types import FunctionType
 
 from cybertron_transforms.analysis.tracker import RefusalError
 from cybertron_transforms.analysis.values import UNKNOWN, Partial, Value, const, is_constant, live
-from cybertron_transforms.usercode.resolver import Referent, Resolver, Unfixed, is_library_function
+from cybertron_transforms.usercode.resolver import Referent, Unfixed, is_library_function
 from cybertron_transforms.usercode.source import nested_code
 
 _FRAME_READERS = (locals, eval, exec, breakpoint)
 _FRAME_NAMES = frozenset({"f_locals", "getargvalues", "capture_locals"})
-
-
-class Bindings:
-    """What the code that feeds a DoFn needs of the resolver, in the analysis's values."""
-
-    def __init__(self, resolver: Resolver) -> None:
-        self.assumptions = resolver.assumptions
-        self._resolver = resolver
-
-    def process_method(self, dofn: object) -> Value:
-        return value_of(self._resolver.process_method(dofn))
 
 
 def value_of(referent: Referent) -> Value:

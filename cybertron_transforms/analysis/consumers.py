@@ -7,6 +7,7 @@ from inspect import CO_VARARGS
 from types import FunctionType
 
 from cybertron_transforms.analysis import beam_steps
+from cybertron_transforms.analysis.bindings import value_of
 from cybertron_transforms.analysis.calls import Interpreter
 from cybertron_transforms.analysis.frames import Arguments
 from cybertron_transforms.analysis.operations import collect, item, iterate, truth, unpack
@@ -53,7 +54,7 @@ def find_uses(readers: Sequence[Reader], grouped: bool, classes: Iterable[type])
             tracker.start_run()
             records = feeder.feed_edge(readers, grouped)
             if tracker.settled:
-                assumptions = list(feeder.run.bindings.assumptions)
+                assumptions = list(feeder.run.resolver.assumptions)
                 likely = feeder.run.classes.likely()
                 return Findings(
                     records, list(tracker.uses), likely, assumptions, [*feeder.carriers]
@@ -119,7 +120,9 @@ class _Feeder:
             )
         else:
             function = (
-                live(callee.function) if callee else self.run.bindings.process_method(step.dofn)
+                live(callee.function)
+                if callee
+                else value_of(self.run.resolver.process_method(step.dofn))
             )
             arguments = Arguments([element, *extra.positional], extra.keywords, extra.is_open)
             result = self.run.call(function, arguments, site)

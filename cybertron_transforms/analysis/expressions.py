@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 
 from cybertron_transforms.analysis import operations
-from cybertron_transforms.analysis.bindings import Bindings, value_of
+from cybertron_transforms.analysis.bindings import value_of
 from cybertron_transforms.analysis.conditions import ALWAYS, NEVER, Condition, both, either
 from cybertron_transforms.analysis.frames import Arguments, CallFrame
 from cybertron_transforms.analysis.tracker import Place, RefusalError, Tracker
@@ -37,7 +37,6 @@ class Expressions(ABC):
     def __init__(self) -> None:
         self.tracker = Tracker()
         self.resolver = Resolver(on_retraction=self.tracker.unsettle)
-        self.bindings = Bindings(self.resolver)
         self._skippable = 0  # Above zero inside an operand that short-circuiting may skip.
 
     @abstractmethod

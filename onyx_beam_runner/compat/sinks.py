@@ -40,6 +40,6 @@ def temporary_folder(sink: Any, token: str) -> str:
 
 @probe("how a file sink names and publishes its files")
 def file_sinks() -> bool:
-    sink = FileBasedSink("in/out", BytesCoder())
+    sink = FileBasedSink("/in/out", BytesCoder())
     names = final_name(sink, 1, 2), temporary_folder(sink, "token")
-    return names == ("in/out-00001-of-00002", "in/beam-temp-out-token")
+    return names == ("/in/out-00001-of-00002", "/in/beam-temp-out-token")
