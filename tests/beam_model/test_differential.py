@@ -1,8 +1,18 @@
+"""Random pipelines give the same results compiled, interpreted and on FnApiRunner."""
+
 import pytest
 
 from tests.beam_model.random_pipelines import check_seed
+
+VARIANTS = [[], ["--onyx_policy=push,memory"], ["--onyx_policy=disk"], ["--onyx_cybertron=on"]]
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_compiled_interpreted_and_beams_own_runner_agree(seed):
     check_seed(seed)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(100, 160))
+def test_they_agree_under_other_policies_and_with_cybertron(seed):
+    check_seed(seed, *VARIANTS[seed % len(VARIANTS)])

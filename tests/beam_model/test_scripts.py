@@ -5,6 +5,8 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 from tests.support import ONYX, read_shards, run_script, write_script
 
 CLASSES_IN_MAIN = """
@@ -147,3 +149,45 @@ def test_a_notebook_may_redefine_its_classes_between_runs(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     for version in ("old", "new"):
         assert sorted(read_shards(tmp_path / version)) == [f"{version}0 5", f"{version}1 5"]
+
+
+@pytest.mark.long
+def test_the_driver_may_be_a_child_that_multiprocessing_spawned(tmp_path):
+    script = """
+        import multiprocessing
+        import apache_beam as beam
+
+        def double(n):
+            return 2 * n
+
+        def main():
+            with beam.Pipeline("OnyxRunner") as p:
+                p | beam.Create([1, 2]) | beam.Map(double) | beam.io.WriteToText("out")
+
+        if __name__ == "__main__":
+            multiprocessing.get_context("spawn").Process(target=main).start()
+    """
+    done = run_script(tmp_path, script)
+    assert sorted(read_shards(tmp_path / "out")) == ["2", "4"], done.stderr
+
+
+@pytest.mark.long
+def test_dill_finds_the_scripts_globals_and_reopens_no_file(tmp_path):
+    pytest.importorskip("dill", reason="it slows every import of Beam, so it is not installed")
+    script = """
+        import math, sys
+        import apache_beam as beam
+
+        SCALE, unpicklable = 3, (n for n in ())
+        log = open("log", "w", buffering=1)
+        log.write("kept\\n")
+
+        def scaled(n):
+            return math.floor(n * SCALE)
+
+        with beam.Pipeline(argv=sys.argv[1:]) as p:
+            p | beam.Create([1, 2]) | beam.Map(lambda n: scaled(n)) | beam.io.WriteToText("out")
+    """
+    done = run_script(tmp_path, script, "--pickle_library=dill")
+    assert sorted(read_shards(tmp_path / "out")) == ["3", "6"], done.stderr
+    assert (tmp_path / "log").read_text() == "kept\n"

@@ -1,8 +1,11 @@
 """Pipelines and groups of unusual size."""
 
 import hashlib
+import random
+import zlib
 
 import apache_beam as beam
+import pytest
 from apache_beam.pvalue import AsIter, AsMultiMap
 from apache_beam.transforms import trigger, window
 
@@ -102,3 +105,18 @@ def test_batching_across_bundles_leaves_one_short_batch():
     batches = run(lambda p: p | beam.Create(range(101)) | batch).elements
     assert sorted(map(len, batches)) == [3] + [7] * 14
     assert sorted(n for found in batches for n in found) == list(range(101))
+
+
+@pytest.mark.long
+def test_elements_of_hundreds_of_megabytes():
+    def make(n):
+        return "key", random.Random(n).randbytes(50 << 20) * 5
+
+    def build(p):
+        pairs = p | beam.Create([1, 2]) | beam.Map(make)
+        grouped = pairs | beam.GroupByKey() | beam.FlatMapTuple(lambda _, vs: map(zlib.crc32, vs))
+        shuffled = pairs | beam.Reshuffle() | beam.MapTuple(lambda _, v: zlib.crc32(v))
+        read_all = beam.FlatMap(lambda _, s: [zlib.crc32(v) for _, v in s], AsIter(pairs))
+        return (grouped, shuffled, p | beam.Impulse() | read_all) | beam.Flatten()
+
+    assert sorted(run(build).elements) == sorted([zlib.crc32(make(n)[1]) for n in (1, 2)] * 3)

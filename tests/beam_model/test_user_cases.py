@@ -1,4 +1,7 @@
-"""Everyday Beam pipelines whose results must not depend on the runner."""
+"""Everyday Beam pipelines whose results must not depend on the runner.
+
+Each runs with the default policy, under each transfer policy (`long`) and on Ray (`ray`).
+"""
 
 import gzip
 import hashlib
@@ -14,10 +17,31 @@ import uuid
 from typing import Any
 
 import apache_beam as beam
+import pytest
 from apache_beam.metrics import Metrics, MetricsFilter
 from apache_beam.testing.util import assert_that
 from apache_beam.transforms import userstate, window
 from apache_beam.transforms.timeutil import TimeDomain
+
+from tests.support import ONYX
+
+TRANSFER_POLICIES = ("pull,disk", "pull,memory", "push,memory", "push,disk")
+
+
+@pytest.fixture(
+    params=[
+        "default",
+        *(pytest.param(policy, marks=pytest.mark.long) for policy in TRANSFER_POLICIES),
+        pytest.param("ray", marks=pytest.mark.ray),
+    ]
+)
+def beam_args(request):
+    """The pipeline flags for one variant of a case."""
+    if request.param == "ray":
+        request.getfixturevalue("spot")
+        return [ONYX, "--onyx_cluster=ray"]
+    policy = [] if request.param == "default" else [f"--onyx_policy={request.param}"]
+    return [ONYX, "--onyx_executors=2", *policy]
 
 
 def capture(pcoll, folder, name="result"):

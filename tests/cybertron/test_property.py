@@ -1,11 +1,26 @@
-"""Random consumers give the same outputs and errors on encoded records as on the real ones."""
+"""Random consumers give the same outputs and errors on encoded records as on the real ones.
+
+CYBERTRON_SEEDS=first:last picks the seeds of the long cases.
+"""
+
+import os
 
 import pytest
 
 from tests.cybertron import random_chains, random_programs
 
+MANY_SEEDS = range(*map(int, os.environ.get("CYBERTRON_SEEDS", "1000:6000").split(":")))
 
-@pytest.mark.parametrize(("generator", "seeds"), [(random_programs, 200), (random_chains, 500)])
+
+@pytest.mark.parametrize(
+    ("generator", "seeds"),
+    [
+        pytest.param(random_programs, range(200), id="programs"),
+        pytest.param(random_chains, range(500), id="chains"),
+        pytest.param(random_programs, MANY_SEEDS, id="many-programs", marks=pytest.mark.long),
+        pytest.param(random_chains, MANY_SEEDS, id="many-chains", marks=pytest.mark.long),
+    ],
+)
 def test_random_consumers_cannot_tell_the_difference(generator, seeds):
-    shrunk, total = map(sum, zip(*map(generator.check_seed, range(seeds)), strict=True))
+    shrunk, total = map(sum, zip(*map(generator.check_seed, seeds), strict=True))
     assert shrunk > total / 2, "too few records were shrunk for the comparison to mean much"

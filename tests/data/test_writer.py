@@ -9,7 +9,7 @@ from onyx_ir.properties import Dataflow
 from onyx_runtime.data.frames import RECORD_OVERHEAD, unpack
 from onyx_runtime.data.writer import BlockWriter
 from tests.data.records import rows_of
-from tests.ir.graphs import graph, planned
+from tests.support.graphs import graph, planned
 
 [PULLED] = planned(graph("a => b")).channels
 

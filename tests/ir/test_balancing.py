@@ -19,7 +19,7 @@ from onyx_ir.partitioning import (
     WeightedRanges,
 )
 from onyx_ir.runtime_passes import DEFAULT_RUNTIME_PASSES, Statistics, adapt, adapts
-from tests.ir.graphs import TWO_SLOTS, choose, graph, planned
+from tests.support.graphs import TWO_SLOTS, choose, graph, planned
 
 WEIGHTS = st.lists(st.integers(0, 5) | st.integers(0, 10**6), min_size=1, max_size=40)
 

@@ -10,7 +10,7 @@ from onyx_ir.errors import PlanError
 from onyx_ir.partitioning import EvenRanges, HashPartitioner, SpreadPartitioner
 from onyx_ir.passes.declaration import annotates, reshapes
 from onyx_ir.policy import Policy
-from tests.ir.graphs import choose, graph, planned
+from tests.support.graphs import choose, graph, planned
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from onyx_ir.explain import explain
 from onyx_ir.passes.declaration import annotates
 from onyx_ir.policies import DISK, PUSH
 from onyx_ir.runtime_passes import DEFAULT_RUNTIME_PASSES
-from tests.ir.graphs import choose, final, graph, outline, planned
+from tests.support.graphs import choose, final, graph, outline, planned
 
 
 def test_the_explained_plan_names_the_pass_behind_each_property():

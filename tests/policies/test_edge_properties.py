@@ -9,21 +9,11 @@ import pytest
 from onyx_beam_runner.extend import properties as p
 from onyx_runtime.errors import OnyxError
 from tests.policies import plugins
-from tests.policies.kit import (
-    SUMS,
-    attempts_of,
-    executors,
-    grouped_noise,
-    noise,
-    noise_checksums,
-    policy,
-    setting,
-    stage_of,
-    sums,
-    types_running,
-)
+from tests.policies.jobs import SUMS, grouped_noise, noise, noise_checksums, sums
 from tests.policies.plugins import log, logged
 from tests.support import run, wait_for
+from tests.support.job_records import attempts_of, stage_of, types_running
+from tests.support.policies import executors, policy, setting
 
 LOGGING = [plugins.LoggingStore, plugins.SocketEnvironment]
 

@@ -12,17 +12,10 @@ from onyx_beam_runner import extend
 from onyx_beam_runner.extend import properties as p
 from onyx_runtime.errors import OnyxError
 from tests.policies import plugins
-from tests.policies.kit import (
-    SUMS,
-    attempts_of,
-    executors,
-    grouped_noise,
-    noise_checksums,
-    policy,
-    setting,
-    sums,
-)
+from tests.policies.jobs import SUMS, grouped_noise, noise_checksums, sums
 from tests.support import run, run_script
+from tests.support.job_records import attempts_of
+from tests.support.policies import executors, policy, setting
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "extensions"
 SOURCES = [*sorted(EXAMPLES.glob("*.py")), Path(plugins.__file__)]

@@ -4,8 +4,10 @@ import pytest
 
 from benchmarks import skew
 from onyx_beam_runner.extend import properties as p
-from tests.policies.kit import attempts_of, grouped_noise, noise_checksums, policy, setting
+from tests.policies.jobs import grouped_noise, noise_checksums
 from tests.support import run
+from tests.support.job_records import attempts_of
+from tests.support.policies import policy, setting
 
 
 def test_zipf_keys_are_balanced():

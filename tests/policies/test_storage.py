@@ -7,8 +7,9 @@ import apache_beam as beam
 import pytest
 
 from onyx_runtime.errors import OnyxError
-from tests.policies.kit import attempts_of, checksum, grouped_noise, noise, noise_checksums
+from tests.policies.jobs import checksum, grouped_noise, noise, noise_checksums
 from tests.support import read_shards, run, run_script
+from tests.support.job_records import attempts_of
 
 COMBINATIONS = ["", "pull,disk", "pull,memory", "push,memory", "push,disk", "push"]
 

@@ -5,17 +5,10 @@ import pytest
 
 from onyx_beam_runner.extend import PlanError
 from onyx_beam_runner.extend import properties as p
-from tests.policies.kit import (
-    SUMS,
-    attempts_of,
-    executors,
-    policy,
-    setting,
-    stage_of,
-    sums,
-    types_running,
-)
+from tests.policies.jobs import SUMS, sums
 from tests.support import run
+from tests.support.job_records import attempts_of, stage_of, types_running
+from tests.support.policies import executors, policy, setting
 
 
 @pytest.fixture

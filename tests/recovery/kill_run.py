@@ -6,9 +6,9 @@ from functools import partial
 
 import apache_beam as beam
 
-from tests.policies.kit import executors
 from tests.recovery import faults as f
 from tests.support import ONYX, read_shards, wait_for
+from tests.support.policies import executors
 
 POLICIES = ("", "push", "pull", "memory", "disk", "remote", "pado", "speculate", "pado,disk")
 POLICIES += ("pado,push,memory", "push,disk")

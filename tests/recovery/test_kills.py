@@ -1,4 +1,4 @@
-"""Real processes die. `tests/long/test_kills.py` has many more seeds."""
+"""Jobs whose real processes are killed. ONYX_KILL_RUNS sets the number of long cases."""
 
 import os
 import signal
@@ -12,17 +12,22 @@ import pytest
 from onyx_ir.policy import Policy
 from onyx_runtime.master.record import Outcome
 from onyx_runtime.transport.grpc_environment import GrpcEnvironment
-from tests.policies.kit import executors
 from tests.recovery import faults as f
 from tests.recovery.kill_run import POLICIES, kill_run, run_and_check, shuffled_twice
 from tests.support import ONYX, run, wait_for
+from tests.support.policies import executors
+
+QUICK_SEEDS = range(len(POLICIES))
+LONG_SEEDS = range(len(POLICIES), len(POLICIES) + int(os.environ.get("ONYX_KILL_RUNS", 200)))
 
 
 def written(write=f.write_text, **options):
     return lambda pipeline, output: shuffled_twice(pipeline, **options) | write(output)
 
 
-@pytest.mark.parametrize("seed", range(len(POLICIES)))
+@pytest.mark.parametrize(
+    "seed", [*QUICK_SEEDS, *(pytest.param(seed, marks=pytest.mark.long) for seed in LONG_SEEDS)]
+)
 def test_each_record_counts_once_whatever_is_killed(tmp_path, seed):
     kill_run(tmp_path, seed)
 

@@ -6,9 +6,9 @@ import pytest
 
 from examples import als
 from onyx_ir.properties import Pattern
-from tests.policies.kit import executors
 from tests.recovery import faults as f
 from tests.support import ONYX, REFERENCE, read_shards, run
+from tests.support.policies import executors
 
 PADO = "--onyx_policy=pado"
 PROBLEM = als.Problem(users=400, items=200, rounds=4, blocks=4)

@@ -11,6 +11,12 @@ def test_random_plans_end_with_each_record_once_under_every_fault():
     assert all(counts[name] for name in (*FAULTS, "redone", "Abort", "Move", "Release", "Free"))
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("first_seed", range(1000, 6000, 1000))
+def test_thousands_more_random_plans_end_with_each_record_once(first_seed):
+    assert simulate(range(first_seed, first_seed + 1000))["Finish"] == 1000
+
+
 def test_no_finished_consumer_is_redone_in_a_deterministic_job():
     counts = simulate(range(100), chance_of_random=0)
     assert counts["recomputed"] and not counts["redone"]

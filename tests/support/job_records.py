@@ -1,0 +1,29 @@
+"""Reading from a finished job's record where and how its steps ran."""
+
+
+def stage_of(done, step):
+    [stage] = [s for s in done.result.record.plan.stages if step in (v.name for v in s.vertices)]
+    return stage
+
+
+def attempts_of(done, step):
+    stage = stage_of(done, step).id
+    return [found for name, found in done.result.record.attempts.items() if name.stage == stage]
+
+
+def types_running(done, step):
+    known = done.result.record.executors
+    return {known[found.executor].spec.type for found in attempts_of(done, step)}
+
+
+def compiled_steps(result):
+    record = result.record
+    names = {vertex.id: vertex.name for stage in record.plan.stages for vertex in stage.vertices}
+    return {names[v] for found in record.committed.values() for v in found.report.engine.compiled}
+
+
+def records_into(result, step):
+    record = result.record
+    ids = {v.id for stage in record.plan.stages for v in stage.vertices if v.name == step}
+    work = (found.report.steps for found in record.committed.values())
+    return sum(steps[vertex].records for steps in work for vertex in ids & steps.keys())

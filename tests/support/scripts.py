@@ -1,0 +1,21 @@
+"""Writing a user's script and running it in a process of its own."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from tests.support.pipelines import ONYX
+
+
+def write_script(folder, source, name="job.py"):
+    path = Path(folder, name)
+    path.write_text(textwrap.dedent(source))
+    return path
+
+
+def run_script(folder, source, *arguments, **options):
+    command = [sys.executable, str(write_script(folder, source)), ONYX, *arguments]
+    return subprocess.run(
+        command, cwd=folder, capture_output=True, text=True, timeout=120, **options
+    )
