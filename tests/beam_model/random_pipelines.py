@@ -133,7 +133,7 @@ class Summarise(beam.DoFn):
 
 @beam.ptransform_fn
 def summarise_by_grouping(pairs):
-    """What `Summarise` means. FnApiRunner loses timers and repeats side inputs around it."""
+    """`Summarise` without state, for FnApiRunner, which loses timers and repeats side inputs."""
 
     def timed(pair, time=beam.DoFn.TimestampParam):
         return pair[0], (repr(pair[1]), time.micros // 1_000_000)

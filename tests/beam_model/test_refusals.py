@@ -9,7 +9,7 @@ from tests.support import ONYX, run
 
 
 class Foreign(ExternalTransform):
-    """As one is after its expansion, with no service to call."""
+    """A cross-language transform that acts as if already expanded, so it needs no service."""
 
     def __init__(self):
         beam.PTransform.__init__(self, "Foreign")

@@ -9,7 +9,10 @@ STRANGERS = ("without TLS", "without a certificate", "of another job")
 
 
 def is_refused(stranger, address, credentials):
-    """Each is given all else that a member has, so that only its certificate is at fault."""
+    """True if the executor refuses this caller's connection.
+
+    The caller has every other credential of the job, so only its certificate can be the cause.
+    """
     options = [("grpc.ssl_target_name_override", MEMBER_NAME), ("grpc.enable_http_proxy", 0)]
     identity = {"of another job": Authority().new_identity(), "member": credentials.tls}
     pair = [identity[stranger].key, identity[stranger].certificate] if stranger in identity else []

@@ -4,7 +4,7 @@ from cybertron_transforms.gate import REST_NANOSECONDS, SAMPLE_RECORDS, Gate
 
 
 class Edge:
-    """A codec that spends `cost` to keep the first ten bytes, and the clock."""
+    """A fake codec and clock. Shrinking keeps ten bytes and advances the clock by `cost`."""
 
     def __init__(self, price):
         self.now, self.cost = 0, 1000

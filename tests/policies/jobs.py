@@ -24,7 +24,7 @@ SUMS = [(key, sum(range(key, 400, 50))) for key in range(0, 50, 2)]
 
 
 def noise(seed, records=500, keys=40):
-    """Half a megabyte that will not compress."""
+    """Returns keyed random bytes that will not compress: half a megabyte by default."""
     rng = random.Random(seed)
     return [(number % keys, rng.randbytes(1000)) for number in range(records)]
 

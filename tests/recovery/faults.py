@@ -23,14 +23,17 @@ PUBLISHING = ("os.rename", "os.remove", "os.rmdir", "shutil.rmtree")
 
 
 def count(path):
-    """How often any process has called this with that path, this time included."""
+    """Adds one to a counter that all processes share through `path`, and returns its value."""
     with open(path, "ab", buffering=0) as file:
         file.write(b".")
         return file.tell()
 
 
 def kill(victim, number=signal.SIGKILL):
-    """Called in a worker. Its parent is the fork server, and its supervisor leads its group."""
+    """Signals one of the job's processes, from inside a worker.
+
+    A worker's parent is the fork server, and its supervisor leads its process group.
+    """
     server = psutil.Process(os.getppid())
     assert "fork_server" in " ".join(server.cmdline())
     pids = {WORKER: os.getpid(), EXECUTOR: os.getpgid(0), FORK_SERVER: server.pid}
@@ -46,7 +49,7 @@ def kill(victim, number=signal.SIGKILL):
 
 @dataclass
 class Fault:
-    """Strikes once in a job: the `nth` time that any worker reaches it."""
+    """Kills `victim` once in a job: the `nth` time that any worker calls `reach`."""
 
     path: Path
     victim: str
@@ -68,7 +71,7 @@ class Fault:
 
 
 class Passing(beam.DoFn):
-    """Counts records, and reaches each fault at the point that it is given for."""
+    """Counts records, and reaches the faults given as `start`, `middle`, `finish` or `teardown`."""
 
     def __init__(self, name, **faults):
         self.counter, self.faults = beam.metrics.Metrics.counter("test", name), faults
@@ -101,7 +104,10 @@ class Passing(beam.DoFn):
 
 
 class Tripwire:
-    """A worker that unpickles this reaches a fault, by audit event, before it uses the folder."""
+    """Reaches a fault just before a worker renames or deletes something in `folder`.
+
+    Unpickling it installs an audit hook. `faults` maps each audit event to its fault.
+    """
 
     _armed = False
 

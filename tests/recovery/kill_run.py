@@ -17,7 +17,7 @@ SEEDS, RECORDS_EACH = 6, 300
 
 
 def lines(seed):
-    """Too large for the master to keep, even compressed."""
+    """Returns a seed's lines, which are too large for the master to hold, even compressed."""
     rng = random.Random(seed)
     return [f"{seed} {number} {rng.randbytes(300).hex()}" for number in range(RECORDS_EACH)]
 
@@ -60,7 +60,7 @@ def run_and_check(folder, build, *flags):
 
 
 def kill_run(folder, seed):
-    """Any 55 seeds in a row meet every policy in every phase."""
+    """Runs and checks one job with kills. Any 55 seeds in a row try each policy in each phase."""
     rng = random.Random(seed)
     policy, phase = POLICIES[seed % len(POLICIES)], PHASES[seed % len(PHASES)]
     is_random, victim = rng.random() < 0.7, rng.choice([f.WORKER, f.EXECUTOR, f.EXECUTOR])

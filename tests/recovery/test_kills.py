@@ -56,7 +56,7 @@ def test_a_killed_fork_server_is_replaced(tmp_path):
 
 
 class DiesAtBirth(GrpcEnvironment):
-    """Every executor before the one that `SURVIVOR` names."""
+    """Kills, as it starts, each executor whose number is below the variable `SURVIVOR`."""
 
     def serve(self, executor, host, handlers):
         if executor < int(os.environ["SURVIVOR"]):

@@ -72,7 +72,7 @@ def one_hot_key(pipeline):
 
 
 def hanging_once(folder):
-    """The first task to arrive stays until its executor is evicted."""
+    """Returns a job and its flags. Its first task hangs until its executor is evicted."""
 
     def wait_for_eviction(number):
         with suppress(FileExistsError):
@@ -119,7 +119,7 @@ class Story:
         return attempt
 
     def finish(self, attempt, at, step=None, records=100, **report):
-        """All its time goes to `step`, or else to the first."""
+        """Commits the attempt at time `at`, charging its time to `step` or else the first step."""
         self.time, found = at, self.record.attempts[attempt]
         stage = self.record.plan.stages[attempt.stage]
         busy = next(v for v in stage.vertices if step in (None, self.names.of(v.name)))

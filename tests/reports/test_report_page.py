@@ -34,7 +34,7 @@ def browser():
 
 @pytest.fixture
 def open_report(browser, tmp_path):
-    """Fails the test on any script error, dialog, or request beyond the file itself."""
+    """Opens a report. Any script error, dialog or request for another file fails the test."""
     troubles, path = [], tmp_path / "job.html"
 
     def open_page(build=None, *flags, **settings):
@@ -55,7 +55,7 @@ def open_report(browser, tmp_path):
 
 
 def point_at(page, share, y=FIRST_BAND_Y):
-    """At that share of the timeline's width."""
+    """Hovers at `share` of the timeline's width, and returns the tooltip's text."""
     canvas = page.locator("canvas")
     canvas.hover(position={"x": 88 + (canvas.bounding_box()["width"] - 88) * share, "y": y})
     return page.get_by_role("tooltip").inner_text()

@@ -1,4 +1,4 @@
-"""Nothing is left behind, and nobody is let in."""
+"""A local job leaves no process or file behind, and refuses callers that lack its secret."""
 
 import os
 import pickle

@@ -102,7 +102,7 @@ class Oracle:
             assert taken == self._expected(stage), f"stage {stage.id} lost or repeated records"
 
     def pieces_read(self, launch):
-        """By holder."""
+        """The pieces that a launched task reads, by the executor that holds them."""
         pieces = defaultdict(list)
         for manifest in launch.inputs:
             channel = self.plan.channels[manifest.id.channel]
@@ -136,7 +136,7 @@ class Oracle:
         return any(stage in channel.consumers for stage, _ in self._sealed_inputs)
 
     def _is_done(self, stage):
-        """What feeds only a finalisation that has begun is beyond changing."""
+        """True if every task has committed, and none is stale unless its outputs are sealed."""
         outputs = [self.plan.channels[number] for number in stage.outputs]
         may_be_stale = outputs and all(map(self._is_sealed, outputs))
         return stage.id in self._sizes and all(

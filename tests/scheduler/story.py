@@ -1,4 +1,4 @@
-"""Events in, exact commands out."""
+"""Driving the scheduler one event at a time, so that a test can compare its exact commands."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Story:
         self._scheduler = StandardScheduler(plan, Rules(**rules))
 
     def tell(self, *events):
-        """Leaves out the commands that only keep the record."""
+        """Sends events and returns the commands, except those that only update the record."""
         commands = self._scheduler.handle(*events)
         self.launches |= {one.attempt: one for one in commands if isinstance(one, Launch)}
         return [one for one in commands if not isinstance(one, Commit | StageSized)]

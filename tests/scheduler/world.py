@@ -131,7 +131,7 @@ class World:
             self._todo.append(partial(self._inbox.extend, events))
 
     def _request(self, kind, slots, *news):
-        """The fleet tells of a loss and of its replacement together."""
+        """Adds a machine. As in the real fleet, `news` of a loss arrives with its replacement."""
         machine = Machine(len(self._machines), kind, slots)
         self._machines.append(machine)
         expected = e.ExecutorExpected(machine.id, kind)

@@ -28,6 +28,7 @@ def write_wheel(folder, name, files, version="1.0", requires=()):
 
 
 def read_shards(prefix):
+    """The lines of every file whose path starts with `prefix`, in order of file name."""
     prefix = Path(prefix)
     shards = sorted(prefix.parent.glob(f"{prefix.name}*"))
     return [line for shard in shards for line in shard.read_text().splitlines()]

@@ -19,6 +19,7 @@ _ARROWS = {
 
 
 def graph(*chains, resources=TWO_SLOTS):
+    """Builds a graph from lines of vertex names joined by the arrows in `_ARROWS`."""
     vertices, edges = {}, []
     for words in map(str.split, chains):
         for name in words[::2]:

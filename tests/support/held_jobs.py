@@ -42,7 +42,7 @@ class Gate(beam.DoFn):
         return len(list(self.folder.glob(f"passed/{node}-*")))
 
     def kill_executors(self):
-        """Those of a local job that have a record held here."""
+        """Kills each executor of a local job that has a record waiting at this gate."""
         for group in {int(file.name.split("-")[-1]) for file in self.folder.glob("held-local-*")}:
             os.killpg(group, signal.SIGKILL)
 
@@ -51,7 +51,10 @@ class Gate(beam.DoFn):
 
 
 def grouping(before, after=None):
-    """The padding keeps blocks on the executors, since the master would hold tiny ones."""
+    """Returns a job that groups records, with a gate before the shuffle and optionally one after.
+
+    Records are padded so that blocks stay on the executors: the master holds tiny ones itself.
+    """
 
     def build(pipeline):
         groups = (
@@ -93,6 +96,8 @@ def start_held_script(folder, node, *flags):
 
 
 class Background:
+    """Runs a job on a thread, so that the test can act while it is held."""
+
     def __init__(self, run, build, *flags):
         self._outcome = Future()
         Thread(target=self._run, args=(run, build, flags), daemon=True).start()

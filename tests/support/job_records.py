@@ -12,17 +12,20 @@ def attempts_of(done, step):
 
 
 def types_running(done, step):
+    """The types of the executors that ran the named step."""
     known = done.result.record.executors
     return {known[found.executor].spec.type for found in attempts_of(done, step)}
 
 
 def compiled_steps(result):
+    """The names of the steps that ran as compiled code."""
     record = result.record
     names = {vertex.id: vertex.name for stage in record.plan.stages for vertex in stage.vertices}
     return {names[v] for found in record.committed.values() for v in found.report.engine.compiled}
 
 
 def records_into(result, step):
+    """How many records entered the named step, over all committed tasks."""
     record = result.record
     ids = {v.id for stage in record.plan.stages for v in stage.vertices if v.name == step}
     work = (found.report.steps for found in record.committed.values())

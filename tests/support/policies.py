@@ -9,7 +9,7 @@ _numbers = count()
 
 
 def policy(*passes, **parts):
-    """The flag that loads it."""
+    """Makes a policy of these passes and parts, and returns the flag that loads it."""
     name = f"POLICY_{next(_numbers)}"
     globals()[name] = Policy(name, passes=passes, **parts)
     return f"--onyx_policy={__name__}:{name}"
@@ -31,6 +31,7 @@ def setting(prop, value, step):
 
 
 def executors(folder, *entries):
+    """Writes an executor file with these entries, and returns the flag that loads it."""
     path = folder / "executors.json"
     path.write_text(json.dumps(entries))
     return f"--onyx_executors={path}"

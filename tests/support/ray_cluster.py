@@ -123,7 +123,7 @@ class Cluster:
         self._spots = []
 
     def spot(self):
-        """The running spot node, or a new one."""
+        """Returns the running spot node, and starts one if there is none."""
         if not (self._spots and self._spots[-1].is_running):
             self._spots.append(SpotNode(len(self._spots) + 2))
         return self._spots[-1]

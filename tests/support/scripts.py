@@ -15,6 +15,7 @@ def write_script(folder, source, name="job.py"):
 
 
 def run_script(folder, source, *arguments, **options):
+    """Runs `source` in `folder` with OnyxRunner's flag, and returns the completed process."""
     command = [sys.executable, str(write_script(folder, source)), ONYX, *arguments]
     return subprocess.run(
         command, cwd=folder, capture_output=True, text=True, timeout=120, **options

@@ -4,6 +4,7 @@ import time
 
 
 def wait_for(condition, seconds=60):
+    """Polls `condition` and returns its first true value. Fails the test after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
