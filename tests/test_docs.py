@@ -1,18 +1,17 @@
 """The manual's examples run, its links lead somewhere, and it lists every option and policy."""
 
-import os
 import re
 import subprocess
 import sys
 from argparse import ArgumentParser
-from pathlib import Path
 
 import pytest
 
 from onyx_beam_runner.options import OnyxOptions
 from onyx_beam_runner.planning.pass_list import BUILT_IN
+from tests.support import ROOT
+from tests.support.scripts import checkout_environment
 
-ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": code
@@ -26,7 +25,7 @@ EXAMPLES = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_runs(tmp_path, name):
     (tmp_path / "example.py").write_text(EXAMPLES[name])
-    env = {**os.environ, "PYTHONPATH": str(ROOT)}
+    env = checkout_environment()
     command = [sys.executable, "example.py"]
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

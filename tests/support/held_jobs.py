@@ -12,7 +12,8 @@ from threading import Thread
 
 import apache_beam as beam
 
-from tests.support import ONYX, ROOT, wait_for, write_script
+from tests.support import ONYX, wait_for, write_script
+from tests.support.scripts import checkout_environment
 
 NODE_VARIABLE = "TEST_NODE"  # Set on each node of a cluster, and never in the driver.
 RECORDS = 64
@@ -85,8 +86,7 @@ def start_held_script(folder, node, *flags):
             grouping(Gate(Path(__file__).parent, free=48))(pipeline)
     """
     command = [sys.executable, write_script(folder, script), ONYX, "--onyx_cybertron=off", *flags]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    with subprocess.Popen(command, env=environment) as driver:
+    with subprocess.Popen(command, env=checkout_environment()) as driver:
         try:
             wait_for(lambda: driver.poll() is not None or list(folder.glob(f"held-{node}-*")), 180)
             assert driver.poll() is None

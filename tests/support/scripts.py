@@ -1,10 +1,12 @@
 """Writing a user's script and running it in a process of its own."""
 
+import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+from tests.support.files import ROOT
 from tests.support.pipelines import ONYX
 
 
@@ -20,3 +22,9 @@ def run_script(folder, source, *arguments, **options):
     return subprocess.run(
         command, cwd=folder, capture_output=True, text=True, timeout=120, **options
     )
+
+
+def checkout_environment():
+    """This process's environment, with the checkout first on PYTHONPATH."""
+    path = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(path)}
