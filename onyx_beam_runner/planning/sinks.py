@@ -11,7 +11,6 @@ from contextlib import suppress
 from typing import Any
 
 from apache_beam.io.fileio import FileNaming
-from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.transforms.sideinputs import get_sideinput_index
 from apache_beam.transforms.window import GlobalWindow, IntervalWindow
@@ -79,27 +78,16 @@ class _Sinks:
         return True
 
     def adopt_write_to_files(self) -> Iterator[Refusal]:
-        steps = [s for s in self._steps if composites.is_from_fileio(self._dofns.unchecked(s).fn)]
-        if not steps or not composites.write_to_files:
+        steps = [step for step in self._steps if composites.is_from_fileio(self._fn(step))]
+        if not (steps and composites.write_to_files):
             yield from (unsupported(s.unique_name, composites.write_to_files) for s in steps[:1])
             return
-        moves = [s for s in steps if type(self._fn(s)) is composites.write_to_files_steps()[-1]]
+        write, spill, move = composites.write_to_files_steps()
+        moves = [step for step in steps if type(self._fn(step)) is move]
         # One transform applied twice has one folder for both.
-        users = Counter(str(self._fn(move).temporary_directory) for move in moves)
-        for move in moves:
-            scope = move.unique_name.rpartition("/")[0]
-            beside = {
-                type(self._fn(s)): s for s in steps if s.unique_name.rpartition("/")[0] == scope
-            }
-            write, spill, _ = map(beside.get, composites.write_to_files_steps())
-            if (
-                write
-                and spill
-                and self._before(move).spec.urn == common_urns.primitives.GROUP_BY_KEY.urn
-            ):
-                self._adopt_move(write, spill, move, users)
-            else:
-                yield unsupported(move.unique_name, composites.write_to_files)
+        users = Counter(str(self._fn(last).temporary_directory) for last in moves)
+        for last in moves:
+            self._adopt_move(self._nearest(last, write), self._nearest(last, spill), last, users)
 
     def _adopt_move(self, write: Any, spill: Any, move: Any, users: Counter[str]) -> None:
         writer, spiller, mover = (copy.copy(self._fn(step)) for step in (write, spill, move))
@@ -128,6 +116,13 @@ class _Sinks:
 
     def _before(self, step: Any) -> Any:
         return self._producers[main_input(step)]
+
+    def _nearest(self, step: Any, kind: type) -> Any:
+        """The closest step upstream whose DoFn is of this class."""
+        upstream = [step]
+        while type(self._fn(step := upstream.pop(0))) is not kind:
+            upstream += map(self._producers.__getitem__, step.inputs.values())
+        return step
 
     def _names_of_sink(self, last: Any) -> str:
         sink = next(iter(self._dofns.unchecked(last).args), None)

@@ -17,8 +17,8 @@ from onyx_beam_runner.engine.edges.sending import Sender
 from onyx_beam_runner.engine.edges.shrinking import Shrinker
 from onyx_beam_runner.engine.edges.wire import Wire
 from onyx_beam_runner.model.components import Components
+from onyx_beam_runner.model.properties import CYBERTRON
 from onyx_beam_runner.options import Settings
-from onyx_beam_runner.planning.passes.cybertron import CYBERTRON
 from onyx_beam_runner.reports.cybertron import edge_savings
 from onyx_beam_runner.runner import plan_pipeline
 from onyx_runtime.data.writer import BlockWriter

@@ -2,11 +2,12 @@
 
 from itertools import count
 
+from onyx_beam_runner.planning.pass_list import LAYOUT_PASSES, SIZING_PASSES
 from onyx_ir import built_in_policies
 from onyx_ir import properties as p
 from onyx_ir.dag import MAIN, Dag, Edge, Vertex, with_pattern
 from onyx_ir.plan import expand
-from onyx_ir.policy import LAYOUT_PASSES, SIZING_PASSES, optimise
+from onyx_ir.policy import optimise
 from onyx_ir.properties import Pattern, Setting
 from onyx_ir.resources import Resources
 
