@@ -1,6 +1,7 @@
 """The place where Beam's deterministic coder pickles the class of a key."""
 
 import functools
+import logging
 from collections import namedtuple
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -50,7 +51,11 @@ def intercept_key_classes(stand_in: StandIn) -> None:
 
 @probe("how the class of a key is encoded")
 def key_classes() -> bool:
-    kind = type("Key", (namedtuple("Key", "a"),), {})
+    kind = type("OnyxProbe", (namedtuple("Key", "a"),), {})
+    # Beam would warn that it falls back on a general coder for this class.
+    logging.getLogger("apache_beam.coders.coder_impl").addFilter(
+        lambda r: kind not in (r.args or ())
+    )
     original = cloudpickle_pickler.dumps
     intercept_key_classes(lambda found, _: "stand-in" if found is kind else found)
     try:

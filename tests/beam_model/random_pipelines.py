@@ -20,6 +20,7 @@ from apache_beam.transforms.window import TimestampCombiner, TimestampedValue
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tests.support import REFERENCE, run
+from tests.support.job_records import compiled_steps
 
 PAIR = tuple[Any, Any]
 
@@ -334,16 +335,11 @@ def outcome(finished):
     }
 
 
-def compiled_steps(finished):
-    attempts = finished.result.record.committed.values()
-    return {vertex for attempt in attempts for vertex in attempt.report.engine.compiled}
-
-
 def check_seed(seed, *flags):
     expected = outcome(run(RandomPipeline(seed, is_reference=True), runner=REFERENCE))
     compiled = run(RandomPipeline(seed, is_reference=False), *flags)
     interpreted = run(RandomPipeline(seed, is_reference=False), "--onyx_policy=interpret")
-    assert compiled_steps(compiled) and not compiled_steps(interpreted)
+    assert compiled_steps(compiled.result) and not compiled_steps(interpreted.result)
     for name, found in (("interpreted", outcome(interpreted)), ("compiled", outcome(compiled))):
         differences = [
             f"{key}: {found.get(key)} {name}, {expected.get(key)} on FnApiRunner"

@@ -12,9 +12,10 @@ from apache_beam.transforms.window import IntervalWindow, Sessions, WindowFn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cybertron_transforms.usercode.packing import packed_pair
 from onyx_beam_runner.compat.metrics import Cursor
 from onyx_beam_runner.engine.codegen.code import Code
-from onyx_beam_runner.engine.codegen.inlining import faster_twin, inlined_tuple
+from onyx_beam_runner.engine.codegen.inlining import load_json, packing_expression
 from onyx_beam_runner.engine.keyed.panes import merged_sessions
 from tests.support import REFERENCE, run
 from tests.support.job_records import compiled_steps, records_into
@@ -165,9 +166,10 @@ def pair_with_one(word):
 )
 def test_only_functions_that_cannot_fail_are_inlined(function, is_inlined):
     code, results = Code(Cursor()), []
-    expression = inlined_tuple(code, function, "value")
-    assert (expression is not None) == is_inlined
-    if expression:
+    packed = packed_pair(function)
+    assert (packed is not None) == is_inlined
+    if packed:
+        expression = packing_expression(code, packed, "value")
         code.line(f"{code.bind(results)}.append({expression})")
         code.function("value")("word")
         assert results == [function("word")]
@@ -187,8 +189,7 @@ JSON_PIECES = ['{"a": 1}', "[", "]", ",", " ", "\n", "1.5e3", "NaN", '"é\\n"', 
 @given(text=st.lists(st.sampled_from(JSON_PIECES), max_size=5).map("".join), as_bytes=st.booleans())
 def test_the_json_shortcut_parses_and_fails_as_json_loads_does(text, as_bytes):
     argument = text.encode() if as_bytes else text
-    assert faster_twin(json.loads) is not json.loads
-    assert outcome(faster_twin(json.loads), argument) == outcome(json.loads, argument)
+    assert outcome(load_json, argument) == outcome(json.loads, argument)
 
 
 class Recorded(WindowFn.MergeContext):

@@ -100,7 +100,9 @@ class Story:
         )
         resources = Resources({kind: slots * types.count(kind) for kind in types})
         self.names = StepNames(proto)
-        self.record = JobRecord(plan_pipeline(proto, Settings.from_options(options), resources)[0])
+        self.record = JobRecord(
+            plan_pipeline(proto, Settings.from_options(options), resources, {})[0]
+        )
         self.time = 0.0
         self.record.now = lambda: self.time
         for kind in types:

@@ -1,5 +1,7 @@
 """Reading from a finished job's record where and how its steps ran."""
 
+from onyx_beam_runner.model import operators as op
+
 
 def stage_of(done, step):
     [stage] = [s for s in done.result.record.plan.stages if step in (v.name for v in s.vertices)]
@@ -18,10 +20,14 @@ def types_running(done, step):
 
 
 def compiled_steps(result):
-    """The names of the steps that ran as compiled code."""
-    record = result.record
-    names = {vertex.id: vertex.name for stage in record.plan.stages for vertex in stage.vertices}
-    return {names[v] for found in record.committed.values() for v in found.report.engine.compiled}
+    """The names of the steps whose operator takes a shortcut past Beam's own code."""
+    vertices = (vertex for stage in result.record.plan.stages for vertex in stage.vertices)
+    shortcuts = op.CompiledDoFn | op.ReadTextBlocks | op.WriteLines
+    return {
+        vertex.name
+        for vertex in vertices
+        if isinstance(vertex.operator, shortcuts) or getattr(vertex.operator, "inline", None)
+    }
 
 
 def records_into(result, step):
