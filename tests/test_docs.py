@@ -47,3 +47,12 @@ def test_the_options_page_lists_every_option():
 def test_the_policies_page_lists_every_policy():
     page = (ROOT / "docs/policies.md").read_text()
     assert [name for name in BUILT_IN if f"`{name}`" not in page] == []
+
+
+def test_the_architecture_names_only_files_and_folders_that_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text())
+    roots = (ROOT / name for name in ("ir", "runtime", "cybertron_transforms", "onyx_beam_runner"))
+    paths = [f"{path}{'/' * path.is_dir()}" for root in roots for path in (root, *root.rglob("*"))]
+    missing = {name for name in named if not any(path.endswith(f"/{name}") for path in paths)}
+    assert len(named) > 40
+    assert missing == {"ir.py", "runtime.py"}  # The user's own, which ours must not shadow.

@@ -12,18 +12,30 @@ import re
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+LISTED_FROM = (2, 79)  # The Beam whose tests `batch.txt` names. An older one lacks some of them.
+INSTALLED = tuple(map(int, version("apache-beam").split(".")[:2]))
 
 
 def explained_misses():
-    """The file has paragraphs: a reason in comment lines, then the tests that it covers."""
+    """The file has paragraphs: a reason in comment lines, then the tests that it covers.
+
+    A test followed by `before 2.75` is a miss only on older Beams.
+    """
     lines = (HERE / "misses.txt").read_text().splitlines()
-    return {line for line in lines if line and not line.startswith("#")}
+    misses = (line.partition(" before ") for line in lines if line and not line.startswith("#"))
+    return {
+        test
+        for test, _, fixed in misses
+        if not fixed or tuple(map(int, fixed.split("."))) > INSTALLED
+    }
 
 
-def passing(tests):
+def run_tests(tests):
+    """Returns those that passed, and those that this Beam does not have."""
     modules = sorted({test.split("::")[0] for test in tests})
     path = [str(HERE.parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     with tempfile.TemporaryDirectory() as folder:
@@ -38,10 +50,15 @@ def passing(tests):
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--timeout=120"]
         command += ["-p", "tests.conformance.runner_swap", "-p", "no:cacheprovider"]
         command += ["--disable-warnings", "--continue-on-collection-errors", "--pyargs", *modules]
+        command += ["--numprocesses=2"]
         subprocess.run(command, cwd=folder, env=environment)
         rows = [line.split("\t") for line in results.read_text().splitlines()]
     failed = {test for test, outcome, _ in rows if outcome == "failed"}
-    return {test for test, outcome, runs in rows if outcome == "passed" and int(runs)} - failed
+    passed = {test for test, outcome, runs in rows if outcome == "passed" and int(runs)} - failed
+    present = {test for test, _, _ in rows}
+    loaded = {test.split("::")[0] for test in present}  # A module that fails to load is a miss.
+    absent = {test for test in tests - present if test.split("::")[0] in loaded}
+    return passed, absent if INSTALLED < LISTED_FROM else set()
 
 
 def main():
@@ -56,14 +73,15 @@ def main():
     tests = chosen if arguments.all else required
     if not tests:
         parser.error("no test selected")
-    passed = passing(tests)
+    passed, absent = run_tests(tests)
+    chosen, required = chosen - absent, required - absent
     for test in sorted(required - passed):
         print("must pass:", test)
     for test in sorted(passed - required):
         print("passed, though listed as a miss:", test)
     print(
-        f"{len(passed)} of {len(chosen)} passed; {len(chosen - required - passed)} explained "
-        f"misses, {len(required - passed)} unexplained"
+        f"Beam {version('apache-beam')}: {len(passed)} of {len(chosen)} passed; "
+        f"{len(chosen - required - passed)} explained misses, {len(required - passed)} unexplained"
     )
     return int(not required <= passed)
 

@@ -64,7 +64,14 @@ def _test_id(item):
 def pytest_collection_modifyitems(items):
     if only := os.environ.get("SUITE_ONLY"):
         wanted = set(Path(only).read_text().splitlines())
+        for item in items:
+            _record(item, "collected")
         items[:] = [item for item in items if _test_id(item) in wanted]
+
+
+def _record(item, outcome):
+    with open(os.environ["SUITE_RESULTS"], "a") as results:
+        results.write(f"{_test_id(item)}\t{outcome}\t{_pipelines_run}\n")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -74,6 +81,5 @@ def pytest_runtest_makereport(item, call):
     if call.when == "setup":
         _pipelines_run = 0
     elif call.when == "call":
-        with open(os.environ["SUITE_RESULTS"], "a") as results:
-            print(_test_id(item), report.outcome, _pipelines_run, sep="\t", file=results)
+        _record(item, report.outcome)
     return report

@@ -56,7 +56,7 @@ def count_words(python, folder, runner):
 @pytest.mark.parametrize(
     ("version", "kind"),
     [
-        *((version, "wheel") for version in ("3.11", "3.12", "3.13")),
+        *((version, "wheel") for version in ("3.11", "3.12", "3.13", "3.14")),
         (OWN_VERSION, "git"),
         (OWN_VERSION, "sdist"),
     ],
