@@ -3,6 +3,7 @@ import pytest
 from apache_beam.transforms import trigger, window
 
 from tests.support import REFERENCE, run
+from tests.support.versions import BEAM
 
 EVENTS = [("a", 0), ("a", 1), ("a", 2), ("a", 3), ("b", 4), ("a", 15), ("a", 16), ("b", 31)]
 
@@ -57,6 +58,9 @@ WINDOWINGS = {
 
 @pytest.mark.parametrize("name", WINDOWINGS)
 def test_panes_match_beams_even_with_the_streaming_flag(name):
+    if name == "composite" and BEAM < (2, 78):
+        pytest.skip("FnApiRunner has no clock for this trigger")
+
     def build(p):
         return timed(p) | WINDOWINGS[name]() | beam.GroupByKey() | beam.Map(describe)
 

@@ -15,9 +15,10 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+from tests.support.versions import BEAM
+
 HERE = Path(__file__).resolve().parent
 LISTED_FROM = (2, 79)  # The Beam whose tests `batch.txt` names. An older one lacks some of them.
-INSTALLED = tuple(map(int, version("apache-beam").split(".")[:2]))
 
 
 def explained_misses():
@@ -28,9 +29,7 @@ def explained_misses():
     lines = (HERE / "misses.txt").read_text().splitlines()
     misses = (line.partition(" before ") for line in lines if line and not line.startswith("#"))
     return {
-        test
-        for test, _, fixed in misses
-        if not fixed or tuple(map(int, fixed.split("."))) > INSTALLED
+        test for test, _, fixed in misses if not fixed or tuple(map(int, fixed.split("."))) > BEAM
     }
 
 
@@ -58,7 +57,7 @@ def run_tests(tests):
     present = {test for test, _, _ in rows}
     loaded = {test.split("::")[0] for test in present}  # A module that fails to load is a miss.
     absent = {test for test in tests - present if test.split("::")[0] in loaded}
-    return passed, absent if INSTALLED < LISTED_FROM else set()
+    return passed, absent if BEAM < LISTED_FROM else set()
 
 
 def main():

@@ -15,6 +15,7 @@ from cybertron_transforms import Codec, plan_edge
 from cybertron_transforms.codec import MAGIC
 from cybertron_transforms.wire.marker import DROPPED, DroppedFieldError, raise_if_touched
 from tests.cybertron.harness import GENERIC_CODER, chain, compare
+from tests.support.versions import BEAM
 
 BLOB = "x" * 100
 TEXT = coders.StrUtf8Coder()
@@ -66,7 +67,7 @@ def test_rows_arrive_as_the_schemas_class():
     records = [beam.Row(level=1, note=BLOB), Reading(2.0, BLOB)]
     result = compare(lambda group: [v.level for v in group[1]], records, coder=coder)
     assert [type(v) for v in result.decoded] == [type(coder.decode(coder.encode(records[0])))] * 2
-    assert all(result.shrunk)
+    assert all(result.shrunk) == (BEAM >= (2, 74))  # Earlier, each coder has a class of its own.
 
 
 @pytest.mark.parametrize("coder", [Shouting(), coders.NullableCoder(Shouting())], ids=str)
