@@ -1,17 +1,21 @@
 """The start of a stage: decoding its main input, and feeding it to the first step."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
 from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.edges.contexts import AFTER_GLOBAL_GROUPING
 from onyx_beam_runner.engine.edges.wire import Windows, Wire
+from onyx_beam_runner.engine.group_uses.steps import GroupForm, reads_after
+from onyx_beam_runner.engine.group_uses.values import GROUP, OTHER, holding
 from onyx_beam_runner.engine.keyed.panes import WindowedGrouping
 from onyx_beam_runner.model.encodings import Consumption
 from onyx_runtime.data.frames import Records, to_list
 from onyx_runtime.data.grouping import Grouper
-from onyx_runtime.data.groups import LargeGroup, LazySequence, SmallGroups
+from onyx_runtime.data.groups import LargeGroup, SmallGroups
+from onyx_runtime.data.lazy_sequence import LazySequence
 from onyx_runtime.executor.engine import Task
 
 Batch = TypeVar("Batch", bound=Records | SmallGroups | LargeGroup)
@@ -28,14 +32,17 @@ def receive(
     groups = _gauged(grouped(frames, Grouper(task.memory, task.scratch)).groups(), task, inlet)
     if wire.consumption is Consumption.BY_KEY:
         _send_by_key(groups, wire, inlet, end_key)
-    elif wire.windows is Windows.IGNORED:
-        _send_global_groups(groups, wire, inlet)
+        return
+    count_reads = partial(reads_after, inlet, holding(OTHER, GROUP))
+    form = GroupForm(count_reads, task.scratch)
+    if wire.windows is Windows.IGNORED:
+        _send_global_groups(groups, wire, inlet, form)
     else:
         windowing = WindowedGrouping(wire)
         for key, values, contexts in each_group(groups, wire):
-            for group, context in windowing.panes(key, values, contexts):
+            for pair, context in windowing.panes(key, values, contexts):
                 inlet.count += 1
-                inlet.send(group, context)
+                inlet.send(pair if type(pair[1]) is list else (pair[0], form.of(pair[1])), context)
 
 
 def grouped(frames: Iterable[Records], grouper: Grouper) -> Grouper:
@@ -96,14 +103,14 @@ def _send_elements(records: Records, wire: Wire, inlet: Port) -> None:
 
 
 def _send_global_groups(
-    groups: Iterable[SmallGroups | LargeGroup], wire: Wire, inlet: Port
+    groups: Iterable[SmallGroups | LargeGroup], wire: Wire, inlet: Port, form: GroupForm
 ) -> None:
     decode_key = wire.keys.decode
     for found in groups:
         pairs: Iterable[tuple[Any, Sequence[Any]]]
         if isinstance(found, LargeGroup):
             inlet.count += 1
-            pairs = [(decode_key(found.key), _lazy_values(found, wire))]
+            pairs = [(decode_key(found.key), form.of(_lazy_values(found, wire)))]
         else:
             keys = inlet.counting([decode_key(key) for key in found.keys])
             pairs = zip(keys, found.split(_decoded(found.values, wire)), strict=True)

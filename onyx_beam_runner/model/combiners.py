@@ -18,6 +18,7 @@ class InlineCombiner:
     first: str
     add: str
     needs_numbers: bool = True  # Exactly `int` or `float`; other values go to Beam's own code.
+    compares: bool = False
     to_accumulator: Callable[[Any], Any] = lambda partial: partial
     merge: Callable[[Iterable[Any]], Any] | None = None
 
@@ -27,6 +28,7 @@ def _over_lists(function: Callable[[Iterable[Any]], Any], add: str) -> InlineCom
     return InlineCombiner(
         "{value}",
         add,
+        compares=function is not sum,
         to_accumulator=lambda partial: [partial],
         merge=lambda accumulators: [function(chain.from_iterable(accumulators))],
     )

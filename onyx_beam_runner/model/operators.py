@@ -66,6 +66,7 @@ class ParDo:
     phase: DoPhase
     input: str
     outputs: Mapping[str, str]  # By tag, with `MAIN` for the untagged one.
+    polls: bool = False  # Its processing-time timers only ask whether its calls have returned.
 
     def parsed(self) -> proto.ParDoPayload:
         return proto.ParDoPayload.FromString(self.payload)
@@ -113,6 +114,7 @@ class CombinePhase(Enum):
     PRECOMBINE = auto()
     MERGE = auto()
     EXTRACT = auto()
+    WHOLE = auto()  # All at once, on a group. Beam does this where a trigger counts elements.
 
 
 @dataclass(frozen=True)

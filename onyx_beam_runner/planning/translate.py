@@ -222,6 +222,7 @@ _TRANSLATIONS: Mapping[str, Callable[[_Builder, Any], None]] = {
             (_COMBINE.COMBINE_PER_KEY_PRECOMBINE, CombinePhase.PRECOMBINE),
             (_COMBINE.COMBINE_PER_KEY_MERGE_ACCUMULATORS, CombinePhase.MERGE),
             (_COMBINE.COMBINE_PER_KEY_EXTRACT_OUTPUTS, CombinePhase.EXTRACT),
+            (_COMBINE.COMBINE_GROUPED_VALUES, CombinePhase.WHOLE),
         )
     },
 }

@@ -10,6 +10,7 @@ from apache_beam.pvalue import AsIter, AsMultiMap
 from apache_beam.transforms import trigger, window
 
 from tests.support import run
+from tests.support.groups import is_lazy
 
 
 def blob(n):
@@ -39,7 +40,9 @@ def test_a_group_larger_than_memory_serves_every_consumer():
         )
         sessions = beam.WindowInto(window.Sessions(5))
         views = {
-            "is lazy": groups | beam.MapTuple(lambda _, vs: 1000 * (type(vs) is not list)),
+            "is lazy": pairs
+            | "Alone" >> beam.GroupByKey()
+            | beam.MapTuple(lambda _, vs: 1000 * is_lazy(vs)),
             "combined": groups
             | beam.CombineValues(beam.combiners.CountCombineFn())
             | "V" >> beam.Values(),

@@ -1,13 +1,11 @@
-import pickle
 import random
 from collections import defaultdict
 from itertools import pairwise
 
 import pytest
 
-from onyx_runtime.data.frames import to_list
 from onyx_runtime.data.grouping import Grouper
-from onyx_runtime.data.groups import LargeGroup, LazySequence
+from onyx_runtime.data.groups import LargeGroup
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.errors import StorageFullError
 from tests.data.records import records_of, rows_of
@@ -77,21 +75,3 @@ def test_memory_only_grouping_compresses_and_then_fails(tmp_path):
     with pytest.raises(StorageFullError, match=r"1\.0 MiB .* Raise --onyx_memory"):
         group(noise, 1 << 20, scratch)
     assert not scratch.folder.exists()
-
-
-def test_a_lazy_group_reads_like_a_list(tmp_path):
-    found = group(rows_with_a_hot_key(), 1 << 20, Scratch(tmp_path))
-    [hot] = [one for one in found if isinstance(one, LargeGroup)]
-    lazy = LazySequence(hot.chunks, lambda records: map(int, to_list(records.values)))
-    plain = list(range(20_000))
-    assert len(hot.chunks) > 10
-    assert (len(lazy), list(lazy), list(lazy)) == (20_000, plain, plain)
-    assert all(a == b for a, b in zip(lazy, lazy, strict=True))
-    assert lazy == plain and lazy != plain[:-1] and repr(lazy) == repr(plain)
-    for index in (0, -1, 12_345, slice(5, 9000, 7), slice(None, None, -3)):
-        assert lazy[index] == plain[index]
-    assert list(lazy.picked([0, 0, 7000, 19_999])) == [0, 0, 7000, 19_999]
-    assert [-1] + lazy + [5] == [-1, *plain, 5]  # noqa: RUF005
-    assert pickle.loads(pickle.dumps(lazy)) == plain
-    with pytest.raises(IndexError):
-        lazy[20_000]

@@ -14,7 +14,7 @@ from onyx_beam_runner.compat.internals import RealClock
 from onyx_beam_runner.compat.intervals import bounds, last_microsecond
 from onyx_beam_runner.engine.edges.contexts import to_milliseconds
 from onyx_beam_runner.engine.edges.wire import Windows, Wire, has_default_trigger
-from onyx_runtime.data.groups import LazySequence
+from onyx_runtime.data.lazy_sequence import LazySequence
 
 # The default trigger never finishes, so Beam does not call its one pane the last.
 _ON_TIME = PaneInfo(True, False, PaneInfoTiming.ON_TIME, 0, 0)
@@ -76,9 +76,10 @@ class WindowedGrouping:
         merged: dict[Any, list[int]] = defaultdict(list)
         for window, some in rows.items():
             merged[merged_into.get(window, window)] += some
+        if sum(map(len, merged.values())) > len(values):
+            values = list(values)  # Panes share records, which lazy panes cannot.
         for window, some in merged.items():
-            if isinstance(values, LazySequence):
-                some.sort()  # So that reading them loads each chunk once.
+            some.sort()  # In the order of arrival, so that a lazy pane loads each chunk once.
             context = self._on_time(window, map(contexts.__getitem__, some))
             yield (key, _picked(values, some)), context
 

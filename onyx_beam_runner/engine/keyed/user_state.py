@@ -1,71 +1,54 @@
-"""State and timers. A key's elements arrive together, so only one key's are ever held."""
+"""State. A key's elements arrive together, so it is held only until the key's last timer."""
 
 import copy
-import heapq
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
-from itertools import count, islice
+from itertools import islice
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms import userstate
 from apache_beam.utils.timestamp import Timestamp
 
+from onyx_beam_runner.compat.dofns import combine_callable
+from onyx_beam_runner.engine.keyed.timers import KeyTimers, TimerHandle
+
 _TIME = itemgetter(0)
 
 
-class DueTimer(NamedTuple):
-    timestamp: Timestamp
-    order: int
-    spec: userstate.TimerSpec
-    key: Any
-    window: Any
-    pane: Any
-    tag: str
+class OneKey:
+    def __init__(self) -> None:
+        self.states: dict[tuple[str, Any], Any] = {}  # By name and window.
+        self.timers = KeyTimers()
 
 
 class KeyState(userstate.UserStateContext):
+    """Gives a DoFn the state and timers of the key that is `current`."""
+
     def __init__(self) -> None:
-        self._states: dict[tuple[str, Any], Any] = {}
+        self.current = OneKey()
+        self._names: set[str] = set()
         self._combine_fns: dict[str, beam.CombineFn] = {}
-        self._timers: dict[tuple[str, Any, str], DueTimer] = {}
-        self._order = count()
-        self._firing: list[DueTimer] | None = None
 
     def get_state(self, spec: userstate.StateSpec, key: object, window: object) -> Any:
-        state = self._states.get((spec.name, window))
+        states = self.current.states
+        state = states.get((spec.name, window))
         if state is None:
-            state = self._states[spec.name, window] = self._new_state(spec)
+            state = states[spec.name, window] = self._new_state(spec)
+            self._names.add(spec.name)
         return state
 
     def get_timer(
         self, spec: userstate.TimerSpec, key: Any, window: Any, timestamp: object, pane: Any
     ) -> userstate.BaseTimer:
-        return _Timer(self, spec, key, window, pane)
+        return TimerHandle(self.current.timers, spec, key, window, pane)
 
-    def set_timer(self, timer: "_Timer", timestamp: Timestamp, tag: str) -> None:
-        due = DueTimer(
-            timestamp, next(self._order), timer.spec, timer.key, timer.window, timer.pane, tag
-        )
-        self._timers[timer.spec.name, timer.window, tag] = due
-        if self._firing is not None:
-            heapq.heappush(self._firing, due)
-
-    def clear_timer(self, timer: "_Timer", tag: str) -> None:
-        self._timers.pop((timer.spec.name, timer.window, tag), None)
-
-    def end_key(self) -> Iterator[DueTimer]:
-        """The timers in timestamp order, with those that firing them sets. Then forgets the key."""
-        self._firing = sorted(self._timers.values())
-        while self._firing:
-            due = heapq.heappop(self._firing)
-            name = due.spec.name, due.window, due.tag
-            if self._timers.get(name) is due:
-                del self._timers[name]
-                yield due
-        self._firing = None
-        self._states.clear()
+    def contents(self, window: object) -> tuple[int, bool]:
+        """How many elements a window's bags, sets and lists hold, and if all its state is clear."""
+        states = [self.current.states.get((name, window)) for name in self._names]
+        elements = sum(len(state.items) for state in states if hasattr(state, "items"))  # type: ignore[union-attr]
+        return elements, not elements and all(getattr(s, "is_clear", True) for s in states)
 
     def teardown(self) -> None:
         for combine_fn in self._combine_fns.values():
@@ -83,20 +66,12 @@ class KeyState(userstate.UserStateContext):
         raise NotImplementedError(f"State of the kind {type(spec).__name__} is not supported.")
 
 
-class _Timer(userstate.BaseTimer):
-    def __init__(self, owner: KeyState, spec: Any, key: Any, window: Any, pane: Any) -> None:
-        self._owner = owner
-        self.spec, self.key, self.window, self.pane = spec, key, window, pane
-
-    def set(self, timestamp: Any, dynamic_timer_tag: str = "") -> None:
-        self._owner.set_timer(self, Timestamp.of(timestamp), dynamic_timer_tag)
-
-    def clear(self, dynamic_timer_tag: str = "") -> None:
-        self._owner.clear_timer(self, dynamic_timer_tag)
-
-
 class _Value(userstate.ReadModifyWriteRuntimeState):
     _value = None
+
+    @property
+    def is_clear(self) -> bool:
+        return self._value is None
 
     def read(self) -> Any:
         return self._value
@@ -123,30 +98,30 @@ class _Snapshot:
 
 class _Bag(userstate.BagRuntimeState):
     def __init__(self) -> None:
-        self._items: list[Any] = []
+        self.items: list[Any] = []
 
     def read(self) -> Iterable[Any]:
-        return _Snapshot(self._items)
+        return _Snapshot(self.items)
 
     def add(self, value: Any) -> None:
-        self._items.append(value)
+        self.items.append(value)
 
     def clear(self) -> None:
-        self._items = []
+        self.items = []
 
 
 class _Set(userstate.SetRuntimeState):
     def __init__(self) -> None:
-        self._items: set[Any] = set()
+        self.items: set[Any] = set()
 
     def read(self) -> set[Any]:
-        return set(self._items)
+        return set(self.items)
 
     def add(self, value: Any) -> None:
-        self._items.add(value)
+        self.items.add(value)
 
     def clear(self) -> None:
-        self._items = set()
+        self.items = set()
 
 
 class _Combining(userstate.CombiningValueRuntimeState):
@@ -154,42 +129,47 @@ class _Combining(userstate.CombiningValueRuntimeState):
 
     def __init__(self, combine_fn: beam.CombineFn) -> None:
         self._fn = combine_fn
+        self._wraps_function = combine_callable(combine_fn) is not None
         self.clear()
 
     def read(self) -> Any:
-        self._accumulator = self._fn.compact(self._accumulator)
-        # The output may be the accumulator itself, which later additions would change.
-        return self._fn.extract_output(copy.deepcopy(self._accumulator))
+        fn = self._fn
+        if self._wraps_function:  # Its accumulator stays a list, and is then quick to copy.
+            self._accumulator = fn.compact(self._accumulator)
+        # On a copy: no input may be added after `compact`, or change an earlier output.
+        return fn.extract_output(fn.compact(copy.deepcopy(self._accumulator)))
 
     def add(self, value: Any) -> None:
         self._accumulator = self._fn.add_input(self._accumulator, value)
+        self.is_clear = False
 
     def clear(self) -> None:
         self._accumulator = self._fn.create_accumulator()
+        self.is_clear = True
 
 
 class _OrderedList(userstate.OrderedListRuntimeState):
     def __init__(self) -> None:
-        self._items: list[tuple[Timestamp, Any]] = []
+        self.items: list[tuple[Timestamp, Any]] = []
 
     def read(self) -> Iterator[tuple[Timestamp, Any]]:
-        return iter(self._items[:])
+        return iter(self.items[:])
 
     def read_range(self, min_time_stamp: Timestamp, limit_time_stamp: Timestamp) -> Iterator[Any]:
-        return iter(self._items[self._range(min_time_stamp, limit_time_stamp)])
+        return iter(self.items[self._range(min_time_stamp, limit_time_stamp)])
 
     def add(self, value: tuple[Timestamp, Any]) -> None:
         timestamp, item = value
-        insort(self._items, (timestamp, item), key=_TIME)
+        insort(self.items, (timestamp, item), key=_TIME)
 
     def clear(self) -> None:
-        self._items = []
+        self.items = []
 
     def clear_range(self, min_time_stamp: Timestamp, limit_time_stamp: Timestamp) -> None:
-        del self._items[self._range(min_time_stamp, limit_time_stamp)]
+        del self.items[self._range(min_time_stamp, limit_time_stamp)]
 
     def _range(self, start: Timestamp, end: Timestamp) -> slice:
-        return slice(*(bisect_left(self._items, time, key=_TIME) for time in (start, end)))
+        return slice(*(bisect_left(self.items, time, key=_TIME) for time in (start, end)))
 
 
 _STATES = (

@@ -11,6 +11,8 @@ from apache_beam.utils.windowed_value import WindowedValue
 from onyx_beam_runner.compat.metrics import Cursor, MetricsScope
 from onyx_beam_runner.engine.codegen.code import Code, Port
 from onyx_beam_runner.engine.errors import blame
+from onyx_beam_runner.engine.group_uses.steps import reads_after
+from onyx_beam_runner.engine.group_uses.values import NeedsListError, Value
 from onyx_beam_runner.engine.side_inputs import SideInput
 from onyx_beam_runner.model.components import Components
 from onyx_ir.dag import MAIN, Vertex
@@ -53,6 +55,10 @@ class LiveStep(MetricsScope):
 
     def write(self, code: Code, value: str, context: str) -> None:
         self.write_one_output(code, value, context)
+
+    def group_reads(self, element: Value) -> int:
+        """How often this step and those after it read the large group in an element."""
+        raise NeedsListError(f"{self.name!r} takes it whole")
 
     def end_key(self) -> None:
         """Called on a stateful step after each key's last element."""
@@ -131,6 +137,11 @@ class LiveStep(MetricsScope):
     def port_for(self, tag: str) -> Port | None:
         """None for a tag that nothing reads, whose outputs Beam drops."""
         return self.out if tag == "None" else self.ports.get(tag) if tag else None
+
+
+class RegroupStep(LiveStep):
+    def group_reads(self, element: Value) -> int:
+        return reads_after(self.out, element)
 
 
 def _is_special(result: object) -> bool:

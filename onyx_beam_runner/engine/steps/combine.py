@@ -1,6 +1,10 @@
-"""The two steps of a combine that follow its shuffle."""
+"""The steps of a combine that follow its shuffle."""
+
+from typing import Any
 
 from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.group_uses.bytecode import follow_call
+from onyx_beam_runner.engine.group_uses.values import Value, forbid_groups, unpacked
 from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
 from onyx_beam_runner.model.combiners import INLINE_COMBINERS
 
@@ -17,19 +21,35 @@ class CombineStep(LiveStep):
     def teardown(self) -> None:
         self.fn.teardown()
 
-    def write_per_key(self, code: Code, function: object, pair: str, context: str) -> None:
+
+class PerKeyStep(CombineStep):
+    """Calls one function on each pair's value."""
+
+    def function(self) -> Any:
+        raise NotImplementedError
+
+    def write(self, code: Code, value: str, context: str) -> None:
         code.enter(self)
-        key, value = code.unpack_pair(pair)
-        result = code.assign("result", f"{key}, {code.bind(function)}({value})")
+        key, value = code.unpack_pair(value)
+        result = code.assign("result", f"{key}, {code.bind(self.function())}({value})")
         self.write_one_output(code, result, context)
 
+    def group_reads(self, element: Value) -> int:
+        called = follow_call(self.function(), unpacked(element)[1:], {})
+        forbid_groups([called.returned, called.yielded], "the combiner keeps it")
+        return called.reads
 
-class MergeStep(CombineStep):
-    def write(self, code: Code, value: str, context: str) -> None:
-        merge = self.inline and self.inline.merge
-        self.write_per_key(code, merge or self.fn.merge_accumulators, value, context)
+
+class MergeStep(PerKeyStep):
+    def function(self) -> Any:
+        return (self.inline and self.inline.merge) or self.fn.merge_accumulators
 
 
-class ExtractStep(CombineStep):
-    def write(self, code: Code, value: str, context: str) -> None:
-        self.write_per_key(code, self.fn.extract_output, value, context)
+class ExtractStep(PerKeyStep):
+    def function(self) -> Any:
+        return self.fn.extract_output
+
+
+class WholeCombineStep(PerKeyStep):
+    def function(self) -> Any:
+        return self.fn.apply

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
+from onyx_beam_runner.engine.steps.base import LiveStep, RegroupStep, StepPlace
 from onyx_beam_runner.engine.steps.collect import CollectStep
-from onyx_beam_runner.engine.steps.combine import ExtractStep, MergeStep
+from onyx_beam_runner.engine.steps.combine import ExtractStep, MergeStep, WholeCombineStep
 from onyx_beam_runner.engine.steps.compiled import CompiledDoStep
 from onyx_beam_runner.engine.steps.par_do import BatchingDoStep, DoStep
 from onyx_beam_runner.engine.steps.precombine import PrecombineStep
@@ -18,7 +18,7 @@ from onyx_ir.collection import Collector
 _STEPS: Mapping[object, type[LiveStep]] = {
     op.Impulse: LiveStep,
     op.Nothing: LiveStep,
-    op.Regroup: LiveStep,
+    op.Regroup: RegroupStep,
     op.AssignWindows: AssignWindowsStep,
     op.ReadElements: ReadStep,
     op.ReadTextBlocks: ReadTextStep,
@@ -31,6 +31,7 @@ _STEPS: Mapping[object, type[LiveStep]] = {
     op.CombinePhase.PRECOMBINE: PrecombineStep,
     op.CombinePhase.MERGE: MergeStep,
     op.CombinePhase.EXTRACT: ExtractStep,
+    op.CombinePhase.WHOLE: WholeCombineStep,
     Collector: CollectStep,
 }
 

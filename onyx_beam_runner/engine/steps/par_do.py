@@ -1,6 +1,7 @@
 """DoFns on Beam's own runner, which drives the life cycle of compiled ones too."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from apache_beam import DoFn
 from apache_beam.pvalue import SideInputData
@@ -9,6 +10,9 @@ from apache_beam.utils.windowed_value import WindowedBatch, WindowedValue
 
 from onyx_beam_runner.compat.dofns import LoadedDoFn, take_finalizer
 from onyx_beam_runner.engine.codegen.code import Code, Port
+from onyx_beam_runner.engine.group_uses.steps import reads_by_dofn
+from onyx_beam_runner.engine.group_uses.values import OTHER, Value
+from onyx_beam_runner.engine.keyed.firing import TimerFiring
 from onyx_beam_runner.engine.keyed.user_state import KeyState
 from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
 from onyx_beam_runner.engine.steps.receivers import Receivers
@@ -44,6 +48,8 @@ class DoStep(LiveStep):
             for tag in sorted(payload.side_inputs, key=get_sideinput_index)
             if operator.phase in (DoPhase.PROCESS, DoPhase.PROCESS_RESTRICTION)
         ]
+        for number, side_input in enumerate(self.side_inputs):
+            side_input.count_reads = partial(self._view_reads, number)
         self.ports |= {tag: Port(self.cursor, self) for tag in operator.outputs if tag}
         if len(operator.outputs) == 1:  # Beam takes a sole output for the main one.
             self.ports |= dict.fromkeys(operator.outputs, self.out)
@@ -57,6 +63,15 @@ class DoStep(LiveStep):
             self.name, self.side_inputs, self._windowing, receivers, self.user_state
         )
         self.runner.setup()
+        if self.user_state:
+            self._firing = TimerFiring(
+                self.name,
+                self.user_state,
+                self.runner.process_user_timer,
+                set(self.ports.values()),
+                self._windowing.allowed_lateness.micros,
+                self.operator.polls,
+            )
 
     def start(self, task: Task) -> None:
         for side_input in self.side_inputs:
@@ -70,13 +85,24 @@ class DoStep(LiveStep):
     def end_key(self) -> None:
         """Fires the key's timers: with all of its input seen, its watermark is at infinity."""
         self.cursor.step = self
-        for due in self.user_state.end_key() if self.user_state else ():
-            self.runner.process_user_timer(
-                due.spec, due.key, due.window, due.timestamp, due.pane, due.tag
-            )
+        self._firing.end_key()
 
     def finish(self, task: Task) -> None:
+        if self.user_state:
+            self._firing.finish()
         self.runner.finish()
+
+    def group_reads(self, element: Value) -> int:
+        return self._reads(element, [OTHER] * len(self.side_inputs))
+
+    def _view_reads(self, number: int, view: Value) -> int:
+        views = [view if found == number else OTHER for found in range(len(self.side_inputs))]
+        return self._reads(OTHER, views)
+
+    def _reads(self, element: Value, views: list[Value]) -> int:
+        if self.operator.phase is not DoPhase.PROCESS or self.dofn.takes_batches:
+            return super().group_reads(element)
+        return reads_by_dofn(self.dofn, element, views, self.out)
 
     def finalizers(self) -> Sequence[Callable[[], None]]:
         return list(filter(None, [take_finalizer(self.runner)]))

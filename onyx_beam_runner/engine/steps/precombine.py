@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from apache_beam import coders
-from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from apache_beam.transforms.window import TimestampCombiner
 from apache_beam.utils import windowed_value
 
@@ -41,8 +40,6 @@ class PrecombineStep(CombineStep):
         coder, windowing = components.coder(source), components.windowing(source)
         self._keys = CoderCalls.of(coder.key_coder())
         self._unencoded_types = _types_equal_as_encoded(coder.key_coder())
-        coder_id = proto.CombinePayload.FromString(self.operator.payload).accumulator_coder_id
-        self._accumulator_coder = components.context.coders.get_by_id(coder_id).get_impl()
         self._is_windowed = not windowing.is_default()
         self._stamper = None
         if windowing.timestamp_combiner != TimestampCombiner.OUTPUT_AT_EOW:
@@ -80,10 +77,10 @@ class PrecombineStep(CombineStep):
 
     def flush(self) -> None:
         self.out.count += len(self._partials) + len(self._accumulators)
+        self._emit((slot, self.fn.compact(found)) for slot, found in self._accumulators.items())
         if self.inline:
             convert = self.inline.to_accumulator
             self._emit((slot, convert(partial)) for slot, partial in self._partials.items())
-        self._emit((slot, self.fn.compact(found)) for slot, found in self._accumulators.items())
         for table in (self._partials, self._accumulators, self._timestamps):
             table.clear()
         self.room, self._unweighed = self._capacity, 0
@@ -105,8 +102,11 @@ class PrecombineStep(CombineStep):
         return self._accumulator_bytes
 
     def _weigh(self, slot: object) -> int:
-        compact = self._accumulators[slot] = self.fn.compact(self._accumulators[slot])
-        return int(_DECODED_FACTOR * self._accumulator_coder.estimate_size(compact))
+        """Its size as it is. Compacting it first would forbid adding to it."""
+        try:
+            return int(_DECODED_FACTOR * _ANYTHING.estimate_size(self._accumulators[slot]))
+        except Exception:  # Only a compacted one need be encodable. Then the inputs' size counts.
+            return self._capacity
 
     def _write_add(self, code: Code, slot: str, key: str, value: str) -> None:
         inline = self.inline
@@ -127,6 +127,10 @@ class PrecombineStep(CombineStep):
         partial = code.assign("partial", f"{partials}.get({slot})")
         with code.block(f"if {partial} is not None:"):
             code.line(f"{partials}[{slot}] = {inline.add.format(value=value, partial=partial)}")
+        if inline.compares:
+            # A NaN at the start of a partial result would hide all the values after it.
+            with code.block(f"elif {value} != {value}:"):
+                self._write_add_input(code, slot, key, value)
         with code.block("else:"):
             code.line(f"{partials}[{slot}] = {inline.first.format(value=value)}")
             self._write_take_room(code, key)

@@ -5,6 +5,8 @@ from apache_beam.utils import windowed_value
 from apache_beam.utils.windowed_value import WindowedValue
 
 from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.group_uses.steps import reads_after
+from onyx_beam_runner.engine.group_uses.values import MANY, Value
 from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
 
 
@@ -24,6 +26,11 @@ class AssignWindowsStep(LiveStep):
                 "context", f"{code.bind(self._assign)}({value}, {context}, {window})"
             )
             self.write_one_output(code, value, assigned)
+
+    def group_reads(self, element: Value) -> int:
+        if type(self.windowfn).__module__ != WindowFn.__module__:  # The user's may look at it.
+            return super().group_reads(element)
+        return MANY * reads_after(self.out, element)  # Once in each window.
 
     def _assign(self, value: object, context: WindowedValue, window: object) -> WindowedValue:
         windows = self.windowfn.assign(WindowFn.AssignContext(context.timestamp, value, window))

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -89,6 +90,8 @@ class _Chooser:
         return Choice(operator, *_ONE_WAY[type(operator)])
 
     def _combine(self, operator: op.Combine, barred: str) -> Choice:
+        if operator.phase is op.CombinePhase.WHOLE:
+            barred = "its trigger must see every element"
         barred = barred or ("" if combine_wrappers else str(combine_wrappers))
         name = None
         with suppress(Exception):  # If it cannot be unpickled, a worker will say why.
@@ -102,6 +105,7 @@ class _Chooser:
         fields, dofn = dict(vars(operator)), self.dofns.get(vertex.name, operator.payload)
         if dofn is None:
             return Choice(op.BatchedDoFn(**fields), _ON_BEAM, "the driver cannot unpickle it")
+        fields["polls"] = _is_async_wrapper(dofn.fn)
         if dofn.takes_batches and not operator.is_stateful:
             return Choice(
                 op.BatchedDoFn(**fields), f"batches on {_ON_BEAM}", "it has process_batch"
@@ -184,6 +188,11 @@ def _compiled(dofn: LoadedDoFn, fields: dict[str, Any]) -> Choice:
                 replace(chosen, parses_json=True), "a call of the JSON scanner", "it is json.loads"
             )
     return Choice(chosen, "a compiled call", why)
+
+
+def _is_async_wrapper(fn: beam.DoFn) -> bool:
+    module = sys.modules.get("apache_beam.transforms.async_dofn")
+    return isinstance(fn, getattr(module, "AsyncWrapper", ()))
 
 
 def _is_json_loads(function: Callable[..., Any]) -> bool:

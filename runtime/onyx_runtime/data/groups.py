@@ -1,18 +1,15 @@
 """Records arranged by key, and the two forms in which groups reach an engine."""
 
-import operator
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, chain, groupby, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
 from onyx_runtime.data.frames import NOTHING, Records, cut_by_weight, lengths_of, to_list
-from onyx_runtime.protocol.blocks import Indices
 
 BATCH_BYTES = 1 << 18  # Decoded at once; small enough to stay in the processor's cache.
 
@@ -76,78 +73,3 @@ class Arrangement:
             Chunk(end - start, partial(self._records.take, rows[start:end]))
             for start, end in pairwise(cut_by_weight(self._record_weights[within], BATCH_BYTES))
         ]
-
-
-class LazySequence(Sequence[Any]):
-    """A list that decodes a chunk at a time, on every read. Changing it loads it whole."""
-
-    def __init__(self, chunks: list[Chunk], decode: Callable[[Records], Iterable[Any]]) -> None:
-        self._chunks, self._decode = chunks, decode
-        self._starts = [0, *accumulate(chunk.size for chunk in chunks)]
-        self._recent: tuple[int, list[Any]] = (-1, [])
-        self._loaded: list[Any] | None = None
-
-    def __len__(self) -> int:
-        return self._starts[-1] if self._loaded is None else len(self._loaded)
-
-    def __iter__(self) -> Iterator[Any]:
-        if self._loaded is not None:
-            return iter(self._loaded)
-        return chain.from_iterable(self._decode(chunk.load()) for chunk in self._chunks)
-
-    def __getitem__(self, index: Any) -> Any:
-        if self._loaded is not None:
-            return self._loaded[index]
-        found = range(len(self))[index]
-        if isinstance(found, range):
-            return [self[position] for position in found]
-        number, recent = bisect_right(self._starts, found) - 1, self._recent
-        if recent[0] != number:
-            self._recent = recent = (number, list(self._decode(self._chunks[number].load())))
-        return recent[1][found - self._starts[number]]
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self._load()[index] = value
-
-    def __delitem__(self, index: Any) -> None:
-        del self._load()[index]
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        """A list's other methods, such as `sort`."""
-        if name.startswith("_") or not hasattr(list, name):
-            raise AttributeError(f"'list' object has no attribute {name!r}")
-        return lambda *args, **kwargs: getattr(self._load(), name)(*args, **kwargs)
-
-    def _load(self) -> list[Any]:
-        if self._loaded is None:
-            self._loaded = list(self)
-        return self._loaded
-
-    def picked(self, rows: Sequence[int]) -> "LazySequence":
-        """The items at these ascending positions, just as lazily."""
-        chunks = []
-        for number, some in groupby(rows, lambda row: bisect_right(self._starts, row) - 1):
-            within = np.fromiter(some, np.int64) - self._starts[number]
-            chunks.append(Chunk(len(within), partial(_take, self._chunks[number], within)))
-        return LazySequence(chunks, self._decode)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, list | LazySequence):
-            return NotImplemented
-        return len(self) == len(other) and all(map(operator.eq, self, other))
-
-    def __add__(self, other: Iterable[Any]) -> list[Any]:
-        return [*self, *other]
-
-    def __radd__(self, other: Iterable[Any]) -> list[Any]:
-        return [*other, *self]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (), None, iter(self)
-
-    def __repr__(self) -> str:
-        return f"[{', '.join(map(repr, self))}]"
-
-
-def _take(chunk: Chunk, rows: Indices) -> Records:
-    return chunk.load().take(rows)

@@ -1,0 +1,317 @@
+"""Following a group through a function's bytecode, and through the functions that it calls.
+
+Only what is known to work on a lazy group is allowed. Any other instruction that takes a group,
+such as one of a later Python, raises `NeedsListError`. Bytecode is used since a worker may have
+no source.
+"""
+
+import builtins
+import dis
+import functools
+import inspect
+import itertools
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from onyx_beam_runner.engine.group_uses import values as v
+from onyx_beam_runner.engine.group_uses.readers import REVEALING, reads_by
+from onyx_beam_runner.engine.group_uses.values import MANY, OTHER, NeedsListError, Plain, Value
+
+_DEEPEST_CALL = 8
+_MOST_ROUNDS = 8
+_ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
+_ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")
+_IGNORED = ("PRECALL", "KW_NAMES", "NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "MAKE_CELL")
+_IGNORED_TOO = ("COPY_FREE_VARS", "DELETE_FAST", "DELETE_DEREF", *_ALWAYS_JUMPS)
+_TESTS = ("POP_", "TO_BOOL", "UNARY_NOT", "IS_OP", "JUMP_IF_")
+_PUSH_NOTHING = ("POP_", "JUMP_IF_", "STORE_", "DELETE_", "END_FOR", *_ENDS)
+_LITERALS = {"BUILD_LIST": list, "BUILD_SET": set}
+
+Stack = list[Value]
+
+
+@dataclass
+class Outcome:
+    """What a call does with the groups that it is given."""
+
+    reads: int = 0
+    returned: Value = v.NO_VALUE
+    yielded: Value = v.NO_VALUE
+    outputs: int = 0  # How often it returns or yields one.
+
+
+def follow_call(
+    function: Any, arguments: Sequence[Value], named: Mapping[str, Value], depth: int = 0
+) -> Outcome:
+    if type(function) is MethodType:
+        return follow_call(
+            function.__func__, [v.known(function.__self__), *arguments], named, depth
+        )
+    if type(function) is functools.partial:
+        named = {name: v.known(given) for name, given in function.keywords.items()} | dict(named)
+        return follow_call(function.func, [*map(v.known, function.args), *arguments], named, depth)
+    if (reads := reads_by(v.Known(function), arguments)) is not None:
+        v.forbid_groups(named.values(), "it is passed by keyword")
+        return Outcome(reads, OTHER)
+    if type(function) is not FunctionType:
+        call = inspect.getattr_static(type(function), "__call__", None)
+        if type(call) is not FunctionType:
+            raise NeedsListError(f"it is passed to {getattr(function, '__name__', 'native code')}")
+        return follow_call(call, [v.known(function), *arguments], named, depth + 1)
+    code, enclosed = function.__code__, {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The cell is empty.
+            enclosed[name] = v.known(cell.cell_contents)
+    variables = enclosed | _parameters(code, arguments, named)
+    return _Frame(code, function.__globals__, variables, depth).follow()
+
+
+def _parameters(
+    code: CodeType, arguments: Sequence[Value], named: Mapping[str, Value]
+) -> dict[str, Value]:
+    names, rest, named_rest = inspect.getargs(code)
+    bound = dict.fromkeys(filter(None, [*names, named_rest]), OTHER)
+    bound |= zip(names[: code.co_argcount], arguments, strict=False)
+    bound |= {name: value for name, value in named.items() if name in names}
+    surplus = [value for name, value in named.items() if name not in names]
+    if rest:
+        bound[rest] = v.holding(*arguments[code.co_argcount :])
+    else:
+        surplus += arguments[code.co_argcount :]
+    v.forbid_groups(surplus, f"it is passed to {code.co_name}")
+    return bound
+
+
+def _revealing_names(code: CodeType) -> set[str]:
+    loads = (found for found in dis.get_instructions(code) if found.opname == "LOAD_GLOBAL")
+    names = {load.argval for load in loads} & REVEALING if REVEALING & {*code.co_names} else set()
+    return names.union(*(_revealing_names(c) for c in code.co_consts if isinstance(c, CodeType)))
+
+
+class _Frame:
+    """One function's run. A variable may hold whatever is assigned to it anywhere."""
+
+    def __init__(
+        self, code: CodeType, scope: dict[str, Any], variables: dict[str, Value], depth: int
+    ) -> None:
+        if depth > _DEEPEST_CALL:
+            raise NeedsListError("it is passed through too many calls")
+        self._code, self._globals, self._variables, self._depth = code, scope, variables, depth
+        self._bytecode: Any = dis.Bytecode(code)
+        self._instructions: list[dis.Instruction] = list(self._bytecode)
+        jumps = (found for found in self._instructions if found.opcode in dis.hasjrel)
+        self._loops = [range(jump.argval, jump.offset) for jump in jumps]
+        self._outcome = Outcome()
+        self._times = 1  # How often the current instruction may run.
+        self._keywords: tuple[str, ...] = ()
+
+    def follow(self) -> Outcome:
+        self._forbid_revealing(self._code)
+        stacks: dict[int, Stack] = {0: []}
+        for _ in range(_MOST_ROUNDS):
+            before, self._outcome = (dict(stacks), dict(self._variables)), Outcome()
+            self._run_once(stacks)
+            if before == (stacks, self._variables):
+                return self._outcome
+        raise NeedsListError(f"{self._code.co_name} is too hard to follow")
+
+    def _forbid_revealing(self, code: CodeType) -> None:
+        if names := _revealing_names(code):
+            raise NeedsListError(f"{code.co_name} uses {min(names)}")
+
+    def _run_once(self, stacks: dict[int, Stack]) -> None:
+        """Takes each instruction in turn, and widens the stacks of those that can follow it."""
+
+        def reach(offset: int, stack: Stack) -> None:
+            earlier = stacks.get(offset, stack)
+            stacks[offset] = [a | b for a, b in zip(earlier, stack, strict=True)]
+
+        for step, following in itertools.zip_longest(self._instructions, self._instructions[1:]):
+            if (stack := stacks.get(step.offset)) is None:
+                continue
+            self._times = MANY if any(step.offset in loop for loop in self._loops) else 1
+            for entry in self._bytecode.exception_entries:
+                if entry.start <= step.offset < entry.end and len(stack) >= entry.depth:
+                    reach(entry.target, stack[: entry.depth] + [OTHER] * (1 + entry.lasti))
+            if step.opcode in dis.hasjrel:
+                reach(step.argval, self._after(step, list(stack), jumps=True))
+            if not step.opname.startswith(_ALWAYS_JUMPS):
+                after = self._after(step, list(stack), jumps=False)
+                if following and step.opname not in _ENDS:
+                    reach(following.offset, after)
+
+    def _after(self, step: dis.Instruction, stack: Stack, jumps: bool) -> Stack:
+        name, count = step.opname, step.arg or 0
+        effect = dis.stack_effect(step.opcode, step.arg, jump=jumps)
+        if name == "KW_NAMES":
+            self._keywords = self._code.co_consts[count]
+        elif name.startswith(_IGNORED + _IGNORED_TOO) or (jumps and name.startswith("JUMP_IF_")):
+            pass
+        elif name == "RETURN_GENERATOR":
+            stack.append(OTHER)
+        elif name == "COPY":
+            stack.append(stack[-count])
+        elif name == "SWAP":
+            stack[-1], stack[-count] = stack[-count], stack[-1]
+        elif "_FAST" in name or name in ("LOAD_DEREF", "STORE_DEREF"):
+            self._move_variables(step, stack)
+        elif name in ("LOAD_ATTR", "LOAD_METHOD"):
+            stack += [self._attribute(stack.pop(), step.argval)] + [v.NULL] * effect
+        elif name in ("LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_CLOSURE", "PUSH_NULL"):
+            stack += [self._loaded(step)] + [v.NULL] * (effect - 1)
+        elif name == "CALL":
+            stack.append(self._call(_pop(stack, count + 2), count))
+        elif name == "CALL_KW":
+            self._keywords = v.constant_of(stack.pop())
+            stack.append(self._call(_pop(stack, count + 2), count))
+        elif name == "UNPACK_SEQUENCE" and v.has_group(stack[-1]):
+            stack += reversed(v.unpacked(stack.pop()))
+        else:
+            # In doubt an instruction takes more, not fewer, so that no group escapes notice.
+            taken = -effect if name.startswith(_PUSH_NOTHING) else max(1 - effect, 1)
+            operands = _pop(stack, taken if not name.startswith("BUILD_") else 1 - effect)
+            stack += [self._result(step, operands)] * (len(operands) + effect)
+        return stack
+
+    def _move_variables(self, step: dis.Instruction, stack: Stack) -> None:
+        names = step.argval if isinstance(step.argval, tuple) else [step.argval]
+        actions = [word for word in step.opname.split("_") if word in ("LOAD", "STORE")]
+        for action, name in zip(actions, names, strict=True):
+            held = self._variables.get(name, v.NO_VALUE)
+            if action == "STORE":
+                if name in self._code.co_freevars:
+                    v.forbid_groups(stack[-1:], f"it is kept in {name}")
+                self._variables[name] = held | stack.pop()
+            elif "_FAST" in step.opname and name in self._code.co_cellvars + self._code.co_freevars:
+                stack.append(OTHER)  # The cell itself, for an inner function.
+            else:
+                stack.append(held)
+
+    def _loaded(self, step: dis.Instruction) -> Value:
+        if step.opname == "PUSH_NULL":
+            return v.NULL
+        if step.opname == "LOAD_CLOSURE":
+            return OTHER
+        found = step.argval
+        if step.opname == "LOAD_GLOBAL":
+            found = self._globals.get(found, vars(builtins).get(found))
+        if type(found) is FunctionType:
+            self._forbid_revealing(found.__code__)
+        elif type(found) is CodeType:
+            enclosed = [self._variables.get(name, OTHER) for name in found.co_freevars]
+            if any(map(v.has_group, enclosed)):  # The function may be called at any time.
+                inner = self._follow_inner(found, [], {})
+                v.forbid_groups([inner.returned, inner.yielded], f"{found.co_name} gives it away")
+                self._read(MANY * inner.reads)
+        return v.known(found)
+
+    def _follow_inner(
+        self, code: CodeType, arguments: Sequence[Value], named: Mapping[str, Value]
+    ) -> Outcome:
+        enclosed = {name: self._variables.get(name, OTHER) for name in code.co_freevars}
+        variables = enclosed | _parameters(code, arguments, named)
+        return _Frame(code, self._globals, variables, self._depth + 1).follow()
+
+    def _attribute(self, owner: Value, name: str) -> Value:
+        if v.with_group(owner) == v.GROUP and name == "count":
+            self._read(MANY)
+        else:
+            v.forbid_groups([owner], f"its {name} is used")
+        return frozenset(v.attribute(option, name) for option in owner)
+
+    def _call(self, operands: Stack, count: int) -> Value:
+        keywords, self._keywords = self._keywords, ()
+        function, *arguments = [value for value in operands if value != v.NULL]
+        first_named = len(arguments) - len(keywords)
+        named = dict(zip(keywords, arguments[first_named:], strict=True))
+        return v.any_of(self._call_one(one, arguments[:first_named], named) for one in function)
+
+    def _call_one(self, function: v.Option, arguments: Stack, named: dict[str, Value]) -> Value:
+        if isinstance(function, v.BoundMethod):
+            function, arguments = function.function, [frozenset([function.owner]), *arguments]
+        target = function.target if isinstance(function, v.Known) else None
+        if not any(map(v.has_group, [*arguments, *named.values()])):
+            return frozenset([v.InstanceOf(target)]) if type(target) is type else OTHER
+        if target is None:
+            raise NeedsListError(f"{self._code.co_name} passes it to code that is not known yet")
+        if type(target) is CodeType:
+            called = self._follow_inner(target, arguments, named)
+        else:
+            called = follow_call(target, arguments, named, self._depth + 1)
+        v.forbid_groups([called.yielded], "a helper yields it")
+        self._read(called.reads)
+        return called.returned or OTHER
+
+    def _read(self, reads: int) -> None:
+        self._outcome.reads += reads * self._times
+
+    def _result(self, step: dis.Instruction, operands: Stack) -> Value:
+        """What an instruction makes of its operands."""
+        name = step.opname
+        if name in ("MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE"):
+            v.forbid_groups(operands, "it is a default argument")
+            return operands[-1]  # A function is known by its code.
+        if name == "RETURN_VALUE":
+            self._outcome.returned |= operands[0]
+        elif name == "RETURN_CONST":
+            self._outcome.returned |= OTHER
+        elif name == "YIELD_VALUE":
+            self._outcome.yielded |= operands[0]
+        if not any(map(v.has_group, operands)):
+            return frozenset([v.InstanceOf(_LITERALS[name])]) if name in _LITERALS else OTHER
+        if name in ("RETURN_VALUE", "YIELD_VALUE"):
+            self._outcome.outputs += self._times
+        elif name in ("BUILD_TUPLE", "BUILD_LIST"):
+            return v.holding(*operands)
+        elif name == "BUILD_CONST_KEY_MAP":
+            return v.holding(*operands[:-1], keys=v.constant_of(operands[-1]))
+        elif name == "BUILD_MAP" and None not in (keys := (*map(v.constant_of, operands[::2]),)):
+            return v.holding(*operands[1::2], keys=keys)
+        elif name in ("BINARY_SUBSCR", "BINARY_SLICE") or step.argrepr == "[]":
+            v.forbid_groups(operands[1:], "it is an index")
+            index = v.constant_of(operands[1]) if len(operands) == 2 else None
+            return v.any_of(self._item(option, index) for option in operands[0])
+        elif name == "CALL_FUNCTION_EX":
+            function, spread, *named = [value for value in operands if value != v.NULL]
+            v.forbid_groups(named, "it is passed by keyword")
+            if v.with_group(spread) != v.GROUP:
+                return v.any_of(self._call_one(one, v.unpacked(spread), {}) for one in function)
+            self._read(1)
+        elif _only_reads(step, operands):
+            self._read(1 if name != "COMPARE_OP" else MANY)
+        elif not name.startswith(_TESTS):
+            line = step.positions and step.positions.lineno
+            raise NeedsListError(f"{self._code.co_name} may need a list in line {line}")
+        return OTHER
+
+    def _item(self, container: v.Option, index: Any) -> Value:
+        if container is Plain.GROUP:
+            self._read(1)
+        elif container is Plain.MULTIMAP:
+            return v.GROUP
+        elif isinstance(container, v.Holder):
+            size = len(container.items)
+            keys = container.keys or range(-size, size)
+            if type(index) not in (int, str) or index not in keys:
+                raise NeedsListError("what holds it is indexed by a variable")
+            return container.items[keys.index(index) % size]
+        return OTHER
+
+
+def _only_reads(step: dis.Instruction, operands: Stack) -> bool:
+    if v.with_group(v.any_of(operands)) != v.GROUP:
+        return False
+    if step.opname == "COMPARE_OP":
+        return step.argval in ("==", "!=") and frozenset([v.InstanceOf(list)]) in operands
+    if step.opname in ("CONTAINS_OP", "LIST_EXTEND", "SET_UPDATE"):
+        return not v.has_group(operands[0])
+    return step.opname in ("GET_ITER", "GET_YIELD_FROM_ITER")
+
+
+def _pop(stack: Stack, count: int) -> Stack:
+    start = max(len(stack) - count, 0)
+    taken, stack[start:] = stack[start:], []
+    return taken

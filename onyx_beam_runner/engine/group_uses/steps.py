@@ -1,0 +1,130 @@
+"""Following a group from step to step, and choosing the form in which they get it."""
+
+import inspect
+import logging
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple
+
+from cybertron_transforms.compat.dofns import output_constraints
+from cybertron_transforms.usercode.wrappers import (
+    CallStyle,
+    UserFunction,
+    function_wrappers,
+    user_function,
+)
+from onyx_beam_runner.compat.calls import CallLayout, Parameter, call_layouts
+from onyx_beam_runner.compat.dofns import LoadedDoFn
+from onyx_beam_runner.engine.codegen.code import Port
+from onyx_beam_runner.engine.group_uses.bytecode import follow_call
+from onyx_beam_runner.engine.group_uses.values import (
+    OTHER,
+    Holder,
+    NeedsListError,
+    Plain,
+    Value,
+    forbid_groups,
+    has_group,
+    known,
+    unpacked,
+    with_group,
+)
+from onyx_runtime.data.lazy_sequence import LazySequence
+from onyx_runtime.data.record_cache import RecordCache
+from onyx_runtime.data.spill import Scratch
+
+_LOGGER = logging.getLogger(__name__)
+
+
+def reads_after(port: Port, element: Value) -> int:
+    """How often the steps that take this element from a port read the group in it."""
+    if not has_group(element):
+        return 0
+    reads = 0
+    for consumer in port.consumers:
+        if (count_reads := getattr(consumer, "group_reads", None)) is None:
+            raise NeedsListError("it is sent on whole")
+        reads += count_reads(element)
+    return reads
+
+
+def reads_by_dofn(dofn: LoadedDoFn, element: Value, views: Sequence[Value], out: Port) -> int:
+    """How often a DoFn, and the steps after it, read the group in its element or in a view."""
+    if not (call_layouts and function_wrappers) or output_constraints(dofn.fn):
+        raise NeedsListError("Beam's own code handles it")
+    layout, callee = CallLayout.of(dofn), user_function(dofn.fn) or UserFunction(dofn.fn.process)
+    args, kwargs = layout.arguments([_View(view) for view in views])
+    arguments = [
+        element if meaning is Parameter.ELEMENT else _value_of(given, meaning)
+        for meaning, given in zip(layout.positional, args, strict=True)
+    ]
+    if callee.unpacks:
+        arguments[:1] = _spread(callee.function, arguments, kwargs)
+    called = follow_call(callee.function, arguments, {k: _value_of(a) for k, a in kwargs.items()})
+    if callee.style is CallStyle.FILTER:
+        return called.reads + reads_after(out, element)
+    if callee.style is CallStyle.MAP:
+        forbid_groups([called.yielded], "it is yielded by a Map")
+        return called.reads + reads_after(out, called.returned)
+    reads, outputs = called.reads, [(called.yielded, called.outputs)]
+    for results in with_group(called.returned):
+        if results is Plain.GROUP:
+            reads += 1
+        elif isinstance(results, Holder) and results.keys is None:
+            outputs += [(item, 1) for item in results.items]
+        else:
+            raise NeedsListError("it is returned in a dict")
+    return reads + sum(times * reads_after(out, output) for output, times in outputs)
+
+
+class _View(NamedTuple):
+    value: Value
+
+
+def _value_of(argument: Any, meaning: object = Parameter.GIVEN) -> Value:
+    if type(argument) is _View:
+        return argument.value
+    return known(argument) if meaning is Parameter.GIVEN else OTHER
+
+
+def _spread(function: Any, arguments: list[Value], named: Container[str]) -> list[Value]:
+    """The items of the element that a MapTuple unpacks."""
+    if has_group(arguments[0]):
+        return unpacked(arguments[0])
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in named]
+    if not any(map(has_group, arguments)):  # The view goes by keyword.
+        return [OTHER] * len(parameters)
+    if any(p.kind is not p.POSITIONAL_OR_KEYWORD or p.default is not p.empty for p in parameters):
+        raise NeedsListError("its place among the arguments is not known")
+    return [OTHER] * (len(parameters) - len(arguments) + 1)
+
+
+class GroupForm:
+    """Gives large groups the cheapest form that their readers cannot tell from a list."""
+
+    def __init__(
+        self, count_reads: Callable[[], int], scratch: Scratch, is_kept: bool = False
+    ) -> None:
+        """`is_kept` is for side inputs, whose groups serve many elements and share one cache."""
+        self._count_reads, self._scratch = count_reads, scratch
+        self._shared_cache = RecordCache(scratch) if is_kept else None
+        self._reads: int | None = None
+        self._needs_list = False
+
+    def of(self, values: Sequence[Any]) -> Sequence[Any]:
+        if type(values) is not LazySequence:
+            return values
+        if self._reads is None:
+            self._reads = self._follow()
+        if self._needs_list:
+            return list(values)
+        if self._shared_cache or self._reads > 1:  # A change shows only in a later read.
+            values.remember_in(self._shared_cache or RecordCache(self._scratch))
+        return values
+
+    def _follow(self) -> int:
+        try:
+            return self._count_reads()
+        except Exception as reason:  # Whatever went wrong, a list is right.
+            _LOGGER.info("A large group is loaded whole: %s.", reason)
+            self._needs_list = True
+            return 0

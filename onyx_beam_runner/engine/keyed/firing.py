@@ -1,0 +1,199 @@
+"""When timers fire in a batch job, where a key's watermark jumps to the end with its last element.
+
+First the key's event-time timers fire, by timestamp. Then each alarm (a processing-time timer)
+that is still set fires at once, as on Beam's local runner. An alarm that such a callback sets is
+waited for, while other keys go on. Timers that keep setting each other are stopped.
+"""
+
+import copy
+import heapq
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from apache_beam import coders
+from apache_beam.utils.timestamp import Timestamp
+
+from onyx_beam_runner.compat.intervals import last_microsecond
+from onyx_beam_runner.engine.codegen.code import Port
+from onyx_beam_runner.engine.keyed.timers import DueTimer
+from onyx_beam_runner.engine.keyed.user_state import KeyState, OneKey
+
+_LOGGER = logging.getLogger(__name__)
+
+_MOST_LATE_FIRINGS = 256  # For each timer that a callback sets past its window's end.
+# How long a chain of alarms is waited for while its buffered elements do not get fewer.
+_PATIENCE_SECONDS = 2.0
+_PATIENCE_WITH_ELEMENTS_SECONDS = 30.0
+_MOST_SKIPPED_WAITS = 100
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.005, 0.25
+_MOST_WAITING = 4096  # Alarms, and the elements that their state holds.
+
+
+@dataclass
+class _Chain:
+    """An alarm and all that it sets in turn, since its buffered elements last got fewer."""
+
+    fewest_elements: int
+    since: float = field(default_factory=time.time)
+    skipped_waits: int = 0
+
+
+class _Waiting(NamedTuple):
+    wakes_at: float
+    due: DueTimer
+    key: OneKey
+    chain: _Chain
+    size: int
+
+
+@dataclass
+class TimerFiring:
+    """Fires one step's timers."""
+
+    step: str
+    state: KeyState
+    call: Callable[..., None]  # Beam's `process_user_timer`.
+    ports: Collection[Port]
+    lateness_micros: int
+    polls: bool  # The alarms only ask whether work has finished, and stop when it has.
+
+    def __post_init__(self) -> None:
+        self._waiting: list[_Waiting] = []  # A heap.
+        self._waiting_size = 0
+        self._has_warned = False
+
+    def end_key(self) -> None:
+        key = self.state.current
+        if key.timers.pending:
+            self._fire_events(key, key.timers.start_firing())
+            for due in key.timers.new_alarms():
+                self._ring(key, due, None)
+            self._ring_waiting(_MOST_WAITING)
+            self.state.current = OneKey()
+        else:
+            key.states.clear()
+
+    def finish(self) -> None:
+        self._ring_waiting(0)
+        self.state.current = OneKey()
+
+    def _fire(self, key: OneKey, due: DueTimer) -> bool:
+        if is_set := key.timers.take(due):
+            self.call(due.spec, due.key, due.window, _as_coded(due.micros), due.pane, due.tag)
+        return is_set
+
+    def _fire_events(self, key: OneKey, first_of_callbacks: int = 0) -> None:
+        late: dict[Any, list[DueTimer]] = defaultdict(list)
+        for due in key.timers.events():
+            if (
+                due.order > first_of_callbacks
+                and due.micros > last_microsecond(due.window) + self.lateness_micros
+            ):
+                late[due.window].append(due)
+            else:
+                self._fire(key, due)
+        for timers in late.values():
+            self._fire_late(key, timers)
+
+    def _fire_late(self, key: OneKey, timers: list[DueTimer]) -> None:
+        """Fires timers that callbacks set past a window's end. Their outputs count if they stop.
+
+        Beam's local runner fires such timers, for ever if need be. Its model drops them.
+        """
+        key.timers.requeue(timers)
+        firings_left = _MOST_LATE_FIRINGS * len(timers)
+        with _withheld(self.ports) as outputs:
+            for due in key.timers.events():
+                if firings_left:
+                    firings_left -= self._fire(key, due)
+                elif key.timers.take(due):
+                    outputs.clear()
+
+    def _ring(self, key: OneKey, due: DueTimer, chain: _Chain | None) -> None:
+        self.state.current, outputs = key, self._outputs()
+        if not self._fire(key, due):
+            return
+        self._fire_events(key)
+        if not (alarms := key.timers.new_alarms()):
+            return
+        elements, is_empty = self.state.contents(due.window)
+        if is_empty and outputs == self._outputs():
+            return  # With nothing to read, the next firing would be just as idle.
+        if chain is None or elements < chain.fewest_elements:
+            chain = _Chain(elements)
+        for alarm in alarms:
+            if (wakes_at := self._waking_time(alarm, chain)) is not None:
+                heapq.heappush(self._waiting, _Waiting(wakes_at, alarm, key, chain, 1 + elements))
+                self._waiting_size += 1 + elements
+
+    def _waking_time(self, alarm: DueTimer, chain: _Chain) -> float | None:
+        """When to fire an alarm that a callback set. None if its chain seems to have no end."""
+        now = time.time()
+        if self.polls:
+            pause = min(max((now - chain.since) / 4, _FIRST_POLL_SECONDS), _LONGEST_POLL_SECONDS)
+            return now + pause
+        wanted = max(alarm.micros / 1e6, now)
+        patience = _PATIENCE_WITH_ELEMENTS_SECONDS if chain.fewest_elements else _PATIENCE_SECONDS
+        if wanted <= chain.since + patience:
+            return wanted
+        chain.skipped_waits += 1
+        if chain.skipped_waits <= _MOST_SKIPPED_WAITS:
+            return now
+        if not self._has_warned:
+            self._has_warned = True
+            _LOGGER.warning(
+                "The timer %r of %r keeps setting itself after the end of input. It is dropped.",
+                alarm.spec.name,
+                self.step,
+            )
+        return None
+
+    def _ring_waiting(self, most_left: int) -> None:
+        """Fires the alarms that are due, and waits for more while too many are left."""
+        waiting, started = self._waiting, time.time()
+        while waiting and (self._waiting_size > most_left or waiting[0].wakes_at <= started):
+            wakes_at, due, key, chain, size = heapq.heappop(waiting)
+            self._waiting_size -= size
+            if key.timers.is_set(due):
+                time.sleep(max(wakes_at - time.time(), 0))
+                self._ring(key, due, chain)
+
+    def _outputs(self) -> int:
+        return sum(port.count for port in self.ports)
+
+
+@lru_cache(maxsize=256)
+def _as_coded(micros: int) -> Timestamp:
+    """A timer's time as its callback sees it on Beam's runners, which keep milliseconds."""
+    coder = coders.TimestampCoder()
+    return coder.decode(coder.encode(Timestamp(micros=micros)))  # type: ignore[no-any-return]
+
+
+@contextmanager
+def _withheld(ports: Collection[Port]) -> Iterator[list[tuple[Port, Any, Any]]]:
+    """Collects what is sent to the ports. At the end, sends on whatever is still in the list."""
+    outputs: list[tuple[Port, Any, Any]] = []
+
+    def hold(port: Port, value: Any, context: Any) -> None:
+        port.count -= 1
+        with suppress(Exception):
+            value = copy.deepcopy(value)  # A later callback may change it.
+        outputs.append((port, value, context))
+
+    senders = {port: port.send for port in ports}
+    for port in ports:
+        port.send = partial(hold, port)
+    try:
+        yield outputs
+    finally:
+        for port, send in senders.items():
+            port.send = send
+    for port, value, context in outputs:
+        port.count += 1
+        port.send(value, context)

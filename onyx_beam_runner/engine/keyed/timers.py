@@ -1,0 +1,88 @@
+"""One key's timers, in an order for each kind of time."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any, NamedTuple
+
+from apache_beam.transforms import userstate
+from apache_beam.transforms.timeutil import TimeDomain
+from apache_beam.utils.timestamp import Timestamp
+
+_ORDER = count()
+
+
+class DueTimer(NamedTuple):
+    micros: int
+    order: int
+    spec: userstate.TimerSpec
+    key: Any
+    window: Any
+    pane: Any
+    tag: str
+
+
+class KeyTimers:
+    """Setting a timer again replaces it. An alarm is a timer in processing time."""
+
+    def __init__(self) -> None:
+        self.pending: dict[tuple[str, Any, str], DueTimer] = {}
+        self._is_firing = False
+        self._events: list[DueTimer] = []  # A heap. Both lists may hold replaced timers.
+        self._alarms: list[DueTimer] = []
+
+    def add(self, due: DueTimer) -> None:
+        self.pending[due.spec.name, due.window, due.tag] = due
+        if self._is_firing:
+            self._queue(due)
+
+    def start_firing(self) -> int:
+        """Returns a number below the `order` of every timer that a callback will set."""
+        self._is_firing = True
+        self.requeue(self.pending.values())
+        return next(_ORDER)
+
+    def events(self) -> Iterator[DueTimer]:
+        """The event-time timers by timestamp, with those that are set meanwhile."""
+        while self._events:
+            yield heapq.heappop(self._events)
+
+    def new_alarms(self) -> list[DueTimer]:
+        """The alarms that were set since the last call, earliest first."""
+        alarms, self._alarms = self._alarms, []
+        return sorted(alarms)
+
+    def requeue(self, timers: Iterable[DueTimer]) -> None:
+        for due in timers:
+            self._queue(due)
+
+    def is_set(self, due: DueTimer) -> bool:
+        """False if it has fired, or has been cleared or replaced."""
+        return self.pending.get((due.spec.name, due.window, due.tag)) is due
+
+    def take(self, due: DueTimer) -> bool:
+        """Removes a timer, and tells whether it was set."""
+        return self.is_set(due) and bool(self.pending.pop((due.spec.name, due.window, due.tag)))
+
+    def _queue(self, due: DueTimer) -> None:
+        if due.spec.time_domain == TimeDomain.WATERMARK:
+            heapq.heappush(self._events, due)
+        else:
+            self._alarms.append(due)
+
+
+class TimerHandle(userstate.BaseTimer):
+    """What a DoFn gets for a `TimerParam`."""
+
+    def __init__(self, timers: KeyTimers, spec: Any, key: Any, window: Any, pane: Any) -> None:
+        self._timers, self._spec = timers, spec
+        self._key, self._window, self._pane = key, window, pane
+
+    def set(self, timestamp: Any, dynamic_timer_tag: str = "") -> None:
+        micros, tag = Timestamp.of(timestamp).micros, dynamic_timer_tag
+        self._timers.add(
+            DueTimer(micros, next(_ORDER), self._spec, self._key, self._window, self._pane, tag)
+        )
+
+    def clear(self, dynamic_timer_tag: str = "") -> None:
+        self._timers.pending.pop((self._spec.name, self._window, dynamic_timer_tag), None)

@@ -1,0 +1,122 @@
+"""Keeping few of a large group's records in memory, with no change to any of them lost."""
+
+import sys
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from xxhash import xxh3_128_digest
+
+from onyx_runtime.data.frames import Records
+from onyx_runtime.data.groups import BATCH_BYTES, Chunk
+from onyx_runtime.data.snapshots import Snapshot, are_immutable, held_elsewhere, take_snapshot
+from onyx_runtime.data.spill import Extent, MemoryFile, Scratch, SpillFile
+
+Decode = Callable[[Records], list[Any]]
+
+_RECENT_BYTES = 4 * BATCH_BYTES
+
+
+class CachedChunk:
+    """Where one chunk's records are now: in memory, in a snapshot, or still as they arrived."""
+
+    def __init__(self, source: Chunk, decode: Decode) -> None:
+        self.source, self.decode = source, decode
+        self.weight = 0
+        self.is_immutable = False
+        self.records: list[Any] | None = None
+        self.saved: Extent | None = None
+        self.digest = b""  # Of a snapshot of the records as they are stored.
+        self.kept: list[Any] = []  # What stayed in memory when the rest left.
+        self.places: list[int] = []  # If the records are immutable, the rows of those kept.
+
+
+class RecordCache:
+    """Gives the same objects for a chunk every time, as far as user code can tell.
+
+    A chunk that has not been read for a while leaves memory. If it was changed, it is written to
+    disk first. Whatever user code still refers to stays, and is put back when the chunk returns.
+    """
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._recent: dict[CachedChunk, None] = {}  # Oldest first.
+        self._recent_bytes = 0
+        self._in_use: dict[CachedChunk, int] = {}  # Older ones, and how many objects each keeps.
+        self._objects_in_use = self._next_sweep = 0
+        self._lock = threading.RLock()
+
+    def records(self, chunk: CachedChunk) -> list[Any]:
+        with self._lock:
+            if chunk in self._recent:
+                del self._recent[chunk]
+            else:
+                self._make_room()
+                self._objects_in_use -= self._in_use.pop(chunk, 0)
+                self._load(chunk)
+                self._recent_bytes += chunk.weight
+            self._recent[chunk] = None
+            assert chunk.records is not None
+            return chunk.records
+
+    @cached_property
+    def _file(self) -> SpillFile | MemoryFile:
+        return MemoryFile(sys.maxsize) if self._scratch.memory_only else SpillFile(self._scratch)
+
+    def _make_room(self) -> None:
+        while self._recent_bytes > _RECENT_BYTES:
+            oldest = next(iter(self._recent))
+            del self._recent[oldest]
+            self._recent_bytes -= oldest.weight
+            self._unload(oldest)
+        if self._objects_in_use > self._next_sweep:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        """Unloads what user code has let go of. It runs each time that what is kept has doubled."""
+        for chunk in list(self._in_use):
+            if chunk.records is not None or 2 * len(held_elsewhere(chunk.kept)) < len(chunk.kept):
+                self._objects_in_use -= self._in_use.pop(chunk)
+                self._load(chunk)
+                self._unload(chunk)
+        self._next_sweep = 2 * self._objects_in_use
+
+    def _load(self, chunk: CachedChunk) -> None:
+        if chunk.records is not None:
+            return
+        if chunk.saved:
+            chunk.records = Snapshot(self._file.read(chunk.saved), chunk.kept).restore()
+        else:
+            encoded = chunk.source.load()
+            chunk.records = chunk.decode(encoded)
+            for place, record in zip(chunk.places, chunk.kept, strict=True):
+                chunk.records[place] = record
+            if not chunk.weight:
+                chunk.weight = int(encoded.weights().sum())
+                chunk.is_immutable = are_immutable(chunk.records)
+                if not chunk.is_immutable:
+                    chunk.digest = xxh3_128_digest(take_snapshot(chunk.records).data)
+        chunk.kept, chunk.places = [], []
+
+    def _unload(self, chunk: CachedChunk) -> None:
+        is_being_read = bool(held_elsewhere([chunk.records], other_holders=1))
+        records = chunk.records
+        assert records is not None
+        held = set(map(id, held_elsewhere(records)))
+        if not is_being_read and 2 * len(held) <= len(records):
+            if not chunk.is_immutable:
+                self._save(chunk, take_snapshot(records))
+            elif held:
+                chunk.places = [row for row, record in enumerate(records) if id(record) in held]
+                chunk.kept = [records[row] for row in chunk.places]
+            chunk.records = None
+        if count := len(chunk.records or chunk.kept):
+            self._in_use[chunk] = count
+            self._objects_in_use += count
+
+    def _save(self, chunk: CachedChunk, snapshot: Snapshot) -> None:
+        digest = xxh3_128_digest(snapshot.data)
+        if digest != chunk.digest or (snapshot.kept and not chunk.saved):
+            chunk.saved, chunk.digest = self._file.append(snapshot.data), digest
+        chunk.kept = snapshot.kept

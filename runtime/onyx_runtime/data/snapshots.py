@@ -1,0 +1,207 @@
+"""Saving decoded records exactly as user code left them, so that they can leave memory.
+
+An object that something else also refers to is not copied: it stays in memory, and the snapshot
+points to it. Reference counts tell which those are. No method of a user's class is called, so
+no `__getstate__` can drop a change, and no object that forbids use is touched.
+"""
+
+import datetime
+import decimal
+import gc
+import io
+import pickle
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import compress
+from sys import getrefcount
+from types import BuiltinFunctionType, MemberDescriptorType, NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_IMMUTABLE = frozenset(
+    {NoneType, bool, int, float, complex, str, bytes, decimal.Decimal}
+    | {datetime.date, datetime.time, datetime.datetime, datetime.timedelta}
+    | {kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)}
+)
+_CONTAINERS = frozenset({dict, list, tuple, set, frozenset, bytearray})
+_HEAP_TYPE = 1 << 9
+# From here up, a count is that of an object that Python never frees, such as a small int.
+_IMMORTAL = 1 << 28
+
+
+def _counts(objects: list[Any]) -> list[int]:
+    return list(map(getrefcount, objects))
+
+
+[_IN_ONE_LIST] = _counts([object()])
+
+
+class Snapshot(NamedTuple):
+    data: bytes
+    kept: list[Any]  # The objects that `data` points to.
+
+    def restore(self) -> list[Any]:
+        unpickler = _Unpickler(io.BytesIO(self.data))
+        unpickler.kept = self.kept
+        records: list[Any] = unpickler.load()
+        return records
+
+
+def held_elsewhere(objects: list[Any], other_holders: int = 0) -> list[Any]:
+    """Those that more refer to than this list and so many others, apart from Python's constants."""
+    limit = _IN_ONE_LIST + other_holders
+    if max(map(getrefcount, objects), default=0) <= limit:
+        return []
+    held = compress(objects, [limit < count < _IMMORTAL for count in _counts(objects)])
+    return [found for found in held if found is not None and type(found) is not bool]
+
+
+def are_immutable(records: list[Any]) -> bool:
+    """True if they are numbers, strings and the like, or tuples of those."""
+    while not (kinds := set(map(type, records))) <= _IMMUTABLE:
+        if kinds - _IMMUTABLE != {tuple}:
+            return False
+        records = gc.get_referents(*records)
+    return True
+
+
+def take_snapshot(records: list[Any]) -> Snapshot:
+    file = io.BytesIO()
+    kept = _must_stay(records)
+    pickler = _PointingPickler(file, kept) if kept else _Pickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler.fast = True  # What is copied is a tree, so no object is met twice.
+    try:
+        pickler.dump(records)
+    except Exception:  # They are nested too deeply, say. Then all stay in memory.
+        file = io.BytesIO()
+        pickler = _PointingPickler(file, {id(record): record for record in records})
+        pickler.dump(records)
+    return Snapshot(file.getvalue(), pickler.kept)
+
+
+def _must_stay(records: list[Any]) -> dict[int, Any]:
+    """By id, the records and parts of records that are held elsewhere or cannot be copied."""
+    kept = {id(found): found for found in held_elsewhere(records)}
+    level = records
+    while level:
+        if kept:
+            level = [found for found in level if id(found) not in kept]
+        level = _parts_of_all(level, kept)
+        if kinds := set(map(type, level)) - _IMMUTABLE:
+            level = list(compress(level, map(kinds.__contains__, map(type, level))))
+            kept.update((id(found), found) for found in held_elsewhere(level, other_holders=1))
+        else:
+            break
+    return kept
+
+
+def _parts_of_all(objects: list[Any], kept: dict[int, Any]) -> list[Any]:
+    """What the objects refer to. Those that cannot be copied are added to `kept` instead."""
+    if set(map(type, objects)) <= _CONTAINERS:
+        return gc.get_referents(*objects)
+    parts = []
+    for found in objects:
+        kind: type = type(found)
+        if kind in _CONTAINERS:
+            parts += gc.get_referents(found)
+        elif (layout := _layout(kind)) and not layout.is_watched(found):
+            parts += layout.parts(found)
+        elif kind not in _IMMUTABLE and not (kind is np.ndarray and _owns_its_numbers(found)):
+            kept[id(found)] = found
+    return parts
+
+
+def _owns_its_numbers(array: Any) -> bool:
+    """False if it holds objects, or if another array may be a view of the same memory."""
+    bases = [array.base]
+    while type(bases[-1]) is np.ndarray:
+        bases.append(bases[-1].base)
+    return not array.dtype.hasobject and not held_elsewhere(bases, other_holders=1)
+
+
+class _ClassLayout(NamedTuple):
+    """Where the instances of a class that is written in Python keep their values."""
+
+    kind: type
+    has_dict: bool
+    slots: list[MemberDescriptorType]
+
+    def attributes(self, instance: Any) -> dict[str, Any]:
+        return object.__getattribute__(instance, "__dict__") if self.has_dict else {}
+
+    def items(self, instance: Any) -> tuple[Any, ...] | None:
+        return tuple(tuple.__iter__(instance)) if issubclass(self.kind, tuple) else None
+
+    def filled_slots(self, instance: Any) -> Iterator[tuple[int, Any]]:
+        for number, slot in enumerate(self.slots):
+            with suppress(AttributeError):
+                yield number, slot.__get__(instance)
+
+    def is_watched(self, instance: Any) -> bool:
+        """Whether something holds a weak reference to it, or its `__dict__`."""
+        is_dict_held = held_elsewhere([self.attributes(instance)], other_holders=1)
+        return bool(is_dict_held or weakref.getweakrefcount(instance))
+
+    def parts(self, instance: Any) -> list[Any]:
+        in_slots = dict(self.filled_slots(instance)).values()
+        return [*self.attributes(instance).values(), *in_slots, *(self.items(instance) or ())]
+
+
+@lru_cache(maxsize=1024)
+def _layout(kind: type) -> _ClassLayout | None:
+    """None unless the class is written in Python, on top of `object` or `tuple`."""
+    own = [base for base in kind.__mro__ if base not in (object, tuple)]
+    for base in own:
+        is_native = isinstance(vars(base).get("__new__"), BuiltinFunctionType)
+        if is_native or not base.__flags__ & _HEAP_TYPE or "__del__" in vars(base):
+            return None
+    members = (found for base in own for found in vars(base).values())
+    slots = [found for found in members if type(found) is MemberDescriptorType]
+    return _ClassLayout(kind, bool(kind.__dictoffset__), slots) if own else None
+
+
+# Instances' classes, which pickle could not always find by name. A snapshot has their ids.
+_layouts: dict[int, _ClassLayout] = {}
+
+
+def _rebuilt(class_id: int, items: Any, attributes: dict[str, Any], slots: dict[int, Any]) -> Any:
+    layout = _layouts[class_id]
+    instance: Any = (
+        object.__new__(layout.kind) if items is None else tuple.__new__(layout.kind, items)
+    )
+    layout.attributes(instance).update(attributes)
+    for number, value in slots.items():
+        layout.slots[number].__set__(instance, value)
+    return instance
+
+
+class _Pickler(pickle.Pickler):
+    kept: list[Any] = []  # noqa: RUF012 - Never changed.
+
+    def reducer_override(self, found: Any) -> Any:
+        kind: type = type(found)
+        if kind in _IMMUTABLE or (layout := _layout(kind)) is None:
+            return NotImplemented
+        _layouts[id(kind)] = layout
+        slots = dict(layout.filled_slots(found))
+        return _rebuilt, (id(kind), layout.items(found), layout.attributes(found), slots)
+
+
+class _PointingPickler(_Pickler):
+    def __init__(self, file: io.BytesIO, kept: dict[int, Any]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.kept = list(kept.values())
+        self._numbers = {identity: number for number, identity in enumerate(kept)}
+
+    def persistent_id(self, found: Any) -> int | None:
+        return self._numbers.get(id(found))
+
+
+class _Unpickler(pickle.Unpickler):
+    kept: list[Any]
+
+    def persistent_load(self, number: int) -> Any:
+        return self.kept[number]

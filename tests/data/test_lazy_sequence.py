@@ -1,0 +1,184 @@
+"""A lazy group keeps changes to its records as a list does, and keeps few of them in memory."""
+
+import collections
+import dataclasses
+import datetime
+import gc
+import pickle
+import random
+import tracemalloc
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from onyx_runtime.data import record_cache
+from onyx_runtime.data.frames import to_list
+from onyx_runtime.data.groups import Chunk
+from onyx_runtime.data.lazy_sequence import LazySequence
+from onyx_runtime.data.record_cache import RecordCache
+from onyx_runtime.data.spill import Scratch
+from tests.data.records import records_of
+
+SIZE = 120
+
+
+@pytest.fixture(autouse=True)
+def few_chunks_fit(monkeypatch):
+    monkeypatch.setattr(record_cache, "_RECENT_BYTES", 1000)
+
+
+def lazy(values, scratch, decode=pickle.loads, per_chunk=6):
+    encoded = [pickle.dumps(value) for value in values]
+    parts = [encoded[start : start + per_chunk] for start in range(0, len(encoded), per_chunk)]
+    chunks = [Chunk(len(p), partial(records_of, [b"k"] * len(p), p, [b""] * len(p))) for p in parts]
+    group = LazySequence(chunks, lambda records: list(map(decode, to_list(records.values))))
+    group.remember_in(RecordCache(scratch))
+    return group
+
+
+@dataclasses.dataclass
+class Forgetful:
+    notes: list
+
+    def __getstate__(self):
+        return {"notes": []}
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class Slotted:
+    notes: list
+
+
+class Named(NamedTuple):
+    day: datetime.date
+    notes: list
+
+
+# How to make a record, and how to reach the part of it that can change.
+KINDS = {
+    "list": (lambda: [], lambda row: row),
+    "nested": (lambda: {"a": {"b": (1, [])}}, lambda row: row["a"]["b"][1]),
+    "tuple": (lambda: ("x", []), lambda row: row[1]),
+    "object": (lambda: Forgetful([]), lambda row: row.notes),
+    "slots": (lambda: Slotted([]), lambda row: row.notes),
+    "named": (lambda: Named(datetime.date.min, []), lambda row: row.notes),
+    "native": (lambda: {"q": collections.deque()}, lambda row: row["q"]),
+    "bytes": (lambda: [bytearray()], lambda row: row[0]),
+    "twice": (lambda: [[]] * 2, lambda row: row[0]),
+}
+
+
+def play(rows, part, seed):
+    """Reads, changes, holds and lets go of records at random. Returns all that it saw."""
+    rng, held, seen = random.Random(seed), [], []
+    for turn in range(150):
+        index, action = rng.randrange(SIZE), rng.randrange(8)
+        if action == 0:
+            part(rows[index]).append(turn)
+        elif action == 1:
+            held += [(index, part(rows[index]))]
+        elif action == 2 and held:
+            rng.choice(held)[1].append(turn)
+        elif action == 3:
+            seen.append([part(rows[at]) is found for at, found in held])
+            del held[: rng.randrange(3)]
+        elif action == 4 and turn % 4 == 0:
+            for row in reversed(rows):
+                part(row).append(len(part(rows[index])) % 256)
+        elif action == 5:
+            held += [(at, part(row)) for at, row in enumerate(rows[:index])][:: rng.choice([1, 9])]
+            del held[:-40]
+    return seen, [repr(row) for row in rows]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(2))
+def test_changes_and_identities_are_those_of_a_list(kind, seed, tmp_path):
+    make, part = KINDS[kind]
+    scratch = Scratch(tmp_path)
+    found = play(lazy([make() for _ in range(SIZE)], scratch), part, seed)
+    assert found == play([make() for _ in range(SIZE)], part, seed)
+    assert scratch.spilled_bytes
+
+
+def test_a_view_of_an_array_and_an_objects_dict_stay_attached(tmp_path):
+    rows = lazy([(np.zeros((2, 2)), Forgetful([])) for _ in range(SIZE)], Scratch(tmp_path))
+    for array, _ in rows:
+        array += 1
+    view, attributes = rows[0][0][1], vars(rows[50][1])
+    assert sum(array.sum() for array, _ in rows) == 4 * SIZE
+    view[0], attributes["extra"] = 7, 8
+    assert (rows[0][0][1, 0], rows[50][1].extra) == (7, 8)
+
+
+def test_an_immutable_record_that_is_held_keeps_its_identity(tmp_path):
+    scratch = Scratch(tmp_path)
+    rows = lazy([("same", 1.5)] * SIZE, scratch)
+    chosen = rows[3]
+    assert [sum(row is chosen for row in rows) for _ in range(2)] == [1, 1]
+    assert not scratch.spilled_bytes
+
+
+@pytest.mark.parametrize("kind", ["nested", "object", "slots", "named"])
+def test_reading_writes_nothing(kind, tmp_path):
+    scratch = Scratch(tmp_path)
+    rows = lazy([KINDS[kind][0]() for _ in range(SIZE)], scratch)
+    assert list(map(repr, rows)) == list(map(repr, rows))
+    assert not scratch.spilled_bytes
+
+
+def test_a_value_that_forbids_every_use_is_not_touched(tmp_path):
+    touches = []
+
+    class Untouchable:
+        def touch(self, *args):
+            touches.append(args)
+
+        __getattribute__ = __eq__ = __hash__ = __repr__ = __reduce_ex__ = __bool__ = touch
+
+    shared = Untouchable()
+    rows = lazy(range(SIZE), Scratch(tmp_path), lambda _: {"a": shared, "b": Untouchable()})
+    for row in rows:
+        row["seen"] = True
+    assert all(row["seen"] and row["a"] is shared for row in rows)
+    assert not touches
+
+
+def change_all(rows):
+    shared = {}
+    for row in rows:
+        row["shared"] = shared
+
+
+def hold_in_batches(rows):
+    batch = []
+    for row in rows:
+        batch = [*batch, row["notes"]] if len(batch) < 20 else []
+
+
+@pytest.mark.parametrize("use", [change_all, hold_in_batches])
+def test_records_leave_memory(use, tmp_path):
+    rows = lazy([{"notes": ["x" * 10_000]}] * 1000, Scratch(tmp_path))
+    gc.collect()
+    tracemalloc.start()
+    try:
+        use(rows)
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_it_is_read_like_a_list(tmp_path):
+    plain = list(range(SIZE))
+    rows = lazy(plain, Scratch(tmp_path))
+    assert isinstance(rows, list) and rows == plain and rows != plain[:-1]
+    assert (len(rows), list(rows), list(reversed(rows))) == (SIZE, plain, plain[::-1])
+    for index in (0, -1, 77, slice(5, 90, 7), slice(None, None, -3)):
+        assert rows[index] == plain[index]
+    assert list(rows.picked([0, 0, 70, 119])) == [0, 0, 70, 119]
+    with pytest.raises(IndexError, match=r"^list index out of range$"):
+        rows[SIZE]
+    with pytest.raises(TypeError, match=r"^list indices must be integers or slices, not str$"):
+        rows["name"]
