@@ -34,8 +34,6 @@ class SideInput:
 
     def start(self, task: Task) -> None:
         self._task = task
-        view = MULTIMAP if self._wire.consumption is Consumption.MULTIMAP_VIEW else GROUP
-        self._form = GroupForm(partial(self.count_reads, view), task.scratch, is_kept=True)
         if not self._is_cached:
             self._table, self._views = None, {}
 
@@ -60,6 +58,8 @@ class SideInput:
     def _load(self) -> _Table:
         if self._table is None:
             task = self._task
+            view = MULTIMAP if self._wire.consumption is Consumption.MULTIMAP_VIEW else GROUP
+            self._form = GroupForm(partial(self.count_reads, view), task.scratch, is_kept=True)
             frames = (records for position in self._positions for records in task.read(position))
             groups = grouped(frames, Grouper(task.memory // 2, task.scratch)).groups(retained=True)
             self._table = {key: values for key, values, _ in each_group(groups, self._wire)}

@@ -7,6 +7,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
+from apache_beam.pvalue import TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import Timestamp
 
@@ -31,6 +32,8 @@ def mend_composites(protos: proto.Components, dofns: DoFnTable) -> None:
                 refuse([unsupported(transform.unique_name, composites.fan_out_steps)])
         elif fns and composites.splits_hot_keys(fns[0]) and _merges_windows(components, steps[0]):
             dofns.replace(steps[0], _EveryKeyIsCold())
+        elif fns and composites.splits_hot_keys(fns[0]) and _is_triggered(components, steps[0]):
+            dofns.replace(steps[0], _OneShardForEachKey(fns[0]))
         elif len(steps) == 2 and (size := composites.least_batch_size(*fns)) > 1:
             if components.is_global(main_input(steps[0])):
                 coder = components.coder(*steps[0].outputs.values()).value_coder()
@@ -44,6 +47,22 @@ class _EveryKeyIsCold(beam.DoFn):
     def process(self, pair: Any) -> Iterator[Any]:
         key, value = pair
         yield key, (False, value)
+
+
+class _OneShardForEachKey(beam.DoFn):
+    """Fans out as a single bundle does. Beam gives a hot key a shard for each bundle, and a trigger
+    would count those, so that the panes would depend on the number of tasks."""
+
+    def __init__(self, split: beam.DoFn) -> None:
+        self._split = split
+
+    def start_bundle(self) -> None:
+        self._split.start_bundle()
+
+    def process(self, pair: Any) -> Iterator[Any]:
+        for output in self._split.process(pair):
+            is_hot = isinstance(output, TaggedOutput)
+            yield TaggedOutput(output.tag, ((0, pair[0]), pair[1])) if is_hot else output
 
 
 class _PoolRemainders(beam.DoFn):
@@ -73,6 +92,10 @@ class _PoolRemainders(beam.DoFn):
 
 def _merges_windows(components: Components, step: Any) -> bool:
     return bool(components.strategy(main_input(step)).merge_status != proto.MergeStatus.NON_MERGING)
+
+
+def _is_triggered(components: Components, step: Any) -> bool:
+    return not components.strategy(main_input(step)).trigger.HasField("default")
 
 
 def _first_leaf(components: proto.Components, transform: Any) -> Any:

@@ -20,6 +20,7 @@ from apache_beam.transforms.window import TimestampCombiner, TimestampedValue
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tests.support import REFERENCE, run
+from tests.support.groups import is_lazy
 from tests.support.job_records import compiled_steps
 
 PAIR = tuple[Any, Any]
@@ -65,6 +66,18 @@ def measured(n):
     Metrics.counter("random", "calls").inc()
     Metrics.distribution("random", "numbers").update(n % 100)
     return n
+
+
+def annotate(key, rows):
+    """Changes a group's records in several ways, and then reads them again."""
+    kept = min(rows, key=lambda row: row["shown"])["notes"]
+    for row in rows:
+        row["share"] = len(rows)
+    for index in range(len(rows)):
+        rows[index]["notes"].append(number(rows[index]["shown"]))
+    kept.append("least")
+    Metrics.counter("lazy", "groups").inc(is_lazy(rows))
+    return key, digest((row["shown"], row["share"], row["notes"]) for row in rows)
 
 
 class Digest(beam.CombineFn):
@@ -158,7 +171,8 @@ def observe(
 class RandomPipeline:
     """With `is_reference`, it avoids the places where FnApiRunner departs from the model."""
 
-    def __init__(self, seed, is_reference):
+    def __init__(self, seed, is_reference, has_large_groups=False):
+        self.has_large_groups = has_large_groups
         self.random = random.Random(seed)
         has_twins = self.random.random() < 0.5
         self.keys = self.random.sample(KEYS, 4) + self.random.sample(TWIN_KEYS, 6 * has_twins)
@@ -176,6 +190,10 @@ class RandomPipeline:
             outputs = self.random.choice(steps)(pairs)
             self.made += outputs
             unread = [found for found in unread if found is not pairs] + outputs
+        if self.has_large_groups:
+            unread += [
+                self.changed(pairs) for pairs in (self.made[0], *self.random.sample(self.made, 2))
+            ]
         seen = [self.observed(pairs) for pairs in unread]
         return seen | beam.Flatten()
 
@@ -249,6 +267,16 @@ class RandomPipeline:
     def group(self, pairs):
         reduce = beam.MapTuple(lambda key, values: (key, measured(digest(values))))
         return [self.pairs(pairs, beam.GroupByKey(), reduce)]
+
+    def changed(self, pairs):
+        """Groups records that are padded until some groups outgrow a small budget."""
+        padded = beam.Map(
+            lambda pair: (
+                number(pair) % 2,
+                {"shown": repr(pair), "notes": [], "pad": "x" * 300_000},
+            )
+        )
+        return self.pairs(self.pairs(pairs, padded), beam.GroupByKey(), beam.MapTuple(annotate))
 
     def combine(self, pairs):
         on_numbers = [sum, min, max, combiners.MeanCombineFn(), combiners.TopCombineFn(2)]
@@ -347,3 +375,16 @@ def check_seed(seed, *flags):
             if found.get(key) != expected.get(key)
         ]
         assert not differences, "\n".join(differences[:10])
+
+
+def check_budgets(seed):
+    def at_budget(*flags):
+        pipeline = RandomPipeline(seed, is_reference=False, has_large_groups=True)
+        found = outcome(run(pipeline, "--onyx_cybertron=off", *flags))
+        counters = [key for key in found if key[1:] == ("groups",)]
+        return sum(found.pop(key) for key in counters), found
+
+    lazy_when_tiny, tiny = at_budget("--onyx_memory=1M")
+    lazy_by_default, default = at_budget()
+    assert tiny == default
+    assert lazy_when_tiny > lazy_by_default

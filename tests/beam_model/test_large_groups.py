@@ -23,11 +23,12 @@ from apache_beam.transforms import window
 from tests.support import run
 from tests.support.groups import is_lazy
 
-SIZE = 400
+SIZE = 100
+TINY = ["--onyx_memory=1M", "--onyx_cybertron=off"]  # Shrunk records would fit.
 
 
 def record(n):
-    return {"n": n, "tags": [], "text": f"{n:04}" * 1000}
+    return {"n": n, "tags": [], "text": f"{n:04}" * 5000}
 
 
 def numbers(rows):
@@ -99,6 +100,16 @@ def with_the_library(rows):
     return len(seen), numbers(top), pairs, len(random.sample(rows, 3)), len(rows[:5]), rows == []
 
 
+def written_out(rows):
+    import csv
+    from io import StringIO
+    from itertools import chain
+
+    file = StringIO()
+    csv.DictWriter(file, ["n"], extrasaction="ignore").writerows(rows)
+    return len(file.getvalue()), sum(1 for _ in chain.from_iterable(rows))
+
+
 def edited(rows):
     rows.sort(key=lambda row: row["n"])
     rows.append(rows.pop(0))
@@ -140,6 +151,7 @@ READ_FROM_DISK = [
     in_an_inner_function,
     after_an_error,
     with_the_library,
+    written_out,
     lambda rows: statistics.mean(map(len, rows)),
     lambda rows: collections.Counter(row["n"] % 2 for row in reversed(rows))[0],
     lambda rows: bisect.bisect_left(rows, 1, key=lambda row: 0),
@@ -213,7 +225,7 @@ def test_each_consumer_gets_a_lists_answer_and_only_some_need_a_list(routes):
         found = [on_each_route(p, use, name, pairs, routes) for name, use in uses.items()]
         return list(itertools.chain(*found)) | beam.Flatten()
 
-    assert dict(run(build, "--onyx_memory=1M").elements) == {
+    assert dict(run(build, *TINY).elements) == {
         (name, route): (use in READ_FROM_DISK, use([record(n) for n in range(SIZE)]))
         for name, use in uses.items()
         for route in routes
@@ -248,7 +260,9 @@ def yield_then_total(_, rows):
     yield {"total": summary(rows), "tags": []}
 
 
-@pytest.mark.parametrize("flags", [[], ["--onyx_policy=interpret"], ["--onyx_cybertron=on"]])
+@pytest.mark.parametrize(
+    "flags", [[], pytest.param(["--onyx_policy=interpret"], marks=pytest.mark.long)]
+)
 def test_changes_are_kept_from_step_to_step(flags):
     def build(p):
         pairs = pairs_of(p)
@@ -257,7 +271,11 @@ def test_changes_are_kept_from_step_to_step(flags):
         later = groups[1] | beam.FlatMapTuple(yield_then_total) | beam.Map(tagged)
         shares = groups[2] | beam.FlatMapTuple(share_out) | beam.Map(lambda row: row["share"])
         typed = beam.Map(lambda group: group).with_output_types(tuple[str, Iterable[dict]])
-        sent = groups[3] | beam.ParDo(AddShare(), 3).with_output_types(dict) | beam.Reshuffle()
+        sent = (
+            groups[3]
+            | "Three" >> beam.ParDo(AddShare(), 3).with_output_types(dict)
+            | beam.Reshuffle()
+        )
         side = AsIter(pairs | beam.Values())
         return [
             changed | "A" >> beam.Map(lambda f: ("next", is_lazy(f["rows"]), summary(f["rows"]))),
@@ -274,7 +292,7 @@ def test_changes_are_kept_from_step_to_step(flags):
         ] | beam.Flatten()
 
     total = sum(range(SIZE))
-    assert sorted(run(build, "--onyx_memory=1M", *flags).elements) == [
+    assert sorted(run(build, *TINY, *flags).elements) == [
         ("later", (SIZE, total + SIZE)),
         ("next", True, (SIZE, total + 2 * SIZE)),
         ("returned", SIZE),
@@ -282,3 +300,17 @@ def test_changes_are_kept_from_step_to_step(flags):
         ("side", True, (SIZE, total + SIZE)),
         ("typed", SIZE),
     ]
+
+
+def test_changes_are_kept_in_records_that_cybertron_has_shrunk():
+    def add_up(_, rows):
+        for row in rows:
+            row["n"] += 1
+        return sum(row["n"] + len(row["text"]) for row in rows)
+
+    def build(p):
+        wide = beam.MapTuple(lambda key, row: (key, {**row, "unread": "y" * 100}))
+        return pairs_of(p) | wide | beam.GroupByKey() | beam.MapTuple(add_up)
+
+    found = run(build, "--onyx_memory=1M", "--onyx_cybertron=on")
+    assert found.elements == [sum(range(SIZE)) + SIZE * 20_001]

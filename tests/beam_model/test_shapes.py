@@ -42,7 +42,7 @@ def test_a_group_larger_than_memory_serves_every_consumer():
         views = {
             "is lazy": pairs
             | "Alone" >> beam.GroupByKey()
-            | beam.MapTuple(lambda _, vs: 1000 * is_lazy(vs)),
+            | beam.MapTuple(lambda _, vs: intact(vs) * is_lazy(vs)),
             "combined": groups
             | beam.CombineValues(beam.combiners.CountCombineFn())
             | "V" >> beam.Values(),

@@ -22,7 +22,7 @@ TRIGGERS = {
         trigger.AfterAny(trigger.AfterCount(7), trigger.AfterProcessingTime(60))
     ),
 }
-QUICK = ("early", "every element")
+QUICK = ("early",)
 
 
 class Packed(beam.PTransform):
@@ -50,9 +50,9 @@ def combined(p, fires, mode, is_reference):
         extremes.annotations = dict  # FnApiRunner cannot pack these.
     results = {
         "sum": pairs | "Sum" >> beam.CombinePerKey(sum),
-        "count": pairs | combiners.Count.PerKey(),
-        "mean": pairs | combiners.Mean.PerKey(),
-        "top": pairs | combiners.Top.PerKey(2),
+        "count": pairs | "Count" >> combiners.Count.PerKey(),
+        "mean": pairs | "Mean" >> combiners.Mean.PerKey(),
+        "top": pairs | "Top" >> combiners.Top.PerKey(2),
         "argument": pairs | "Capped" >> beam.CombinePerKey(lambda vs, cap: min(sum(vs), cap), 5),
         "global": values | beam.CombineGlobally(combiners.CountCombineFn()).without_defaults(),
         "fan-out": pairs | "Fan" >> beam.CombinePerKey(sum).with_hot_key_fanout(3),

@@ -58,7 +58,7 @@ class Named(NamedTuple):
 
 # How to make a record, and how to reach the part of it that can change.
 KINDS = {
-    "list": (lambda: [], lambda row: row),
+    "list": (list, lambda row: row),
     "nested": (lambda: {"a": {"b": (1, [])}}, lambda row: row["a"]["b"][1]),
     "tuple": (lambda: ("x", []), lambda row: row[1]),
     "object": (lambda: Forgetful([]), lambda row: row.notes),

@@ -10,6 +10,7 @@ import dis
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,17 +18,22 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from onyx_beam_runner.engine.group_uses import values as v
-from onyx_beam_runner.engine.group_uses.readers import REVEALING, reads_by
+from onyx_beam_runner.engine.group_uses.readers import REVEALING, WRITERS, reads_by
 from onyx_beam_runner.engine.group_uses.values import MANY, OTHER, NeedsListError, Plain, Value
 
 _DEEPEST_CALL = 8
 _MOST_ROUNDS = 8
-_ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
+_RAISES = ("RAISE_VARARGS", "RERAISE")
+_ENDS = ("RETURN_VALUE", "RETURN_CONST", *_RAISES)
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")
-_IGNORED = ("PRECALL", "KW_NAMES", "NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "MAKE_CELL")
-_IGNORED_TOO = ("COPY_FREE_VARS", "DELETE_FAST", "DELETE_DEREF", *_ALWAYS_JUMPS)
+_IGNORED = (
+    *("PRECALL", "NOP", "NOT_TAKEN", "RESUME", "EXTENDED_ARG", "MAKE_CELL", "COPY_FREE_VARS"),
+    *("DELETE_FAST", "DELETE_DEREF", *_ALWAYS_JUMPS),
+)
+_LOADS = ("LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_CLOSURE", "PUSH_NULL")
 _TESTS = ("POP_", "TO_BOOL", "UNARY_NOT", "IS_OP", "JUMP_IF_")
-_PUSH_NOTHING = ("POP_", "JUMP_IF_", "STORE_", "DELETE_", "END_FOR", *_ENDS)
+_PUSH_NOTHING = ("POP_", "JUMP_IF_", "STORE_", "DELETE_", "END_FOR", *_RAISES, "RETURN_CONST")
+_MAY_TAKE_NOTHING = ("BUILD_", "LOAD_COMMON_CONSTANT", "LOAD_ASSERTION_ERROR")
 _LITERALS = {"BUILD_LIST": list, "BUILD_SET": set}
 
 Stack = list[Value]
@@ -148,8 +154,10 @@ class _Frame:
         effect = dis.stack_effect(step.opcode, step.arg, jump=jumps)
         if name == "KW_NAMES":
             self._keywords = self._code.co_consts[count]
-        elif name.startswith(_IGNORED + _IGNORED_TOO) or (jumps and name.startswith("JUMP_IF_")):
+        elif name.startswith(_IGNORED) or (jumps and name.startswith("JUMP_IF_")):
             pass
+        elif name == "RETURN_VALUE":
+            self._result(step, [stack.pop()])
         elif name == "RETURN_GENERATOR":
             stack.append(OTHER)
         elif name == "COPY":
@@ -160,8 +168,15 @@ class _Frame:
             self._move_variables(step, stack)
         elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             stack += [self._attribute(stack.pop(), step.argval)] + [v.NULL] * effect
-        elif name in ("LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_CLOSURE", "PUSH_NULL"):
-            stack += [self._loaded(step)] + [v.NULL] * (effect - 1)
+        elif name == "IMPORT_NAME":
+            level, names = map(v.constant_of, _pop(stack, 2))
+            module = sys.modules.get(step.argval if names else step.argval.partition(".")[0])
+            stack.append(v.known(module) if module and not level else OTHER)
+        elif name == "IMPORT_FROM":
+            stack.append(self._attribute(stack[-1], step.argval))
+        elif name in _LOADS:
+            loaded = [self._loaded(step)] + [v.NULL] * (effect - 1)
+            stack += loaded if sys.version_info >= (3, 13) else reversed(loaded)
         elif name == "CALL":
             stack.append(self._call(_pop(stack, count + 2), count))
         elif name == "CALL_KW":
@@ -171,8 +186,9 @@ class _Frame:
             stack += reversed(v.unpacked(stack.pop()))
         else:
             # In doubt an instruction takes more, not fewer, so that no group escapes notice.
-            taken = -effect if name.startswith(_PUSH_NOTHING) else max(1 - effect, 1)
-            operands = _pop(stack, taken if not name.startswith("BUILD_") else 1 - effect)
+            fewest = 0 if name.startswith(_MAY_TAKE_NOTHING) else 1
+            taken = -effect if name.startswith(_PUSH_NOTHING) else max(1 - effect, fewest)
+            operands = _pop(stack, taken)
             stack += [self._result(step, operands)] * (len(operands) + effect)
         return stack
 
@@ -220,7 +236,8 @@ class _Frame:
             self._read(MANY)
         else:
             v.forbid_groups([owner], f"its {name} is used")
-        return frozenset(v.attribute(option, name) for option in owner)
+        found = frozenset(v.attribute(option, name) for option in owner)
+        return v.known(iter) if name in WRITERS and found == OTHER else found
 
     def _call(self, operands: Stack, count: int) -> Value:
         keywords, self._keywords = self._keywords, ()
@@ -231,7 +248,8 @@ class _Frame:
 
     def _call_one(self, function: v.Option, arguments: Stack, named: dict[str, Value]) -> Value:
         if isinstance(function, v.BoundMethod):
-            function, arguments = function.function, [frozenset([function.owner]), *arguments]
+            arguments = [frozenset([function.owner]), *arguments]
+            function = function.function
         target = function.target if isinstance(function, v.Known) else None
         if not any(map(v.has_group, [*arguments, *named.values()])):
             return frozenset([v.InstanceOf(target)]) if type(target) is type else OTHER

@@ -21,6 +21,7 @@ from onyx_beam_runner.engine.group_uses.values import (
 
 _ALL = range(256)
 _ITERATE_FIRST = (
+    vars(itertools.chain)["from_iterable"],
     *(sum, min, max, any, all, sorted, iter, reversed, enumerate, math.fsum, math.prod),
     *(list, tuple, set, frozenset, dict, collections.Counter, collections.deque, np.fromiter),
     *(itertools.islice, itertools.groupby, itertools.accumulate, itertools.pairwise),
@@ -41,6 +42,8 @@ _READERS: dict[Known, tuple[Container[int], int]] = {
     **{Known(function): ([0], MANY) for function in (bisect.bisect_left, bisect.bisect_right)},
     Known(map): (_ALL[1:], 1),
 }
+# Methods of files and CSV writers. Those are made as the code runs, so only the name is known.
+WRITERS = frozenset({"writelines", "writerows"})
 # With these, code could tell a record that was decoded twice, or reach a group unseen.
 REVEALING = frozenset({"id", "locals", "eval", "exec"})
 

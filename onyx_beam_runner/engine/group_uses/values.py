@@ -4,7 +4,13 @@ import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
-from types import FunctionType, MethodDescriptorType, ModuleType
+from types import (
+    ClassMethodDescriptorType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, TypeAlias
 
 MANY = 2  # Reads are counted as none, one or many.
@@ -107,23 +113,20 @@ def attribute(owner: Option, name: str) -> Option:
     if not isinstance(owner, Known | InstanceOf):
         return Plain.OTHER
     target = owner.target if isinstance(owner, Known) else owner.kind
-    found = inspect.getattr_static(target, name, None)
+    found: Any = inspect.getattr_static(target, name, None)
     kind = type(found)
+    if found is None:
+        return Plain.OTHER
+    if type(target) is ModuleType or kind is ClassMethodDescriptorType:
+        return Known(found)
     if kind is staticmethod:
-        return Known(found.__func__)  # type: ignore[union-attr]
-    is_class = issubclass(type(target), type)
+        return Known(found.__func__)
     if kind is classmethod:
-        return BoundMethod(Known(found.__func__), Known(target if is_class else type(target)))  # type: ignore[union-attr]
+        is_class = issubclass(type(target), type)
+        return BoundMethod(Known(found.__func__), Known(target if is_class else type(target)))
+    is_instance = isinstance(owner, InstanceOf)
     if kind in (FunctionType, MethodDescriptorType):
-        is_own = (
-            type(target) is ModuleType
-            or inspect.getattr_static(type(target), name, None) is not found
-        )
-        is_bound = isinstance(owner, InstanceOf) or not is_own
+        is_bound = is_instance or inspect.getattr_static(type(target), name, None) is found
         return BoundMethod(Known(found), owner) if is_bound else Known(found)
-    is_computed = hasattr(kind, "__get__")
-    return (
-        Plain.OTHER
-        if found is None or is_computed or isinstance(owner, InstanceOf)
-        else Known(found)
-    )
+    is_computed = kind is not MethodType and hasattr(kind, "__get__")
+    return Plain.OTHER if is_computed or is_instance else Known(found)

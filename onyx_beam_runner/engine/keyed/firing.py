@@ -172,7 +172,7 @@ class TimerFiring:
 def _as_coded(micros: int) -> Timestamp:
     """A timer's time as its callback sees it on Beam's runners, which keep milliseconds."""
     coder = coders.TimestampCoder()
-    return coder.decode(coder.encode(Timestamp(micros=micros)))  # type: ignore[no-any-return]
+    return coder.decode(coder.encode(Timestamp(micros=micros)))
 
 
 @contextmanager

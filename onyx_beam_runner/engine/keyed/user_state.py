@@ -46,8 +46,8 @@ class KeyState(userstate.UserStateContext):
 
     def contents(self, window: object) -> tuple[int, bool]:
         """How many elements a window's bags, sets and lists hold, and if all its state is clear."""
-        states = [self.current.states.get((name, window)) for name in self._names]
-        elements = sum(len(state.items) for state in states if hasattr(state, "items"))  # type: ignore[union-attr]
+        states: list[Any] = [self.current.states.get((name, window)) for name in self._names]
+        elements = sum(len(getattr(state, "items", ())) for state in states)
         return elements, not elements and all(getattr(s, "is_clear", True) for s in states)
 
     def teardown(self) -> None:
