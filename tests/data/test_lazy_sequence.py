@@ -97,10 +97,10 @@ def play(rows, part, seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_changes_and_identities_are_those_of_a_list(kind, seed, tmp_path):
     make, part = KINDS[kind]
-    scratch = Scratch(tmp_path)
+    scratch = Scratch(tmp_path, memory_only=seed == 1)
     found = play(lazy([make() for _ in range(SIZE)], scratch), part, seed)
     assert found == play([make() for _ in range(SIZE)], part, seed)
-    assert scratch.spilled_bytes
+    assert bool(scratch.spilled_bytes) != scratch.memory_only
 
 
 def test_a_view_of_an_array_and_an_objects_dict_stay_attached(tmp_path):

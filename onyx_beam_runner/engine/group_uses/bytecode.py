@@ -67,7 +67,8 @@ def follow_call(
         if type(call) is not FunctionType:
             raise NeedsListError(f"it is passed to {getattr(function, '__name__', 'native code')}")
         return follow_call(call, [v.known(function), *arguments], named, depth + 1)
-    code, enclosed = function.__code__, {}
+    code = function.__code__
+    enclosed = dict.fromkeys(code.co_freevars, OTHER)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # The cell is empty.
             enclosed[name] = v.known(cell.cell_contents)

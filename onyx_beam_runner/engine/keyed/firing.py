@@ -9,7 +9,6 @@ import copy
 import heapq
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -72,12 +71,14 @@ class TimerFiring:
         key = self.state.current
         if key.timers.pending:
             self._fire_events(key, key.timers.start_firing())
-            for due in key.timers.new_alarms():
-                self._ring(key, due, None)
-            self._ring_waiting(_MOST_WAITING)
-            self.state.current = OneKey()
-        else:
-            key.states.clear()
+            if key.timers.pending:
+                for due in key.timers.new_alarms():
+                    self._ring(key, due, None)
+                self._ring_waiting(_MOST_WAITING)
+                self.state.current = OneKey()  # An alarm may still be waiting with the old one.
+                return
+            key.timers.stop_firing()
+        key.states.clear()
 
     def finish(self) -> None:
         self._ring_waiting(0)
@@ -89,13 +90,13 @@ class TimerFiring:
         return is_set
 
     def _fire_events(self, key: OneKey, first_of_callbacks: int = 0) -> None:
-        late: dict[Any, list[DueTimer]] = defaultdict(list)
+        late: dict[Any, list[DueTimer]] = {}
         for due in key.timers.events():
             if (
                 due.order > first_of_callbacks
                 and due.micros > last_microsecond(due.window) + self.lateness_micros
             ):
-                late[due.window].append(due)
+                late.setdefault(due.window, []).append(due)
             else:
                 self._fire(key, due)
         for timers in late.values():
@@ -106,7 +107,7 @@ class TimerFiring:
 
         Beam's local runner fires such timers, for ever if need be. Its model drops them.
         """
-        key.timers.requeue(timers)
+        key.timers.queue(timers)
         firings_left = _MOST_LATE_FIRINGS * len(timers)
         with _withheld(self.ports) as outputs:
             for due in key.timers.events():

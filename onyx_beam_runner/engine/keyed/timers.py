@@ -27,20 +27,19 @@ class KeyTimers:
 
     def __init__(self) -> None:
         self.pending: dict[tuple[str, Any, str], DueTimer] = {}
-        self._is_firing = False
+        self.is_firing = False
         self._events: list[DueTimer] = []  # A heap. Both lists may hold replaced timers.
         self._alarms: list[DueTimer] = []
 
-    def add(self, due: DueTimer) -> None:
-        self.pending[due.spec.name, due.window, due.tag] = due
-        if self._is_firing:
-            self._queue(due)
-
     def start_firing(self) -> int:
         """Returns a number below the `order` of every timer that a callback will set."""
-        self._is_firing = True
-        self.requeue(self.pending.values())
+        self.is_firing = True
+        self.queue(self.pending.values())
         return next(_ORDER)
+
+    def stop_firing(self) -> None:
+        self.is_firing = False
+        self._alarms.clear()
 
     def events(self) -> Iterator[DueTimer]:
         """The event-time timers by timestamp, with those that are set meanwhile."""
@@ -52,9 +51,12 @@ class KeyTimers:
         alarms, self._alarms = self._alarms, []
         return sorted(alarms)
 
-    def requeue(self, timers: Iterable[DueTimer]) -> None:
+    def queue(self, timers: Iterable[DueTimer]) -> None:
         for due in timers:
-            self._queue(due)
+            if due.spec.time_domain == TimeDomain.WATERMARK:
+                heapq.heappush(self._events, due)
+            else:
+                self._alarms.append(due)
 
     def is_set(self, due: DueTimer) -> bool:
         """False if it has fired, or has been cleared or replaced."""
@@ -62,13 +64,10 @@ class KeyTimers:
 
     def take(self, due: DueTimer) -> bool:
         """Removes a timer, and tells whether it was set."""
-        return self.is_set(due) and bool(self.pending.pop((due.spec.name, due.window, due.tag)))
-
-    def _queue(self, due: DueTimer) -> None:
-        if due.spec.time_domain == TimeDomain.WATERMARK:
-            heapq.heappush(self._events, due)
-        else:
-            self._alarms.append(due)
+        name = due.spec.name, due.window, due.tag
+        if is_set := self.pending.get(name) is due:
+            del self.pending[name]
+        return is_set
 
 
 class TimerHandle(userstate.BaseTimer):
@@ -79,10 +78,12 @@ class TimerHandle(userstate.BaseTimer):
         self._key, self._window, self._pane = key, window, pane
 
     def set(self, timestamp: Any, dynamic_timer_tag: str = "") -> None:
-        micros, tag = Timestamp.of(timestamp).micros, dynamic_timer_tag
-        self._timers.add(
-            DueTimer(micros, next(_ORDER), self._spec, self._key, self._window, self._pane, tag)
-        )
+        timers, spec, window, tag = self._timers, self._spec, self._window, dynamic_timer_tag
+        micros = Timestamp.of(timestamp).micros
+        due = DueTimer(micros, next(_ORDER), spec, self._key, window, self._pane, tag)
+        timers.pending[spec.name, window, tag] = due
+        if timers.is_firing:
+            timers.queue([due])
 
     def clear(self, dynamic_timer_tag: str = "") -> None:
         self._timers.pending.pop((self._spec.name, self._window, dynamic_timer_tag), None)

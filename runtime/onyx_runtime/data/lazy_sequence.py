@@ -83,6 +83,12 @@ class LazySequence(Sequence[Any]):
         pairs = zip(self, other, strict=True)
         return len(self) == len(other) and all(a is b or a == b for a, b in pairs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (), None, iter(self)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
 
 def _take(chunk: Chunk, rows: Indices) -> Records:
     return chunk.load().take(rows)

@@ -1,6 +1,5 @@
 """Keeping few of a large group's records in memory, with no change to any of them lost."""
 
-import sys
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -11,7 +10,7 @@ from xxhash import xxh3_128_digest
 from onyx_runtime.data.frames import Records
 from onyx_runtime.data.groups import BATCH_BYTES, Chunk
 from onyx_runtime.data.snapshots import Snapshot, are_immutable, held_elsewhere, take_snapshot
-from onyx_runtime.data.spill import Extent, MemoryFile, Scratch, SpillFile
+from onyx_runtime.data.spill import Extent, Scratch, SpillFile
 
 Decode = Callable[[Records], list[Any]]
 
@@ -26,7 +25,8 @@ class CachedChunk:
         self.weight = 0
         self.is_immutable = False
         self.records: list[Any] | None = None
-        self.saved: Extent | None = None
+        self.saved: Extent | bytes | None = None  # Bytes where the policy forbids the disk.
+        self.place_on_disk = Extent(0, 0)  # Written over, since a chunk may change many times.
         self.digest = b""  # Of a snapshot of the records as they are stored.
         self.kept: list[Any] = []  # What stayed in memory when the rest left.
         self.places: list[int] = []  # If the records are immutable, the rows of those kept.
@@ -61,8 +61,8 @@ class RecordCache:
             return chunk.records
 
     @cached_property
-    def _file(self) -> SpillFile | MemoryFile:
-        return MemoryFile(sys.maxsize) if self._scratch.memory_only else SpillFile(self._scratch)
+    def _file(self) -> SpillFile:
+        return SpillFile(self._scratch)
 
     def _make_room(self) -> None:
         while self._recent_bytes > _RECENT_BYTES:
@@ -86,7 +86,8 @@ class RecordCache:
         if chunk.records is not None:
             return
         if chunk.saved:
-            chunk.records = Snapshot(self._file.read(chunk.saved), chunk.kept).restore()
+            data = chunk.saved if isinstance(chunk.saved, bytes) else self._file.read(chunk.saved)
+            chunk.records = Snapshot(data, chunk.kept).restore()
         else:
             encoded = chunk.source.load()
             chunk.records = chunk.decode(encoded)
@@ -96,19 +97,20 @@ class RecordCache:
                 chunk.weight = int(encoded.weights().sum())
                 chunk.is_immutable = are_immutable(chunk.records)
                 if not chunk.is_immutable:
-                    chunk.digest = xxh3_128_digest(take_snapshot(chunk.records).data)
+                    chunk.digest = xxh3_128_digest(take_snapshot(chunk.records, None).data)
         chunk.kept, chunk.places = [], []
 
     def _unload(self, chunk: CachedChunk) -> None:
         is_being_read = bool(held_elsewhere([chunk.records], other_holders=1))
         records = chunk.records
         assert records is not None
-        held = set(map(id, held_elsewhere(records)))
+        held = held_elsewhere(records)
         if not is_being_read and 2 * len(held) <= len(records):
             if not chunk.is_immutable:
-                self._save(chunk, take_snapshot(records))
+                self._save(chunk, take_snapshot(records, held))
             elif held:
-                chunk.places = [row for row, record in enumerate(records) if id(record) in held]
+                ids = set(map(id, held))
+                chunk.places = [row for row, record in enumerate(records) if id(record) in ids]
                 chunk.kept = [records[row] for row in chunk.places]
             chunk.records = None
         if count := len(chunk.records or chunk.kept):
@@ -118,5 +120,12 @@ class RecordCache:
     def _save(self, chunk: CachedChunk, snapshot: Snapshot) -> None:
         digest = xxh3_128_digest(snapshot.data)
         if digest != chunk.digest or (snapshot.kept and not chunk.saved):
-            chunk.saved, chunk.digest = self._file.append(snapshot.data), digest
+            chunk.saved, chunk.digest = self._write(chunk, snapshot.data), digest
         chunk.kept = snapshot.kept
+
+    def _write(self, chunk: CachedChunk, data: bytes) -> Extent | bytes:
+        if self._scratch.memory_only:
+            return data
+        if len(data) > chunk.place_on_disk.size:
+            chunk.place_on_disk = Extent(self._file.reserve(2 * len(data)), 2 * len(data))
+        return self._file.write(chunk.place_on_disk.offset, data)

@@ -1,7 +1,7 @@
 """Saving decoded records exactly as user code left them, so that they can leave memory.
 
 An object that something else also refers to is not copied: it stays in memory, and the snapshot
-points to it. Reference counts tell which those are. No method of a user's class is called, so
+points to it. Reference counts tell which those are. An instance's fields are read directly, so
 no `__getstate__` can drop a change, and no object that forbids use is touched.
 """
 
@@ -68,9 +68,10 @@ def are_immutable(records: list[Any]) -> bool:
     return True
 
 
-def take_snapshot(records: list[Any]) -> Snapshot:
+def take_snapshot(records: list[Any], held: list[Any] | None) -> Snapshot:
+    """`held` has the records that are held elsewhere. With None, all is copied unchecked."""
     file = io.BytesIO()
-    kept = _must_stay(records)
+    kept = {} if held is None else _must_stay(records, held)
     pickler = _PointingPickler(file, kept) if kept else _Pickler(file, pickle.HIGHEST_PROTOCOL)
     pickler.fast = True  # What is copied is a tree, so no object is met twice.
     try:
@@ -82,9 +83,9 @@ def take_snapshot(records: list[Any]) -> Snapshot:
     return Snapshot(file.getvalue(), pickler.kept)
 
 
-def _must_stay(records: list[Any]) -> dict[int, Any]:
+def _must_stay(records: list[Any], held: list[Any]) -> dict[int, Any]:
     """By id, the records and parts of records that are held elsewhere or cannot be copied."""
-    kept = {id(found): found for found in held_elsewhere(records)}
+    kept = {id(found): found for found in held}
     level = records
     while level:
         if kept:
