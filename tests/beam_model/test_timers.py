@@ -143,8 +143,9 @@ def test_event_timers_past_the_windows_end_count_only_if_they_stop():
         "rounded": beam.ParDo(Scripted(on_event=tick_until(0))),
     }
     expected = {}
-    for name, step in steps.items():  # Together, FnApiRunner would mix up their timers.
-        expected |= outputs({name: step}, window.FixedWindows(10), runner=REFERENCE)
+    for name, step in steps.items():  # FnApiRunner mixes up steps' timers, and repeats outputs.
+        found = outputs({name: step}, window.FixedWindows(10), runner=REFERENCE)
+        expected[name] = sorted(set(found[name]))
     assert expected == {"stops": [1, 5, 9, 13, 17], "rounded": [9.999]}
     steps["endless"] = beam.ParDo(Scripted(on_event=tick_until(10**11), event_at=1))
     assert outputs(steps, window.FixedWindows(10)) == expected | {"endless": [1, 5, 9]}

@@ -190,9 +190,15 @@ def _compiled(dofn: LoadedDoFn, fields: dict[str, Any]) -> Choice:
     return Choice(chosen, "a compiled call", why)
 
 
-def _is_async_wrapper(fn: beam.DoFn) -> bool:
+def _is_async_wrapper(fn: beam.DoFn, depth: int = 3) -> bool:
+    """Also true inside the DoFns that Beam wraps around it, to check types or catch errors."""
     module = sys.modules.get("apache_beam.transforms.async_dofn")
-    return isinstance(fn, getattr(module, "AsyncWrapper", ()))
+    if module is None or not depth:
+        return False
+    inner = (found for found in vars(fn).values() if issubclass(type(found), beam.DoFn))
+    return isinstance(fn, module.AsyncWrapper) or any(
+        _is_async_wrapper(f, depth - 1) for f in inner
+    )
 
 
 def _is_json_loads(function: Callable[..., Any]) -> bool:
