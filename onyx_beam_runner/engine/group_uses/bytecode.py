@@ -40,7 +40,7 @@ Stack = list[Value]
 
 
 @dataclass
-class Outcome:
+class CallEffects:
     """What a call does with the groups that it is given."""
 
     reads: int = 0
@@ -51,7 +51,7 @@ class Outcome:
 
 def follow_call(
     function: Any, arguments: Sequence[Value], named: Mapping[str, Value], depth: int = 0
-) -> Outcome:
+) -> CallEffects:
     if type(function) is MethodType:
         return follow_call(
             function.__func__, [v.known(function.__self__), *arguments], named, depth
@@ -61,7 +61,7 @@ def follow_call(
         return follow_call(function.func, [*map(v.known, function.args), *arguments], named, depth)
     if (reads := reads_by(v.Known(function), arguments)) is not None:
         v.forbid_groups(named.values(), "it is passed by keyword")
-        return Outcome(reads, OTHER)
+        return CallEffects(reads, OTHER)
     if type(function) is not FunctionType:
         call = inspect.getattr_static(type(function), "__call__", None)
         if type(call) is not FunctionType:
@@ -111,18 +111,18 @@ class _Frame:
         self._instructions: list[dis.Instruction] = list(self._bytecode)
         jumps = (found for found in self._instructions if found.opcode in dis.hasjrel)
         self._loops = [range(jump.argval, jump.offset) for jump in jumps]
-        self._outcome = Outcome()
+        self._effects = CallEffects()
         self._times = 1  # How often the current instruction may run.
         self._keywords: tuple[str, ...] = ()
 
-    def follow(self) -> Outcome:
+    def follow(self) -> CallEffects:
         self._forbid_revealing(self._code)
         stacks: dict[int, Stack] = {0: []}
         for _ in range(_MOST_ROUNDS):
-            before, self._outcome = (dict(stacks), dict(self._variables)), Outcome()
+            before, self._effects = (dict(stacks), dict(self._variables)), CallEffects()
             self._run_once(stacks)
             if before == (stacks, self._variables):
-                return self._outcome
+                return self._effects
         raise NeedsListError(f"{self._code.co_name} is too hard to follow")
 
     def _forbid_revealing(self, code: CodeType) -> None:
@@ -227,7 +227,7 @@ class _Frame:
 
     def _follow_inner(
         self, code: CodeType, arguments: Sequence[Value], named: Mapping[str, Value]
-    ) -> Outcome:
+    ) -> CallEffects:
         enclosed = {name: self._variables.get(name, OTHER) for name in code.co_freevars}
         variables = enclosed | _parameters(code, arguments, named)
         return _Frame(code, self._globals, variables, self._depth + 1).follow()
@@ -265,7 +265,7 @@ class _Frame:
         return called.returned or OTHER
 
     def _read(self, reads: int) -> None:
-        self._outcome.reads += reads * self._times
+        self._effects.reads += reads * self._times
 
     def _result(self, step: dis.Instruction, operands: Stack) -> Value:
         """What an instruction makes of its operands."""
@@ -274,15 +274,15 @@ class _Frame:
             v.forbid_groups(operands, "it is a default argument")
             return operands[-1]  # A function is known by its code.
         if name == "RETURN_VALUE":
-            self._outcome.returned |= operands[0]
+            self._effects.returned |= operands[0]
         elif name == "RETURN_CONST":
-            self._outcome.returned |= OTHER
+            self._effects.returned |= OTHER
         elif name == "YIELD_VALUE":
-            self._outcome.yielded |= operands[0]
+            self._effects.yielded |= operands[0]
         if not any(map(v.has_group, operands)):
             return frozenset([v.InstanceOf(_LITERALS[name])]) if name in _LITERALS else OTHER
         if name in ("RETURN_VALUE", "YIELD_VALUE"):
-            self._outcome.outputs += self._times
+            self._effects.outputs += self._times
         elif name in ("BUILD_TUPLE", "BUILD_LIST"):
             return v.holding(*operands)
         elif name == "BUILD_CONST_KEY_MAP":
