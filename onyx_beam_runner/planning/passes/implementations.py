@@ -39,7 +39,7 @@ _ONE_WAY = {
 }
 
 
-class Choice(NamedTuple):
+class Implementation(NamedTuple):
     operator: object
     how: str
     why: str
@@ -73,7 +73,7 @@ class _Chooser:
     components: Components
     dofns: DoFnTable
 
-    def choose(self, vertex: Vertex) -> Choice:
+    def choose(self, vertex: Vertex) -> Implementation:
         barred = "" if vertex.get(COMPILATION, True) else _BY_POLICY
         match operator := vertex.operator:
             case op.Read():
@@ -83,13 +83,17 @@ class _Chooser:
             case op.ParDo(phase=op.DoPhase.PROCESS):
                 return self._par_do(vertex, operator, barred or self._windowed_side_input(vertex))
             case op.ParDo(phase=op.DoPhase.PROCESS_RESTRICTION):
-                return Choice(op.SplittableDoFn(**vars(operator)), _ON_BEAM, "it is splittable")
+                return Implementation(
+                    op.SplittableDoFn(**vars(operator)), _ON_BEAM, "it is splittable"
+                )
             case op.ParDo():
                 how = "calls of the restriction provider"
-                return Choice(op.RestrictionsOfDoFn(**vars(operator)), how, "it is splittable")
-        return Choice(operator, *_ONE_WAY[type(operator)])
+                return Implementation(
+                    op.RestrictionsOfDoFn(**vars(operator)), how, "it is splittable"
+                )
+        return Implementation(operator, *_ONE_WAY[type(operator)])
 
-    def _combine(self, operator: op.Combine, barred: str) -> Choice:
+    def _combine(self, operator: op.Combine, barred: str) -> Implementation:
         if operator.phase is op.CombinePhase.WHOLE:
             barred = "its trigger must see every element"
         barred = barred or ("" if combine_wrappers else str(combine_wrappers))
@@ -98,26 +102,30 @@ class _Chooser:
             name = None if barred else inline_name(self.components.combine_fn(operator.payload))
         chosen = op.CombinerCalls(**vars(operator), inline=name)
         if name:
-            return Choice(chosen, f"an inline {name}", "it is a built-in combiner")
-        return Choice(chosen, "calls of the CombineFn", barred or "it has no inline form")
+            return Implementation(chosen, f"an inline {name}", "it is a built-in combiner")
+        return Implementation(chosen, "calls of the CombineFn", barred or "it has no inline form")
 
-    def _par_do(self, vertex: Vertex, operator: op.ParDo, barred: str) -> Choice:
+    def _par_do(self, vertex: Vertex, operator: op.ParDo, barred: str) -> Implementation:
         fields, dofn = dict(vars(operator)), self.dofns.get(vertex.name, operator.payload)
         if dofn is None:
-            return Choice(op.BatchedDoFn(**fields), _ON_BEAM, "the driver cannot unpickle it")
+            return Implementation(
+                op.BatchedDoFn(**fields), _ON_BEAM, "the driver cannot unpickle it"
+            )
         fields["polls"] = _is_async_wrapper(dofn.fn)
         if dofn.takes_batches and not operator.is_stateful:
-            return Choice(
+            return Implementation(
                 op.BatchedDoFn(**fields), f"batches on {_ON_BEAM}", "it has process_batch"
             )
         if barred := barred or _obstacle(dofn, operator.is_stateful):
-            return Choice(op.InterpretedDoFn(**fields), _ON_BEAM, barred)
+            return Implementation(op.InterpretedDoFn(**fields), _ON_BEAM, barred)
         if text_files.text_sink and (ending := text_files.line_ending(dofn.fn)) is not None:
             chosen = op.WriteLines(**fields, ending=ending)
-            return Choice(chosen, "block writes of lines", "it writes one text file for each task")
+            return Implementation(
+                chosen, "block writes of lines", "it writes one text file for each task"
+            )
         if faster := self._by_columns(dofn, operator):
             fields["payload"] = LoadedDoFn(faster).to_payload()
-            return Choice(
+            return Implementation(
                 op.CompiledDoFn(**fields), "column conversion", "it converts Parquet rows"
             )
         return _compiled(dofn, fields)
@@ -140,13 +148,15 @@ class _Chooser:
         return TableToDicts() if parquet.is_table_to_dicts(dofn.fn) else None
 
 
-def _read(operator: op.Read, barred: str) -> Choice:
+def _read(operator: op.Read, barred: str) -> Implementation:
     if operator.is_plain_text and not barred:
-        return Choice(
+        return Implementation(
             op.ReadTextBlocks(**vars(operator)), "block reads of lines", "it is plain text"
         )
     why = "it is not plain text" if text_files.text_source else str(text_files.text_source)
-    return Choice(op.ReadElements(**vars(operator)), "the source's own reader", barred or why)
+    return Implementation(
+        op.ReadElements(**vars(operator)), "the source's own reader", barred or why
+    )
 
 
 def _obstacle(dofn: LoadedDoFn, is_stateful: bool) -> str:
@@ -165,13 +175,15 @@ def _obstacle(dofn: LoadedDoFn, is_stateful: bool) -> str:
     return ""
 
 
-def _compiled(dofn: LoadedDoFn, fields: dict[str, Any]) -> Choice:
+def _compiled(dofn: LoadedDoFn, fields: dict[str, Any]) -> Implementation:
     why = "a loop can supply all its arguments"
     if marks.wrapped_callable(dofn.fn) is None:
         checks = not inspect.isgeneratorfunction(dofn.fn.process) and rejects_string_results()
-        return Choice(op.CompiledDoFn(**fields, rejects_strings=checks), "a compiled call", why)
+        return Implementation(
+            op.CompiledDoFn(**fields, rejects_strings=checks), "a compiled call", why
+        )
     if not function_wrappers:
-        return Choice(
+        return Implementation(
             op.CompiledDoFn(**fields), "a compiled call of Beam's wrapper", str(function_wrappers)
         )
     found, layout = user_function(dofn.fn), CallLayout.of(dofn)
@@ -182,12 +194,14 @@ def _compiled(dofn: LoadedDoFn, fields: dict[str, Any]) -> Choice:
     )
     if found.style is CallStyle.MAP and layout.takes_only_element and not found.unpacks:
         if packs := packed_pair(found.function):
-            return Choice(replace(chosen, packs=packs), "an inline pair", "it only builds a pair")
+            return Implementation(
+                replace(chosen, packs=packs), "an inline pair", "it only builds a pair"
+            )
         if _is_json_loads(found.function):
-            return Choice(
+            return Implementation(
                 replace(chosen, parses_json=True), "a call of the JSON scanner", "it is json.loads"
             )
-    return Choice(chosen, "a compiled call", why)
+    return Implementation(chosen, "a compiled call", why)
 
 
 def _is_async_wrapper(fn: beam.DoFn, depth: int = 3) -> bool:
