@@ -1,6 +1,5 @@
 """The runtime's engine for Beam: it keeps a worker's stages alive from task to task."""
 
-import gc
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
@@ -8,6 +7,7 @@ from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
 from onyx_beam_runner.compat.dofns import silence_beams_error_log
 from onyx_beam_runner.compat.metrics import Cursor
+from onyx_beam_runner.compat.pipe_inputs import refuse_pipes_in_read_all
 from onyx_beam_runner.engine import errors
 from onyx_beam_runner.engine.stage import LiveStage
 from onyx_beam_runner.engine.steps.base import LiveStep
@@ -18,6 +18,7 @@ from onyx_ir.dag import MAIN
 from onyx_ir.plan import Channel
 from onyx_ir.properties import CACHING
 from onyx_runtime.errors import Failure
+from onyx_runtime.executor.ending.open_files import collect_garbage
 from onyx_runtime.executor.engine import Engine, Task
 from onyx_runtime.protocol.ids import Attempt
 from onyx_runtime.protocol.messages import StepWork
@@ -29,11 +30,14 @@ class BeamEngine(Engine):
     def __init__(self, components: bytes, session: Session, channels: Sequence[Channel]) -> None:
         self._kept_alive = session.restore()
         silence_beams_error_log()
+        refuse_pipes_in_read_all()
         self._components = Components(proto.Components.FromString(components))
         self._channels = channels
         self._collected_at = 0.0
         self._cursor = Cursor()
         self._stages: dict[int, tuple[Hashable, LiveStage]] = {}
+        # Held until we collect them: Python's own collection would lose their files' buffers.
+        self._dropped: list[LiveStage] = []
         self._steps: Mapping[int, LiveStep] = {}
         self._finalizers: dict[Attempt, list[Callable[[], None]]] = {}
 
@@ -71,10 +75,15 @@ class BeamEngine(Engine):
             for number in finished:
                 self._drop(number)
             self._steps = {}
-            # Steps and their code refer to each other, and may hold much: side inputs, models.
-            if live_stages and time.process_time() > self._collected_at + _COLLECTION_GAP_SECONDS:
-                gc.collect()
-                self._collected_at = time.process_time()
+        # Steps and their code refer to each other, and may hold much: side inputs, models.
+        is_due = time.process_time() > self._collected_at + _COLLECTION_GAP_SECONDS
+        if self._dropped and live_stages and is_due:
+            self.close()
+
+    def close(self) -> None:
+        self._steps = {}
+        collect_garbage(self._dropped)
+        self._collected_at = time.process_time()
 
     def _stage_for(self, task: Task) -> LiveStage:
         """The stage's live steps, made anew if a side input that they have cached has changed."""
@@ -91,4 +100,5 @@ class BeamEngine(Engine):
         return self._stages[number][1]
 
     def _drop(self, number: int) -> None:
-        self._stages.pop(number)[1].teardown()
+        self._dropped.append(self._stages.pop(number)[1])
+        self._dropped[-1].teardown()

@@ -42,7 +42,7 @@ SCRIPT = """
     assert streams == (sys.stdout, sys.stderr)
     for result in results:
         result.wait_until_finish()
-    assert "write" not in vars(sys.stdout) | vars(sys.stderr)
+    assert "write" not in vars(sys.stdout.buffer) | vars(sys.stderr.buffer)
 """
 
 

@@ -10,6 +10,7 @@ from apache_beam.io.iobase import BoundedSource, SourceBundle
 from onyx_beam_runner.compat import pickling
 from onyx_beam_runner.compat.metrics import recording_metrics
 from onyx_beam_runner.compat.phases import read_metrics_step
+from onyx_beam_runner.compat.pipe_inputs import refuse_pipes
 from onyx_beam_runner.compat.text_files import plain_text_range, text_source
 from onyx_beam_runner.model.encodings import Consumption, Encoding
 from onyx_beam_runner.model.operators import Read, Regroup
@@ -37,6 +38,8 @@ def _split(dag: Dag, vertex: Vertex, source: BoundedSource) -> Dag:
     slots = dag.resources.slots_for(vertex[PLACEMENT])
     with recording_metrics(read_metrics_step(vertex.name)) as metrics:
         size = _estimated_size(source)
+        if not size:
+            refuse_pipes(source)
         waves = math.ceil(size / _LARGEST_TASK_BYTES / slots)
         tasks = vertex.get(PARALLELISM, max(vertex[MIN_TASKS], waves * slots))
         part_bytes = math.ceil(size / tasks / _PARTS_PER_TASK) or _LARGEST_TASK_BYTES

@@ -69,12 +69,13 @@ class Footer:
                 lock.release()
 
     def _hook(self, stream: Any) -> None:
-        """Wraps the stream's `write` in place, so that any write clears the footer first."""
-        if type(stream) is not io.TextIOWrapper or "write" in vars(stream):
+        """Wraps `write` of the stream's buffer in place, so that any output clears the footer."""
+        if type(stream) is not io.TextIOWrapper or "write" in vars(buffer := stream.buffer):
             return
-        if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
-            hook = vars(stream)["write"] = partial(self._write, stream.write, stream.isatty())
-            self._hooks.append((stream, hook))
+        if not stat.S_ISREG(os.fstat(buffer.fileno()).st_mode):
+            hook = partial(self._write, buffer.write, buffer.flush, buffer.isatty())
+            vars(buffer)["write"] = hook
+            self._hooks.append((buffer, hook))
 
     def _unhook(self) -> None:
         while self._hooks:
@@ -82,17 +83,24 @@ class Footer:
             if vars(stream).get("write") is hook:
                 del stream.write
 
-    def _write(self, write: Callable[[str], int], is_terminal: bool, text: str) -> int:
+    def _write(
+        self,
+        write: Callable[[bytes], int],
+        flush: Callable[[], None],
+        is_terminal: bool,
+        data: bytes,
+    ) -> int:
         if not is_terminal:
             # It may reach the terminal a little later, through `tee`.
             with self._turn():
                 self._hidden_until = time.monotonic() + _SECONDS_THROUGH_A_PIPE
                 self._paint([])
-            return write(text)
+            return write(data)
         with self._turn():
             self._paint([])
-            count = write(text)
-            self._is_mid_line = not text.endswith("\n") if text else self._is_mid_line
+            count = write(data)
+            flush()
+            self._is_mid_line = bytes(data)[-1:] != b"\n" if len(data) else self._is_mid_line
             if not self._is_mid_line:
                 self._draw()
             return count

@@ -10,10 +10,16 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from onyx_runtime.containers.base import ContainerManager, Notify
-from onyx_runtime.processes.launcher import Process, Request, fork_server
+from onyx_runtime.processes.launcher import CannotStartError, Process, Request, fork_server
 from onyx_runtime.processes.settings import ProcessSettings
 from onyx_runtime.protocol.ids import ExecutorId
-from onyx_runtime.protocol.lifecycle import Boot, ContainerExited, ExecutorSpec, Greeting
+from onyx_runtime.protocol.lifecycle import (
+    Boot,
+    ContainerExited,
+    ContainerFailed,
+    ExecutorSpec,
+    Greeting,
+)
 
 _CLOSE_SECONDS = 1.5
 
@@ -70,7 +76,12 @@ class _Container:
     def _watch(self) -> None:
         relay = threading.Thread(target=self._relay, daemon=True)
         relay.start()
-        cause = self._process.wait()
+        try:
+            cause = self._process.wait()
+        except CannotStartError as error:
+            reason = "Executors cannot start: a new Python process fails to import the runner."
+            self._notify(ContainerFailed(f"{reason}\n{error}"))
+            return
         relay.join()
         shutil.rmtree(self._greeting.folder, ignore_errors=True)  # The fork server may be dead.
         self._notify(ContainerExited(self._greeting.boot.executor, cause))

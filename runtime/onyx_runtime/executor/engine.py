@@ -60,7 +60,10 @@ class Engine(ABC):
 
     @abstractmethod
     def retire(self, live_stages: Collection[int]) -> None:
-        """Releases whatever it keeps for stages other than these."""
+        """Tears down stages other than these, and releases what it keeps for them."""
+
+    def close(self) -> None:
+        """Frees the last of the user's objects, once no thread of theirs can need them."""
 
 
 MakeEngine = Callable[[Sequence[Channel]], Engine]
@@ -73,4 +76,3 @@ class Program:
     stages: Sequence[Stage]
     channels: Sequence[Channel]
     make_engine: MakeEngine
-    log_levels: Mapping[str, int]

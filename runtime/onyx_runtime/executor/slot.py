@@ -18,7 +18,7 @@ from onyx_runtime.protocol import events as e
 from onyx_runtime.protocol.blocks import Manifest
 from onyx_runtime.protocol.commands import Commit
 from onyx_runtime.protocol.ids import Attempt
-from onyx_runtime.protocol.messages import RunTask, Stop, TaskReport
+from onyx_runtime.protocol.messages import InputRead, RunTask, Stop, TaskReport
 from onyx_runtime.protocol.worker_messages import Computed, Done, GiveUp, ReadFrames, WriteFrames
 
 
@@ -36,7 +36,7 @@ class Slot:
     def __init__(self, services: SlotServices) -> None:
         self.assigned: Attempt | None = None
         self.last_stage: int | None = None
-        self.awaiting_commit: set[Attempt] = set()
+        self.awaiting_commit: Attempt | None = None
         self._services = services
         self._worker = services.new_worker()
         self._executing: Attempt | None = None
@@ -45,20 +45,31 @@ class Slot:
         self.thread = threading.Thread(target=self._serve, daemon=True)
         self.thread.start()
 
+    @property
+    def is_free(self) -> bool:
+        """False until the master has answered for a task with finalizers, so that they run next."""
+        with self._lock:
+            return self.assigned is None and self.awaiting_commit is None
+
     def run(self, order: RunTask, manifests: Sequence[Manifest]) -> None:
         self.assigned, self.last_stage = order.attempt, order.attempt.stage
         self._errands.put(partial(self._run, order, manifests))
 
     def abort(self, attempt: Attempt | None) -> None:
         with self._lock:
+            if self.awaiting_commit == attempt:
+                self.awaiting_commit = None
             if attempt is not None and self.assigned == attempt:
                 self.assigned = None
                 if self._executing == attempt:
                     self._worker.kill()
 
     def commit(self, order: Commit) -> None:
-        self.awaiting_commit.discard(order.attempt)
+        self.awaiting_commit = None
         self._errands.put(partial(self._tell, order))
+
+    def pass_on(self, read: InputRead) -> None:
+        self._worker.pass_on(read)
 
     def stop(self) -> None:
         self.abort(self.assigned)
@@ -73,8 +84,6 @@ class Slot:
         if self._worker.is_alive():
             with suppress(WorkerDiedError):
                 list(self._worker.obey(order))
-                if isinstance(order, Stop):
-                    self._worker.await_exit_handlers()
 
     def _run(self, order: RunTask, manifests: Sequence[Manifest]) -> None:
         if not self._worker.is_alive():
@@ -89,9 +98,9 @@ class Slot:
             self._executing = None
             if self.assigned != order.attempt:
                 return
+            if isinstance(event, e.TaskFinished) and run.report.awaits_commit:
+                self.awaiting_commit = order.attempt
             self.assigned = None
-        if run.report.awaits_commit:
-            self.awaiting_commit.add(order.attempt)
         self._services.report(event, run.report)
 
 

@@ -109,7 +109,7 @@ class Supervisor:
             case Manifest():
                 self._inputs.manifests[order.id] = order
             case m.RunTask(attempt):
-                idle = [slot for slot in self._slots if slot.assigned is None]
+                idle = [slot for slot in self._slots if slot.is_free]
                 slot = max(idle, key=lambda slot: slot.last_stage == attempt.stage)
                 slot.run(order, [self._inputs.manifests[name] for name in order.inputs])
             case Abort(attempt):
@@ -117,8 +117,11 @@ class Supervisor:
                     slot.abort(attempt)
             case Commit(attempt):
                 for slot in self._slots:
-                    if attempt in slot.awaiting_commit:
+                    if slot.awaiting_commit == attempt:
                         slot.commit(order)
+            case m.InputRead():
+                for slot in self._slots:
+                    slot.pass_on(order)
             case Free(channel):
                 self._inputs.forget(channel)
                 self._peers.blocks.drop(channel)
@@ -136,7 +139,7 @@ class Supervisor:
         self._peers = Peers(boot.executor, blocks, self._network)
         self._inputs = Inputs(self._peers)
         self._is_set_up.set()
-        setup = WorkerSetup(settings, folder, boot.spec.task_memory, job.for_workers)
+        setup = WorkerSetup(settings, folder, boot.spec.task_memory, job.for_workers, job.console)
         services = SlotServices(
             new_worker=partial(WorkerHandle, self._fork_server, setup, self._post),
             peers=self._peers,

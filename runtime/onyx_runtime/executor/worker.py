@@ -1,6 +1,5 @@
 """The process that runs user code. It never touches gRPC, so that code is free to fork."""
 
-import atexit
 import faulthandler
 import gc
 import math
@@ -24,7 +23,9 @@ from onyx_runtime.data.spill import Scratch
 from onyx_runtime.data.writer import BlockWriter
 from onyx_runtime.errors import Failure, OnyxError
 from onyx_runtime.executor.clocks import cpu_seconds, queued_seconds, sampling_moments
-from onyx_runtime.executor.console import forward_logs, redirect_output
+from onyx_runtime.executor.console.streams import flush_standard_streams, redirect_output
+from onyx_runtime.executor.console.worker_side import ConsoleSettings
+from onyx_runtime.executor.ending.sequence import end_process, quit_on_signal
 from onyx_runtime.executor.engine import Engine, Program, Task
 from onyx_runtime.executor.trail import open_trail
 from onyx_runtime.protocol import worker_messages as w
@@ -45,33 +46,37 @@ class TransferFailed(BaseException):
     """Unwinds a task whose read or write failed. `except Exception` in user code misses it."""
 
 
-def main(supervisor: int, stdout: int, stderr: int) -> NoReturn:
-    os.set_inheritable(supervisor, False)
+def main(supervisor: int, stdout: int, stderr: int, answers: int) -> NoReturn:
     redirect_output(stdout, stderr)
-    faulthandler.enable()
+    faulthandler.enable(2)
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()  # Unlike `random`, it is not reseeded by a fork.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     # Use the system's allocator: Arrow's keeps freed memory, which the budget cannot allow for.
     pa.set_memory_pool(pa.system_memory_pool())
-    connection = Connection(supervisor)
-    os.register_at_fork(after_in_child=connection.close)
     with suppress(EOFError, ConnectionError):
-        _Worker(connection, connection.recv()).serve()
+        with Connection(os.dup(supervisor)) as first:
+            setup: w.WorkerSetup = first.recv()
+        _Worker(setup, supervisor, answers).serve()
     os._exit(0)
 
 
 class _Worker:
-    def __init__(self, connection: Connection, setup: w.WorkerSetup) -> None:
-        self._connection, self._setup = connection, setup
+    def __init__(self, setup: w.WorkerSetup, supervisor: int, answers: int) -> None:
+        console: ConsoleSettings = pickle.loads(setup.console)
+        self._connection = Connection(console.descriptors.move_aside(supervisor))
+        os.register_at_fork(after_in_child=self._connection.close)
+        self._stdin = console.apply(setup.note_marker, answers)
+        self._setup = setup
         self._sending = threading.RLock()
         self._task: Task | None = None
         setup.settings.apply()
+        quit_on_signal()
+        gc.freeze()  # The exit closes what is made from here on, and must not close the above.
 
     @cached_property
     def _program(self) -> Program:
         program: Program = pickle.loads(self._setup.program)
-        forward_logs(program.log_levels, self._send)
         return program
 
     @cached_property
@@ -89,17 +94,16 @@ class _Worker:
                     self._engine.committed(attempt)
                     self._finish(w.Done())
                 case Stop():
-                    if "_engine" in vars(self):
-                        self._engine.retire(live_stages=())
-                    self._finish(w.Done())
-                    atexit._run_exitfuncs()
-                    self._finish(w.Done())
-                    return
+                    self._stop()
+
+    def _stop(self) -> NoReturn:
+        engine: Engine | None = vars(self).get("_engine")
+        if engine:
+            engine.retire(live_stages=())
+        end_process(engine.close if engine else lambda: None, partial(self._send, w.Done()))
 
     def _finish(self, done: w.Done) -> None:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(ValueError):  # User code closed it.
-                stream.flush()
+        flush_standard_streams()
         with self._sending:
             self._task = None
             self._send(done)
@@ -111,6 +115,7 @@ class _Worker:
             return w.Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))
         engine.retire(order.work.live_stages)
         task = self._task = self._new_task(order)
+        self._stdin.attempt = order.attempt
         cpu_before, queued_before = cpu_seconds(), queued_seconds()
         try:
             engine.run(task)

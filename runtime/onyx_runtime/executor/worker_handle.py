@@ -2,16 +2,19 @@
 
 import os
 import socket
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing import Pipe
 
-from onyx_runtime.executor.console import OutputPipes
+from onyx_runtime.executor.console.pipes import OutputPipes
+from onyx_runtime.executor.ending.sequence import QUIT_SIGNAL
 from onyx_runtime.processes.launcher import Process, Request
-from onyx_runtime.protocol.messages import Logged, Progress
+from onyx_runtime.protocol.messages import InputRead, Progress
 from onyx_runtime.protocol.worker_messages import Done, ReadFrames, WorkerSetup, WriteFrames
 
-_EXIT_SECONDS = 0.5
+_QUIT_SECONDS = 0.5  # A worker that is busy in C code cannot answer the signal.
 
 
 class WorkerDiedError(Exception):
@@ -25,24 +28,30 @@ class WorkerHandle:
         self, fork_server: socket.socket, setup: WorkerSetup, post: Callable[[object], None]
     ) -> None:
         self._post = post
-        self._output = OutputPipes(post)
+        self._output = OutputPipes(id(self), post)
         self._connection, theirs = Pipe()
+        their_answers, self._answers = Pipe(duplex=False)
         request = Request("onyx_runtime.executor.worker:main", os.getpid(), "")
-        self._process = Process(fork_server, request, [theirs.fileno(), *self._output.write_ends])
-        theirs.close()
+        with theirs, their_answers:
+            fds = [theirs.fileno(), *self._output.write_ends, their_answers.fileno()]
+            self._process = Process(fork_server, request, fds)
         for fd in self._output.write_ends:
             os.close(fd)
         self._is_doomed = False
-        self.send(setup)
+        self.send(replace(setup, note_marker=self._output.marker))
 
     def is_alive(self) -> bool:
-        """Whether an idle worker still runs. It also passes on any logs that the worker sent."""
-        try:
+        """Whether an idle worker still runs."""
+        with suppress(WorkerDiedError):
             while not self._is_doomed and self._connection.poll():
-                self._post(self._receive())
-        except WorkerDiedError:
-            return False
+                self._receive()
         return not self._is_doomed
+
+    def pass_on(self, read: InputRead) -> None:
+        """Gives the worker what the driver read from `sys.stdin`, if this is the one that asked."""
+        if read.worker == id(self):
+            with suppress(OSError):
+                self._answers.send_bytes(read.pickled)
 
     def send(self, message: object) -> None:
         with suppress(OSError):  # The next receive finds out why.
@@ -53,23 +62,18 @@ class WorkerHandle:
         while not isinstance(message := self._receive(), Done):
             if isinstance(message, ReadFrames | WriteFrames):
                 yield message
-            elif isinstance(message, Progress | Logged):
+            elif isinstance(message, Progress):
                 self._post(message)
         self._output.drain()
         yield message
 
-    def await_exit_handlers(self) -> None:
-        """Waits briefly for the worker's `atexit` handlers, and passes on their output."""
-        with suppress(WorkerDiedError):
-            while self._connection.poll(_EXIT_SECONDS):
-                if isinstance(message := self._receive(), Done):
-                    break
-                self._post(message)
-        self._output.drain()
-
     def kill(self) -> None:
+        """Ends the worker, after a moment in which it can flush its files."""
         self._is_doomed = True
-        self._process.kill()
+        self._process.kill(QUIT_SIGNAL)
+        timer = threading.Timer(_QUIT_SECONDS, self._process.kill)
+        timer.daemon = True
+        timer.start()
 
     def _receive(self) -> object:
         try:

@@ -8,6 +8,7 @@ import cloudpickle
 
 from onyx_runtime.containers.base import ContainerManager
 from onyx_runtime.errors import OnyxError
+from onyx_runtime.master.console import DriverConsole
 from onyx_runtime.master.link import Bulletin, Link
 from onyx_runtime.master.record import ExecutorRecord, JobRecord
 from onyx_runtime.plugins import Plugins
@@ -41,6 +42,7 @@ class Fleet:
         self._credentials = containers.credentials()
         self._network = plugins.message_environment(self._credentials)
         self._bulletin = Bulletin()
+        self._console = DriverConsole()
         self._gathering: list[e.ExecutorJoined] | None = []
         self._poisoned_at: dict[ExecutorId, float] = {}
         self._starts_at: dict[ExecutorId, float] = {}
@@ -121,7 +123,9 @@ class Fleet:
         found.joined = self._record.now()
         self._failed_starts = 0
         self._bulletin.directory.append(address)
-        self.links[executor] = Link(self._network, address, self._bulletin, self._deliver)
+        self.links[executor] = Link(
+            self._network, address, self._bulletin, self._console, self._deliver
+        )
         self.send(executor, self._setup)
         if seconds := found.spec.poison_seconds:
             # Not the shared generator, whose sequence the user's script may have seeded.

@@ -15,7 +15,7 @@ from onyx_ir.properties import Pattern, Store
 from onyx_ir.runtime_passes import RuntimePass
 from onyx_runtime.containers.base import ContainerManager
 from onyx_runtime.errors import Failure
-from onyx_runtime.executor.console import log_levels
+from onyx_runtime.executor.console.worker_side import ConsoleSettings
 from onyx_runtime.executor.engine import MakeEngine, Program
 from onyx_runtime.master.fleet import Fleet
 from onyx_runtime.master.link import Heard
@@ -183,8 +183,9 @@ def _setup(spec: JobSpec) -> m.JobSetup:
         known = ", ".join(spec.plugins.stores)
         raise ValueError(f"No data store is named {name!r}. This job has: {known}.")
     stages = [replace(stage, splits=()) for stage in spec.plan.stages]
-    program = cloudpickle.dumps(Program(stages, channels, spec.make_engine, log_levels()))
-    return m.JobSetup(list(map(_channel_setup, channels)), spec.remote_dir, program)
+    program = cloudpickle.dumps(Program(stages, channels, spec.make_engine))
+    console = cloudpickle.dumps(ConsoleSettings.of_this_process())
+    return m.JobSetup(list(map(_channel_setup, channels)), spec.remote_dir, program, console)
 
 
 def _channel_setup(channel: Channel) -> m.ChannelSetup:

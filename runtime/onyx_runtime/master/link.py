@@ -1,8 +1,6 @@
 """The master's control stream to one executor."""
 
-import logging
 import pickle
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,13 +8,12 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 
 from onyx_runtime.errors import UnreachableError
+from onyx_runtime.master.console import DriverConsole
 from onyx_runtime.protocol.blocks import Manifest, ManifestId
 from onyx_runtime.protocol.commands import Free, Launch, Move
 from onyx_runtime.protocol.ids import Address, ExecutorId
-from onyx_runtime.protocol.messages import Logged, NewPeers, Printed, RunTask, Stopped
+from onyx_runtime.protocol.messages import NewPeers, Output, RunTask, Stopped
 from onyx_runtime.transport.base import MessageEnvironment
-
-_printing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -48,10 +45,11 @@ class Link:
         network: MessageEnvironment,
         address: Address,
         bulletin: Bulletin,
+        console: DriverConsole,
         deliver: Callable[[Heard], None],
     ) -> None:
         self.address = address
-        self._bulletin = bulletin
+        self._bulletin, self._console = bulletin, console
         self._peers_told = 0
         self._manifests_told: set[ManifestId] = set()
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
@@ -85,21 +83,10 @@ class Link:
         try:
             with suppress(UnreachableError):
                 for message in map(pickle.loads, network.call(self.address, "control", orders)):
-                    if isinstance(message, Printed | Logged):
-                        _show(message)
+                    if isinstance(message, Output):
+                        self._console.show(message, self.send)
                     else:
                         deliver(Heard(self.address.executor, message))
         except Exception as error:
             last = error
         deliver(Heard(self.address.executor, last))
-
-
-def _show(message: Printed | Logged) -> None:
-    """Prints or logs a worker's output through the driver's current streams and handlers."""
-    if isinstance(message, Logged):
-        record = logging.makeLogRecord(message.record)
-        logging.getLogger(record.name).handle(record)
-    elif stream := getattr(sys, message.stream):
-        with _printing:
-            stream.write(message.text)
-            stream.flush()

@@ -25,17 +25,24 @@ class _Child(NamedTuple):
 def main(preload: str, method: str, owner: int, requests: int, lifeline: int) -> NoReturn:
     launcher.fill_closed_standard_streams()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # With SIGCHLD blocked, no death is noticed.
+    failure = None
     if method == "fork":
         logging.disable()  # The driver has shown the same complaints already.
-        with launcher.importing_for_good():
-            import_module(preload)
+        try:
+            with launcher.importing_for_good():
+                import_module(preload)
+        except BaseException:
+            failure = traceback.format_exc()
         logging.disable(logging.NOTSET)
-    _Server(method, socket.socket(fileno=requests), lifeline).serve(owner)
+    _Server(method, socket.socket(fileno=requests), lifeline, failure).serve(owner)
     os._exit(0)
 
 
 class _Server:
-    def __init__(self, method: str, requests: socket.socket, lifeline: int) -> None:
+    def __init__(
+        self, method: str, requests: socket.socket, lifeline: int, failure: str | None
+    ) -> None:
+        self._failure = failure
         self._start = self._fork if method == "fork" else self._spawn
         self._requests, self._lifeline = requests, lifeline
         self._children: dict[int, _Child] = {}
@@ -67,7 +74,12 @@ class _Server:
         message, (status, *fds), _, _ = socket.recv_fds(self._requests, 1 << 16, 8)
         request: Request = pickle.loads(message)
         os.set_inheritable(status, False)
-        if request.group and request.group not in self._children:
+        if self._failure:
+            _report(status, launcher.CANNOT_START)
+            with suppress(BrokenPipeError):
+                os.write(status, self._failure.encode(errors="backslashreplace"))
+            os.close(status)
+        elif request.group and request.group not in self._children:
             os.close(status)
         else:
             pid = self._start(request, fds, status)

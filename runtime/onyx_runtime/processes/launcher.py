@@ -16,8 +16,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 STATUS = struct.Struct("<i")  # The server writes a child's process id, and later its exit code.
+CANNOT_START = 0  # In place of the id. The reason follows, as text.
 # How often a helper checks that the driver lives. Its pipe may be held open by the driver's forks.
 OWNER_CHECK_SECONDS = 0.5
+
+
+class CannotStartError(Exception):
+    """The fork server could not import what its processes need."""
 
 
 class Request(NamedTuple):
@@ -39,7 +44,9 @@ class Process:
 
     def wait(self) -> str:
         """Waits for the process to end, and returns how it did, in words."""
-        self._pid()
+        if self._pid() == CANNOT_START:
+            with self._status:
+                raise CannotStartError(self._status.readall().decode(errors="replace"))
         code = self._read()
         if code is None:
             self.kill()
@@ -53,10 +60,10 @@ class Process:
         hint = " (it may have run out of memory)" if code == -signal.SIGKILL else ""
         return f"was killed by {name}{hint}"
 
-    def kill(self) -> None:
+    def kill(self, how: signal.Signals = signal.SIGKILL) -> None:
         if not self._has_ended and (pid := self._pid()):
             with suppress(ProcessLookupError):
-                os.kill(-pid if self._is_leader else pid, signal.SIGKILL)
+                os.kill(-pid if self._is_leader else pid, how)
 
     def _pid(self) -> int | None:
         with self._lock:

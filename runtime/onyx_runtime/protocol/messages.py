@@ -22,6 +22,7 @@ class JobSetup:
     channels: Sequence[ChannelSetup]
     remote_dir: str | None
     for_workers: bytes  # A pickled `Program`, which the supervisor never opens.
+    console: bytes  # Pickled `ConsoleSettings`, likewise.
 
 
 @dataclass(frozen=True)
@@ -88,12 +89,22 @@ class Ended:
     stores_spilled_bytes: int  # By this executor's stores, since it started.
 
 
-@dataclass(frozen=True)
-class Printed:
+class Printed(NamedTuple):
     stream: str  # "stdout" or "stderr".
-    text: str
+    data: bytes
 
 
 @dataclass(frozen=True)
-class Logged:
-    record: dict[str, Any]
+class Output:
+    """What a worker has written since the last such message, in order."""
+
+    worker: int
+    items: Sequence[Printed | bytes]  # Bytes are a pickled note, such as a log record.
+
+
+@dataclass(frozen=True)
+class InputRead:
+    """The answer to a worker's read of `sys.stdin`."""
+
+    worker: int
+    pickled: bytes

@@ -17,6 +17,8 @@ class WorkerSetup:
     folder: Path
     memory: int
     program: bytes
+    console: bytes
+    note_marker: bytes = b""  # Each worker has its own.
 
 
 @dataclass(frozen=True)

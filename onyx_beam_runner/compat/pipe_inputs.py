@@ -1,0 +1,63 @@
+"""Refusing a pipe as the input of a file source, which Beam would take for an empty file."""
+
+import functools
+import glob
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from apache_beam.io import filebasedsource
+from apache_beam.io.filesystem import FileMetadata
+from apache_beam.io.iobase import BoundedSource
+
+from cybertron_transforms.compat.probes import probe
+
+
+def refuse_pipes(source: BoundedSource) -> None:
+    """Raises if a source that seems empty reads from a pipe."""
+    if isinstance(source, filebasedsource.FileBasedSource) and file_sizes:
+        for path in glob.glob(source._pattern.get()):
+            _refuse_pipe(path)
+
+
+@functools.cache
+def refuse_pipes_in_read_all() -> None:
+    """Makes `ReadAllFromText` and its kin raise for a pipe, for the life of the process."""
+    if not file_sizes:
+        return
+    expand = filebasedsource._ExpandIntoRanges.process
+
+    @functools.wraps(expand)
+    def process(self: Any, element: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        is_empty = True
+        for file, part in expand(self, element, *args, **kwargs):
+            is_empty = is_empty and not file.size_in_bytes
+            yield file, part
+        if is_empty:
+            for path in [element.path] if isinstance(element, FileMetadata) else glob.glob(element):
+                _refuse_pipe(path)
+
+    filebasedsource._ExpandIntoRanges.process = process
+
+
+def _refuse_pipe(path: str) -> None:
+    mode = stat.S_IFREG
+    with suppress(OSError):  # It is not local.
+        if not os.path.samefile(path, os.devnull):
+            mode = os.stat(path).st_mode
+    if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or stat.S_ISCHR(mode):
+        raise ValueError(
+            f"{path!r} is a pipe or a terminal, or is out of this worker's reach. A file source "
+            "reads by position, and would find it empty. Save the input to a file, or read it in "
+            "the script and pass it to beam.Create."
+        )
+
+
+@probe("how file sources find their files")
+def file_sizes() -> bool:
+    expand = filebasedsource._ExpandIntoRanges(True, "uncompressed", 8, 0)
+    [(file, _)] = expand.process(FileMetadata(os.devnull, 1))
+    source = filebasedsource.FileBasedSource("a", validate=False)
+    return bool(file.size_in_bytes == 1 and source._pattern.get() == "a")

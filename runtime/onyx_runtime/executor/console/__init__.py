@@ -1,0 +1,1 @@
+"""Giving a worker the script's standard streams, descriptors, loggers and warnings."""

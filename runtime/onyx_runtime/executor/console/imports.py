@@ -1,0 +1,44 @@
+"""Telling when a worker imports a module that the driver has imported already."""
+
+import importlib._bootstrap
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+
+def imported_modules() -> str:
+    """The names of this process's modules. One string is much quicker to send than thousands."""
+    return f" {' '.join(list(sys.modules))} "
+
+
+class RepeatedImports:
+    """Runs each such import inside `guards`. A script runs it once, not once a worker."""
+
+    def __init__(self, drivers_modules: str) -> None:
+        self.guards: list[Callable[[], AbstractContextManager[None]]] = []
+        self._drivers_modules = drivers_modules
+        self._importing_threads: set[int] = set()
+
+    @property
+    def is_repeating(self) -> bool:
+        return threading.get_ident() in self._importing_threads
+
+    def install(self) -> None:
+        # Every import passes through here, whichever finder and loader it uses.
+        machinery: Any = importlib._bootstrap
+        machinery._load_unlocked = partial(self._load, machinery._load_unlocked)
+
+    def _load(self, load: Callable[[ModuleSpec], object], spec: ModuleSpec) -> object:
+        is_standard = spec.name.partition(".")[0] in sys.stdlib_module_names
+        if self.is_repeating or is_standard or f" {spec.name} " not in self._drivers_modules:
+            return load(spec)
+        with ExitStack() as stack:
+            for guard in self.guards:
+                stack.enter_context(guard())
+            self._importing_threads.add(threading.get_ident())
+            stack.callback(self._importing_threads.discard, threading.get_ident())
+            return load(spec)

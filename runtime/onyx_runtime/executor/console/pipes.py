@@ -1,0 +1,96 @@
+"""The pipes that carry a worker's output to its supervisor.
+
+Notes for the driver, such as log records, travel in the same pipes as printed bytes, which keeps
+the two in order. A random marker, known only to the two ends, tells them apart.
+"""
+
+import os
+import pickle
+import secrets
+import select
+import struct
+import threading
+from collections.abc import Callable, Iterator
+
+from onyx_runtime.protocol.messages import Output, Printed
+
+_HEADER = struct.Struct("<Q?H")  # The writing thread, whether the note ends here, and the length.
+_READ_BYTES = 1 << 20  # All that a pipe can hold, so a read never cuts a piece of a note.
+_LONGEST_LINE = 64 << 20
+
+
+def write_note(fd: int, marker: bytes, note: object) -> None:
+    """Writes a note in pieces so small that no other thread or process can write into one."""
+    data, writer = pickle.dumps(note), threading.get_native_id()
+    room = select.PIPE_BUF - len(marker) - _HEADER.size
+    for start in range(0, len(data), room):
+        piece = data[start : start + room]
+        os.write(fd, marker + _HEADER.pack(writer, start + room >= len(data), len(piece)) + piece)
+
+
+class OutputPipes:
+    """Reads a worker's output in its supervisor, by whole lines so that workers' never mix."""
+
+    def __init__(self, worker: int, post: Callable[[Output], None]) -> None:
+        self.marker = secrets.token_bytes(16)
+        pipes = {"stdout": os.pipe(), "stderr": os.pipe()}
+        self.write_ends = [writable for _, writable in pipes.values()]
+        self._names = {readable: name for name, (readable, _) in pipes.items()}
+        self._unsent = {fd: bytearray() for fd in self._names}
+        self._partial_notes: dict[int, bytearray] = {}
+        self._worker, self._post = worker, post
+        self._lock = threading.Lock()
+        for fd in self._names:
+            os.set_blocking(fd, False)
+        threading.Thread(target=self._pump, daemon=True).start()
+
+    def drain(self) -> None:
+        """Posts all that has been written so far."""
+        with self._lock:
+            for fd in self._unsent:
+                self._forward(fd, unfinished_too=True)
+
+    def _pump(self) -> None:
+        poll = select.poll()
+        for fd in self._names:
+            poll.register(fd, select.POLLIN)
+        while self._unsent:
+            for fd, _ in poll.poll():
+                with self._lock:
+                    if not self._forward(fd, unfinished_too=False):
+                        poll.unregister(fd)
+                        del self._unsent[fd]
+                        os.close(fd)
+
+    def _forward(self, fd: int, unfinished_too: bool) -> bool:
+        """Posts what can be read now, and returns whether the pipe is still open."""
+        try:
+            fresh = os.read(fd, _READ_BYTES)
+            is_open = bool(fresh)
+        except BlockingIOError:
+            fresh, is_open = b"", True
+        items = list(self._items(fd, fresh))
+        unsent = self._unsent[fd]
+        if unsent and (unfinished_too or not is_open or len(unsent) > _LONGEST_LINE):
+            items.append(Printed(self._names[fd], bytes(unsent)))
+            unsent.clear()
+        if items:
+            self._post(Output(self._worker, items))
+        return is_open
+
+    def _items(self, fd: int, fresh: bytes) -> Iterator[Printed | bytes]:
+        """The runs of lines and the notes that these bytes complete."""
+        unsent = self._unsent[fd]
+        for number, part in enumerate(fresh.split(self.marker)):
+            if number:
+                writer, is_last, length = _HEADER.unpack_from(part)
+                end = _HEADER.size + length
+                self._partial_notes.setdefault(writer, bytearray()).extend(part[_HEADER.size : end])
+                if is_last:
+                    yield bytes(self._partial_notes.pop(writer))
+                part = part[end:]
+            lines, newline, rest = part.rpartition(b"\n")
+            if newline:
+                yield Printed(self._names[fd], b"".join([unsent, lines, newline]))
+                unsent.clear()
+            unsent += rest

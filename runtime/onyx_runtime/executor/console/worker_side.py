@@ -1,0 +1,62 @@
+"""What a worker must know of the driver's console, and how it takes that on."""
+
+import logging
+import os
+import sys
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+from onyx_runtime.executor.console.descriptors import Descriptors
+from onyx_runtime.executor.console.imports import RepeatedImports, imported_modules
+from onyx_runtime.executor.console.loggers import LogSettings, WorkerLogging, all_handlers
+from onyx_runtime.executor.console.pipes import write_note
+from onyx_runtime.executor.console.stdin import StdinLine, TextStdin
+from onyx_runtime.executor.console.streams import TextFormat, format_for, open_standard_stream
+from onyx_runtime.executor.console.warned import Warned
+
+
+@dataclass(frozen=True)
+class ConsoleSettings:
+    stdout: TextFormat
+    stderr: TextFormat
+    descriptors: Descriptors
+    logs: LogSettings
+    logs_to_stdout: bool
+    modules: str
+
+    @classmethod
+    def of_this_process(cls) -> "ConsoleSettings":
+        handlers = (h for h in all_handlers().values() if isinstance(h, logging.StreamHandler))
+        return cls(
+            format_for(sys.stdout),
+            format_for(sys.stderr),
+            Descriptors.of_this_process(),
+            LogSettings.of_this_process(),
+            any(handler.stream is sys.stdout for handler in handlers),
+            imported_modules(),
+        )
+
+    def apply(self, marker: bytes, answers: int) -> StdinLine:
+        """Sets a worker up. Its other descriptors must have been moved aside."""
+        open_standard_stream("stdout", 1, self.stdout)
+        open_standard_stream("stderr", 2, self.stderr)
+        answers = self.descriptors.move_aside(answers)
+        # Notes share the pipe of the stream that shows them. User code may redirect 1 and 2.
+        notes = self.descriptors.move_aside(os.dup(1 if self.logs_to_stdout else 2))
+        self.descriptors.adopt()
+        send = partial(write_note, notes, marker)
+        imports = RepeatedImports(self.modules)
+        imports.install()
+        WorkerLogging(self.logs, imports, send).install()
+
+        def show_warning(message: Any, category: Any, filename: str, lineno: int, *_: Any) -> None:
+            if not imports.is_repeating:
+                send(Warned.of(message, category, filename, lineno))
+
+        warnings.showwarning = show_warning  # type: ignore[assignment]
+        line = StdinLine(send, Connection(answers, writable=False))
+        sys.stdin = TextStdin(line)
+        return line

@@ -1,0 +1,1 @@
+"""Ending a worker as Python ends a script, but without tearing down what the fork server loaded."""

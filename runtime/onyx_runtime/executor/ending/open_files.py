@@ -1,0 +1,104 @@
+"""Closing what user code left open, each wrapper before the file that it writes to.
+
+The garbage collector finalises a cycle in no such order, and then drops the buffered data.
+Everything here sees only the worker's own objects: the fork server's are frozen.
+"""
+
+import gc
+import io
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+_STREAM = io.IOBase.__base__  # The C class, which Python's own files have in place of `IOBase`.
+# How far to look for what an object writes to: through its dict, a list and another wrapper.
+_MOST_HOPS = 4
+
+
+def objects_where(is_wanted: Callable[[type], bool]) -> list[Any]:
+    """The worker's objects whose class passes the test."""
+    everything = gc.get_objects()
+    wanted = {id(kind) for kind in set(map(type, everything)) if is_wanted(kind)}
+    return [one for one in everything if id(type(one)) in wanted] if wanted else []
+
+
+def collect_garbage(unwanted: list[Any]) -> None:
+    """Empties the list and collects cycles, holding every stream so that they close in order."""
+    streams = objects_where(_is_stream)
+    unwanted.clear()
+    gc.collect()
+    del streams
+
+
+def flush_local_files() -> None:
+    """Hands buffered data to the system. It closes nothing, and so completes no upload."""
+    for stream in _holders_first(objects_where(_is_stream)):
+        with suppress(Exception):
+            if stream.fileno() > 2 and stream.writable():
+                stream.flush()
+
+
+def finalise_everything() -> list[object]:
+    """Calls each `__del__` and closes each stream that writes. Returns them, to be kept alive."""
+    found = _holders_first(objects_where(lambda kind: _is_stream(kind) or _has_finaliser(kind)))
+    standard = {id(stream) for stream in (sys.stdout, sys.stderr)}
+    # Streams go last: a `__del__` may reach one through a global.
+    for one in sorted(found, key=lambda one: _is_stream(type(one))):
+        if not _is_stream(type(one)):
+            with suppress(Exception):
+                one.__del__()
+        elif id(one) not in standard and _is_open_for_writing(one):
+            try:
+                # Closing a socket's pair would wait for a thread that reads from it.
+                one.flush() if isinstance(one, io.BufferedRWPair) else one.close()
+            except OSError:
+                traceback.print_exc()
+            except Exception:  # What it writes to was closed on purpose.
+                continue
+    return found
+
+
+def _is_stream(kind: type) -> bool:
+    return _STREAM in kind.__mro__
+
+
+def _has_finaliser(kind: type) -> bool:
+    return any(type(vars(base).get("__del__")) is FunctionType for base in kind.__mro__)
+
+
+def _is_open_for_writing(stream: Any) -> bool:
+    with suppress(Exception):
+        return not stream.closed and stream.writable()
+    return False
+
+
+def _holders_first(objects: list[Any]) -> list[Any]:
+    """Orders objects so that each comes before those that it holds."""
+    unvisited = {id(one) for one in objects}
+    held_first: list[Any] = []
+    path: list[tuple[Any, Iterator[Any]]] = [(None, iter(objects))]
+    while path:
+        for one in path[-1][1]:
+            if id(one) in unvisited:
+                unvisited.remove(id(one))
+                path.append((one, _held_by(one)))
+                break
+        else:
+            held_first.append(path.pop()[0])
+    return held_first[-2::-1]
+
+
+def _held_by(holder: object) -> Iterator[object]:
+    layer, seen = [holder], {id(holder)}
+    for _ in range(_MOST_HOPS):
+        found = {id(one): one for one in filter(gc.is_tracked, gc.get_referents(*layer))}
+        layer = [
+            one
+            for number, one in found.items()
+            if number not in seen and not issubclass(type(one), type | ModuleType | FunctionType)
+        ]
+        seen.update(found)
+        yield from layer

@@ -1,0 +1,233 @@
+"""A worker ends as a Python process does."""
+
+import gzip
+import json
+import zipfile
+
+import apache_beam as beam
+import pytest
+
+from tests.support import REFERENCE, run
+
+NUMBERS = list("012345")
+
+LEFT_OPEN = """
+    import atexit, csv, gzip, threading, weakref, zipfile
+    import concurrent.futures, logging.handlers, multiprocessing
+    from apache_beam.utils import shared
+    import journal
+
+    def own(name):
+        return f"{name}-{os.getpid()}"
+
+    def append(name, text, delay=0):
+        time.sleep(delay)
+        with open(own(name), "a") as file:
+            print(text, file=file)
+
+    class Batch:
+        def __init__(self, name):
+            self.file, self.items = open(own(name), "a"), []
+
+        def __del__(self):
+            self.file.writelines(f"{item}\\n" for item in self.items)
+
+    class Leave(beam.DoFn):
+        handle = shared.Shared()
+
+        def setup(self):
+            self.text, self.binary = open(own("text"), "a"), open(own("binary"), "ab")
+            self.rows = csv.writer(gzip.open(own("gzip"), "at", newline=""))
+            self.zip = zipfile.ZipFile(own("zip"), "w")
+            self.batch = self.handle.acquire(lambda: Batch("shared"))
+            self.pool = concurrent.futures.ThreadPoolExecutor(1)
+            self.log = logging.Logger("buffered")
+            target = logging.FileHandler(own("logged"))
+            self.log.addHandler(logging.handlers.MemoryHandler(100, target=target))
+
+        def process(self, n):
+            self.text.write(f"{n}\\n")
+            self.binary.write(b"%d\\n" % n)
+            self.rows.writerow([n])
+            self.zip.writestr(str(n), "")
+            self.batch.items.append(n)
+            self.log.warning(n)
+            journal.note(n)
+            self.pool.submit(append, "pool", n, 0.15)
+            threading.Timer(0.8, append, ["timer", n]).start()
+            atexit.register(append, "atexit", n)
+            weakref.finalize(journal, append, "finalize", n)
+            forking = multiprocessing.get_context("fork")
+            forking.Process(target=append, args=["child", n, 0.8]).start()
+            yield n
+
+    with pipeline() as p:
+        p | beam.Create(range(6)) | beam.ParDo(Leave())
+"""
+JOURNAL = """
+    import os
+    FILE = open(f"global-{os.getpid()}", "a")
+    def note(n):
+        print(n, file=FILE)
+"""
+
+
+def test_work_and_files_that_are_left_behind_are_finished(script):
+    if REFERENCE in script.flags:
+        pytest.skip("Python itself may close a file in a cycle before its buffer.")
+    script.module("journal", JOURNAL)
+    assert b"Traceback" not in script.run(LEFT_OPEN).stderr
+    names = ["text", "binary", "shared", "logged", "global", "pool", "timer", "atexit"]
+    found = {name: script.lines_in(f"{name}-*") for name in [*names, "finalize", "child"]}
+    zipped = b"".join(gzip.decompress(file.read_bytes()) for file in script.folder.glob("gzip-*"))
+    found["gzip"] = sorted(zipped.decode().split())
+    archives = map(zipfile.ZipFile, script.folder.glob("zip-*"))
+    found["zip"] = sorted(name for archive in archives for name in archive.namelist())
+    assert found == dict.fromkeys(found, NUMBERS)
+
+
+class Journal(beam.DoFn):
+    def __init__(self, path):
+        self.path = path
+
+    def setup(self):
+        self.file, self.cycle = gzip.open(self.path, "at"), self  # noqa: SIM115
+
+    def process(self, n):
+        self.file.write(f"{n}\n")
+        sum(range(3_000_000))  # Long enough for the stage to be collected when it is retired.
+        yield n
+
+
+def test_a_retired_stage_loses_nothing_that_it_left_open(tmp_path):
+    def build(p):
+        return p | beam.Create(range(6)) | beam.ParDo(Journal(tmp_path / "gz")) | beam.Reshuffle()
+
+    run(build, "--onyx_executors=1")
+    assert sorted(gzip.decompress((tmp_path / "gz").read_bytes()).decode().split()) == NUMBERS
+
+
+SERVICE = """
+    import os, queue, threading, time
+    work, running = queue.Queue(), True
+
+    def serve():
+        for n in iter(work.get, None):
+            time.sleep(0.2)
+            with open(f"served-{os.getpid()}", "a") as file:
+                print(n, file=file)
+
+    def poll():
+        while running:
+            time.sleep(0.05)
+
+    threading.Thread(target=serve, name="server").start()
+    if os.path.exists("poll"):
+        threading.Thread(target=poll, name="poller").start()
+
+    def submit(n):
+        work.put(n)
+"""
+
+
+@pytest.mark.parametrize("polls", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_thread_that_only_the_script_stops_finishes_its_backlog(onyx_script, polls):
+    onyx_script.module("service", SERVICE)
+    if polls:
+        (onyx_script.folder / "poll").touch()
+    source = """
+        import service
+        each(range(6), service.submit)
+        service.work.put(None)
+        service.running = False
+    """
+    assert b"exits without waiting for" in onyx_script.run(source).stderr
+    assert onyx_script.lines_in("served-*") == NUMBERS
+
+
+@pytest.mark.long
+def test_slow_threads_and_children_that_end_by_themselves_are_awaited(onyx_script):
+    source = """
+        import subprocess, threading
+
+        def upload():
+            time.sleep(11)
+            print("slow")
+
+        def drain(items):
+            while items:
+                time.sleep(1)
+                items.pop()
+            print("drained")
+
+        def watch_main():
+            threading.main_thread().join()
+            print("watched")
+
+        class Start(beam.DoFn):
+            def process(self, _):
+                for target, *args in [upload], [drain, [0] * 12], [watch_main]:
+                    threading.Thread(target=target, args=args).start()
+                self.child = subprocess.Popen("cat >in; sleep 0.3; cat in", shell=True, stdin=-1)
+                self.child.stdin.write(b"piped\\n")
+
+        each([0], Start())
+    """
+    assert onyx_script.lines(source) == ["drained", "piped", "slow", "watched"]
+
+
+@pytest.mark.long
+def test_a_failed_job_ends_promptly_with_its_files_flushed(onyx_script):
+    source = """
+        import threading
+
+        class Fail(beam.DoFn):
+            def process(self, n):
+                self.file = open(f"journal-{n}", "w")
+                self.file.write(f"{n}\\n")
+                threading.Thread(target=time.sleep, args=[1000]).start()
+                open(f"began-{n}", "w").close()
+                while n or not os.path.exists("began-1"):
+                    time.sleep(0.01)
+                raise KeyError(n)
+
+        each([0, 1], Fail())
+    """
+    onyx_script.run(source, code=1)
+    assert onyx_script.lines_in("journal-*") == ["0", "1"]
+
+
+class Finalized(beam.DoFn):
+    def start_bundle(self):
+        assert not getattr(self, "is_owed", False), "A bundle began before the last was finalized."
+
+    def process(self, n, finalizer=beam.DoFn.BundleFinalizerParam):
+        self.is_owed = True
+        finalizer.register(lambda: setattr(self, "is_owed", False))
+        yield n
+
+
+def test_a_finalizer_runs_before_its_workers_next_task(tmp_path):
+    (tmp_path / "executors.json").write_text(json.dumps([{"type": "reserved", "slots": 4}]))
+    found = run(
+        lambda p: p | beam.Create(range(300)) | beam.ParDo(Finalized()),
+        f"--onyx_executors={tmp_path / 'executors.json'}",
+    )
+    assert sorted(found.elements) == list(range(300))
+
+
+@pytest.mark.long
+def test_a_fork_server_that_cannot_import_gives_one_error(onyx_script):
+    source = """
+        import onyx_beam_runner.runner
+        os.mkdir("broken")
+        with open("broken/pyarrow.py", "w") as file:
+            file.write("raise RuntimeError('wrong ' + 'build')")
+        sys.path.insert(0, "broken")
+        from onyx_runtime.processes import launcher
+        launcher._close_servers()
+        each([0], print)
+    """
+    errors = onyx_script.run(source, code=1).stderr.decode()
+    assert "Executors cannot start" in errors
+    assert errors.count("wrong build") == 1
