@@ -121,9 +121,14 @@ SERVICE = """
         while running:
             time.sleep(0.05)
 
+    def tick():
+        if running:
+            threading.Timer(0.2, tick).start()
+
     threading.Thread(target=serve, name="server").start()
     if os.path.exists("poll"):
         threading.Thread(target=poll, name="poller").start()
+        tick()
 
     def submit(n):
         work.put(n)
@@ -208,7 +213,7 @@ class Finalized(beam.DoFn):
 
 
 def test_a_finalizer_runs_before_its_workers_next_task(tmp_path):
-    (tmp_path / "executors.json").write_text(json.dumps([{"type": "reserved", "slots": 4}]))
+    (tmp_path / "executors.json").write_text(json.dumps([{"type": "reserved", "capacity": 4}]))
     found = run(
         lambda p: p | beam.Create(range(300)) | beam.ParDo(Finalized()),
         f"--onyx_executors={tmp_path / 'executors.json'}",

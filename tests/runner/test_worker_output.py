@@ -60,17 +60,22 @@ def test_long_lines_do_not_mix_on_a_stream_that_needs_text(kind):
 
 
 STEPS = """
-    import logging, sys
+    import contextvars, logging, sys, threading
+    print("> banner")
+    row, local = contextvars.ContextVar("row", default=""), threading.local()
     logging.basicConfig(filename="root.log", filemode="w", format="%(message)s", force=True)
+    prefix = lambda: "> " + row.get() + getattr(local, "gap", "")
     log = logging.getLogger(__name__)
     log.addHandler(logging.StreamHandler(sys.stdout))
     log.addHandler(logging.FileHandler("steps.log", "w"))
-    log.addFilter(lambda record: setattr(record, "msg", "> " + record.msg) or True)
+    log.addFilter(lambda record: setattr(record, "msg", prefix() + record.msg) or True)
     log.setLevel(logging.ERROR)
     log.error("imported")
 
     def check(n):
-        log.info("saw %d", n)
+        row.set("saw")
+        local.gap = " "
+        log.info("%d", n)
         log.debug("hidden")
 """
 
@@ -110,7 +115,8 @@ def test_each_handler_gets_each_record_once(script):
     """
     seen = ["> imported", *(f"> saw {n}" for n in range(4))]
     own = [f"own {n}" for n in range(4)]
-    assert script.lines(source) == [*seen, *(f"AUDIT {{{n}: [None]}}" for n in range(4))]
+    audited = [f"AUDIT {{{n}: [None]}}" for n in range(4)]
+    assert script.lines(source) == ["> banner", *seen, *audited]
     assert script.lines_in("steps.log") == seen
     assert script.lines_in("setup.log") == own
     assert script.lines_in("root.log") == seen + own
@@ -141,7 +147,7 @@ class OddError(Exception):
 
 
 def sent(record):
-    return pickle.loads(pickle.dumps(Logged.of(record, []))).record()
+    return pickle.loads(pickle.dumps(Logged.of(record, [], []))).record()
 
 
 def test_a_record_keeps_its_exception_with_frames_and_causes():

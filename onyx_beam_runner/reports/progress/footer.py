@@ -74,7 +74,7 @@ class Footer:
             return
         if not stat.S_ISREG(os.fstat(buffer.fileno()).st_mode):
             hook = partial(self._write, buffer.write, buffer.flush, buffer.isatty())
-            vars(buffer)["write"] = hook
+            buffer.__dict__["write"] = hook
             self._hooks.append((buffer, hook))
 
     def _unhook(self) -> None:

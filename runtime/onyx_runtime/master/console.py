@@ -4,6 +4,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable
+from contextvars import copy_context
 
 from onyx_runtime.executor.console.loggers import all_handlers, handle
 from onyx_runtime.executor.console.records import Logged
@@ -32,7 +33,7 @@ class DriverConsole:
                             write_output(stream, data)
                             getattr(stream, "flush", bool)()
                     case Logged() as logged:
-                        handle(logged, self._handlers)
+                        copy_context().run(handle, logged, self._handlers)
                     case Warned() as warned:
                         self._warn(warned)
                     case InputWanted() as wanted:

@@ -7,19 +7,24 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 
+from onyx_runtime.executor.console.context import Place, context_places
 
-def imported_modules() -> str:
-    """The names of this process's modules. One string is much quicker to send than thousands."""
-    return f" {' '.join(list(sys.modules))} "
+
+def imported_modules() -> frozenset[str]:
+    """This process's modules, but for the many of the standard library."""
+    names = list(sys.modules)
+    return frozenset(n for n in names if n.partition(".")[0] not in sys.stdlib_module_names)
 
 
 class RepeatedImports:
     """Runs each such import inside `guards`. A script runs it once, not once a worker."""
 
-    def __init__(self, drivers_modules: str) -> None:
+    def __init__(self, drivers_modules: frozenset[str]) -> None:
         self.guards: list[Callable[[], AbstractContextManager[None]]] = []
+        self.context_places: list[Place] = []  # In the modules imported so far.
         self._drivers_modules = drivers_modules
         self._importing_threads: set[int] = set()
 
@@ -33,12 +38,15 @@ class RepeatedImports:
         machinery._load_unlocked = partial(self._load, machinery._load_unlocked)
 
     def _load(self, load: Callable[[ModuleSpec], object], spec: ModuleSpec) -> object:
-        is_standard = spec.name.partition(".")[0] in sys.stdlib_module_names
-        if self.is_repeating or is_standard or f" {spec.name} " not in self._drivers_modules:
+        if spec.name not in self._drivers_modules:
             return load(spec)
         with ExitStack() as stack:
-            for guard in self.guards:
-                stack.enter_context(guard())
-            self._importing_threads.add(threading.get_ident())
-            stack.callback(self._importing_threads.discard, threading.get_ident())
-            return load(spec)
+            if not self.is_repeating:
+                for guard in self.guards:
+                    stack.enter_context(guard())
+                self._importing_threads.add(threading.get_ident())
+                stack.callback(self._importing_threads.discard, threading.get_ident())
+            module = load(spec)
+        if type(module) is ModuleType:
+            self.context_places += context_places(module)
+        return module

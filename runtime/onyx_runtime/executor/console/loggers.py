@@ -8,6 +8,7 @@ import fcntl
 import logging
 import os
 import pickle
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -27,6 +28,7 @@ class _HandlerState(NamedTuple):
     kind: type  # Its nearest class in the standard library.
     name: str | None
     file: str | None
+    stream: str  # "stdout", "stderr", or empty.
 
 
 class _LoggerState(NamedTuple):
@@ -68,6 +70,10 @@ class LogSettings:
         names = {n: v for n, v in logging.getLevelNamesMapping().items() if _is_shown_as(v, n)}
         return cls(loggers, names, logging.root.manager.disable, time.time())
 
+    @property
+    def uses_stdout(self) -> bool:
+        return any(h.stream == "stdout" for one in self.loggers.values() for h in one.handlers)
+
 
 def all_handlers() -> dict[int, logging.Handler]:
     """This process's handlers, by the numbers that their stand-ins have."""
@@ -76,6 +82,7 @@ def all_handlers() -> dict[int, logging.Handler]:
 
 def handle(logged: Logged, handlers: dict[int, logging.Handler]) -> None:
     """Passes a worker's record through the driver's filters to the driver's handlers."""
+    logged.enter_context()
     record = logged.record()
     if passed := logging.getLogger(record.name).filter(record):
         record = passed if isinstance(passed, logging.LogRecord) else record
@@ -87,10 +94,13 @@ def handle(logged: Logged, handlers: dict[int, logging.Handler]) -> None:
 class _StandIn(logging.Handler):
     """Looks enough like the driver's handler for code that checks whether to add its own."""
 
-    def __init__(self, state: _HandlerState, send: Callable[[Logged], None]) -> None:
+    def __init__(
+        self, state: _HandlerState, send: Callable[[logging.LogRecord, list[int]], None]
+    ) -> None:
         super().__init__(state.level)
         self.state, self._send = state, send
         self._name, self.baseFilename = state.name, state.file
+        self.stream = getattr(sys, state.stream, None)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -101,7 +111,7 @@ class _StandIn(logging.Handler):
 
     def forward(self, record: logging.LogRecord, handlers: list[int]) -> None:
         try:
-            self._send(Logged.of(record, handlers))
+            self._send(record, handlers)
         except Exception:
             self.handleError(record)
 
@@ -114,7 +124,8 @@ class WorkerLogging:
     ) -> None:
         self._settings, self._imports = settings, imports
         self._unclaimed = dict(settings.loggers)
-        self._stand_in = cache(lambda state: _StandIn(state, send))
+        self._stand_in = cache(lambda state: _StandIn(state, self._forward))
+        self._send = send
 
     def install(self) -> None:
         for name, level in self._settings.level_names.items():
@@ -128,6 +139,9 @@ class WorkerLogging:
         logging.FileHandler._open = lambda handler: self._open(handler)  # type: ignore[method-assign,assignment]
         logging.Logger.callHandlers = lambda *args: self._call_handlers(*args)  # type: ignore[method-assign]
         self._imports.guards.append(self._keeping_loggers)
+
+    def _forward(self, record: logging.LogRecord, handlers: list[int]) -> None:
+        self._send(Logged.of(record, handlers, self._imports.context_places))
 
     def _logger_named(self, name: str) -> logging.Logger:
         """Sets a logger up when it is first asked for, by when a module has chosen its class."""
@@ -204,7 +218,10 @@ def _is_shown_as(level: int, name: str) -> bool:
 def _describe(handler: logging.Handler) -> _HandlerState:
     standard = (k for k in type(handler).__mro__ if k.__module__ in ("logging", "logging.handlers"))
     name, file = getattr(handler, "name", None), getattr(handler, "baseFilename", None)
-    return _HandlerState(id(handler), handler.level, next(standard, logging.Handler), name, file)
+    target = getattr(handler, "stream", handler)
+    stream = "stdout" if target is sys.stdout else "stderr" if target is sys.stderr else ""
+    kind = next(standard, logging.Handler)
+    return _HandlerState(id(handler), handler.level, kind, name, file, stream)
 
 
 def _pickled_filters(logger: logging.Logger) -> Iterator[bytes]:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from types import FunctionType, TracebackType
 from typing import Any, NamedTuple
 
+from onyx_runtime.executor.console.context import Place, read_context, write_context
+
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 
 
@@ -113,9 +115,10 @@ class Logged(NamedTuple):
     plain: dict[str, Any]
     packed: dict[str, Any]
     message: str | None  # Given if the driver's copies of the arguments might print otherwise.
+    context: dict[Place, Any]
 
     @classmethod
-    def of(cls, record: logging.LogRecord, handlers: list[int]) -> "Logged":
+    def of(cls, record: logging.LogRecord, handlers: list[int], places: list[Place]) -> "Logged":
         plain, packed, message = dict(vars(record)), {}, None
         for name in [name for name, value in plain.items() if not _is_plain(value)]:
             packed[name] = _pack(plain.pop(name))
@@ -124,7 +127,12 @@ class Logged(NamedTuple):
         if "msg" in packed or "args" in packed:
             with suppress(Exception):  # The driver's handlers will report it.
                 message = record.getMessage()
-        return cls(handlers, plain, packed, message)
+        context = {place: _pack(value) for place, value in read_context(places)}
+        return cls(handlers, plain, packed, message, context)
+
+    def enter_context(self) -> None:
+        for place, value in self.context.items():
+            write_context(place, _unpack(value))
 
     def record(self) -> logging.LogRecord:
         record = logging.makeLogRecord({})

@@ -51,6 +51,7 @@ def flush_standard_streams() -> None:
 def write_output(stream: Any, data: bytes) -> None:
     """Writes a worker's bytes to one of the driver's streams, which may take only text."""
     if not _takes_bytes(stream):
+        text: str | None
         try:
             text = data.decode(_LOSSLESS.encoding, _LOSSLESS.errors)
         except UnicodeDecodeError:

@@ -1,9 +1,10 @@
 """What a worker must know of the driver's console, and how it takes that on."""
 
-import logging
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
@@ -11,7 +12,7 @@ from typing import Any
 
 from onyx_runtime.executor.console.descriptors import Descriptors
 from onyx_runtime.executor.console.imports import RepeatedImports, imported_modules
-from onyx_runtime.executor.console.loggers import LogSettings, WorkerLogging, all_handlers
+from onyx_runtime.executor.console.loggers import LogSettings, WorkerLogging
 from onyx_runtime.executor.console.pipes import write_note
 from onyx_runtime.executor.console.stdin import StdinLine, TextStdin
 from onyx_runtime.executor.console.streams import TextFormat, format_for, open_standard_stream
@@ -24,18 +25,15 @@ class ConsoleSettings:
     stderr: TextFormat
     descriptors: Descriptors
     logs: LogSettings
-    logs_to_stdout: bool
-    modules: str
+    modules: frozenset[str]
 
     @classmethod
     def of_this_process(cls) -> "ConsoleSettings":
-        handlers = (h for h in all_handlers().values() if isinstance(h, logging.StreamHandler))
         return cls(
             format_for(sys.stdout),
             format_for(sys.stderr),
             Descriptors.of_this_process(),
             LogSettings.of_this_process(),
-            any(handler.stream is sys.stdout for handler in handlers),
             imported_modules(),
         )
 
@@ -45,10 +43,11 @@ class ConsoleSettings:
         open_standard_stream("stderr", 2, self.stderr)
         answers = self.descriptors.move_aside(answers)
         # Notes share the pipe of the stream that shows them. User code may redirect 1 and 2.
-        notes = self.descriptors.move_aside(os.dup(1 if self.logs_to_stdout else 2))
+        notes = self.descriptors.move_aside(os.dup(1 if self.logs.uses_stdout else 2))
         self.descriptors.adopt()
         send = partial(write_note, notes, marker)
         imports = RepeatedImports(self.modules)
+        imports.guards += [partial(_muting, stream, imports) for stream in (sys.stdout, sys.stderr)]
         imports.install()
         WorkerLogging(self.logs, imports, send).install()
 
@@ -60,3 +59,14 @@ class ConsoleSettings:
         line = StdinLine(send, Connection(answers, writable=False))
         sys.stdin = TextStdin(line)
         return line
+
+
+@contextmanager
+def _muting(stream: Any, imports: RepeatedImports) -> Iterator[None]:
+    """Drops what a repeated import prints: the driver has printed it."""
+    write = stream.write
+    vars(stream)["write"] = lambda text: len(text) if imports.is_repeating else write(text)
+    try:
+        yield
+    finally:
+        vars(stream).pop("write", None)

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import logging
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -14,11 +15,13 @@ from typing import NoReturn
 
 from onyx_runtime.executor.console.streams import flush_standard_streams
 from onyx_runtime.executor.ending import open_files
+from onyx_runtime.executor.ending.joins import await_idle_join
 from onyx_runtime.executor.ending.threads import await_endless_threads, unfinished_threads
 
 _LOGGER = logging.getLogger(__name__)
 
 QUIT_SIGNAL = signal.SIGUSR2
+_KEPT: list[object] = []  # Finalised objects. Freeing them would finalise them again.
 _CHILD_SECONDS = 5.0
 _C_LIBRARY = ctypes.CDLL(None)
 
@@ -43,32 +46,45 @@ def end_process(release: Callable[[], None], say_goodbye: Callable[[], None]) ->
 
     def finish(*_: object) -> NoReturn:
         try:
-            signal.signal(QUIT_SIGNAL, signal.SIG_IGN)
+            signal.signal(QUIT_SIGNAL, _stop_waiting)
             atexit._run_exitfuncs()
+            signal.signal(QUIT_SIGNAL, signal.SIG_IGN)
             _finalise(release)
             say_goodbye()
         finally:
             os._exit(0)
 
-    if unfinished_threads():
-        open_files.flush_local_files()  # A failed job does not wait for the threads.
-        # A signal's handler is the one way to go on in the main thread while Python waits.
-        signal.signal(QUIT_SIGNAL, finish)
-        threading.Thread(target=_leave_endless_threads, name="onyx", daemon=True).start()
+    if unfinished_threads() or multiprocessing.active_children():
+        open_files.flush_local_files()  # A failed job does not wait for them.
+    # A signal's handler is the one way to go on in the main thread while Python waits.
+    signal.signal(QUIT_SIGNAL, finish)
+    threading.Thread(target=_end_endless_waits, name="onyx", daemon=True).start()
     try:
         threading._shutdown()  # type: ignore[attr-defined]
     finally:
         finish()
 
 
-def _leave_endless_threads() -> None:
-    names = ", ".join(sorted(repr(thread.name) for thread in await_endless_threads()))
+def _end_endless_waits() -> None:
+    """Interrupts the main thread when it waits for what only the script could stop."""
+    if threads := await_endless_threads():
+        _give_up_on(", ".join(sorted(repr(thread.name) for thread in threads)))
+    while True:
+        await_idle_join(threads)
+        _give_up_on("an idle process, queue or thread")
+
+
+def _give_up_on(what: str) -> None:
     _LOGGER.warning(
         "A worker exits without waiting for %s, which nothing in it would stop. "
-        "Stop such a thread in a DoFn's teardown.",
-        names,
+        "Stop it in a DoFn's teardown.",
+        what,
     )
     signal.pthread_kill(threading.main_thread().ident or 0, QUIT_SIGNAL)
+
+
+def _stop_waiting(*_: object) -> NoReturn:
+    raise SystemExit  # This ends one exit handler. The rest still run.
 
 
 def _finalise(release: Callable[[], None]) -> None:
@@ -85,6 +101,3 @@ def _finalise(release: Callable[[], None]) -> None:
     for child in fed:
         with suppress(subprocess.TimeoutExpired):
             child.wait(deadline - time.monotonic())
-
-
-_KEPT: list[object] = []  # Freeing these would finalise them a second time.
