@@ -65,10 +65,12 @@ LEFT_OPEN = """
         p | beam.Create(range(6)) | beam.ParDo(Leave())
 """
 JOURNAL = """
-    import os
+    import io, os, zipfile
     FILE = open(f"global-{os.getpid()}", "a")
+    MEMBER = io.TextIOWrapper(zipfile.ZipFile(f"member-{os.getpid()}", "w").open("rows", "w"))
     def note(n):
         print(n, file=FILE)
+        print(n, file=MEMBER)
 """
 
 
@@ -83,6 +85,8 @@ def test_work_and_files_that_are_left_behind_are_finished(script):
     found["gzip"] = sorted(zipped.decode().split())
     archives = map(zipfile.ZipFile, script.folder.glob("zip-*"))
     found["zip"] = sorted(name for archive in archives for name in archive.namelist())
+    members = [zipfile.ZipFile(file).read("rows") for file in script.folder.glob("member-*")]
+    found["member"] = sorted(b"".join(members).decode().split())
     assert found == dict.fromkeys(found, NUMBERS)
 
 

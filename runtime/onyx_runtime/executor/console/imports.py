@@ -13,16 +13,15 @@ from typing import Any
 from onyx_runtime.executor.console.context import Place, context_places
 
 
-def imported_modules() -> frozenset[str]:
-    """This process's modules, but for the many of the standard library."""
-    names = list(sys.modules)
-    return frozenset(n for n in names if n.partition(".")[0] not in sys.stdlib_module_names)
+def imported_modules() -> str:
+    """The names of this process's modules. One string is much quicker to send than thousands."""
+    return f" {' '.join(list(sys.modules))} "
 
 
 class RepeatedImports:
     """Runs each such import inside `guards`. A script runs it once, not once a worker."""
 
-    def __init__(self, drivers_modules: frozenset[str]) -> None:
+    def __init__(self, drivers_modules: str) -> None:
         self.guards: list[Callable[[], AbstractContextManager[None]]] = []
         self.context_places: list[Place] = []  # In the modules imported so far.
         self._drivers_modules = drivers_modules
@@ -38,7 +37,8 @@ class RepeatedImports:
         machinery._load_unlocked = partial(self._load, machinery._load_unlocked)
 
     def _load(self, load: Callable[[ModuleSpec], object], spec: ModuleSpec) -> object:
-        if spec.name not in self._drivers_modules:
+        is_standard = spec.name.partition(".")[0] in sys.stdlib_module_names
+        if is_standard or f" {spec.name} " not in self._drivers_modules:
             return load(spec)
         with ExitStack() as stack:
             if not self.is_repeating:

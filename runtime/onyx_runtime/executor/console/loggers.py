@@ -130,10 +130,14 @@ class WorkerLogging:
     def install(self) -> None:
         for name, level in self._settings.level_names.items():
             logging.addLevelName(level, name)
-        logging.disable(self._settings.disabled_up_to)
-        for logger in _all_loggers():
-            self._state_for(logger.name).give_to(logger)
         manager: Any = logging.root.manager
+        # Touch few loggers: each write copies a page of the fork server's memory.
+        if manager.disable != self._settings.disabled_up_to:
+            logging.disable(self._settings.disabled_up_to)
+        for name in self._settings.loggers:
+            logger = logging.root if name == logging.root.name else manager.loggerDict.get(name)
+            if isinstance(logger, logging.Logger):
+                self._state_for(name).give_to(logger)
         self._get_logger, manager.getLogger = manager.getLogger, self._logger_named
         self._open_file = logging.FileHandler._open
         logging.FileHandler._open = lambda handler: self._open(handler)  # type: ignore[method-assign,assignment]

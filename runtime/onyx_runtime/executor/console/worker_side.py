@@ -25,7 +25,7 @@ class ConsoleSettings:
     stderr: TextFormat
     descriptors: Descriptors
     logs: LogSettings
-    modules: frozenset[str]
+    modules: str
 
     @classmethod
     def of_this_process(cls) -> "ConsoleSettings":

@@ -18,7 +18,7 @@ _STREAM = io.IOBase.__base__  # The C class, which Python's own files have in pl
 _MOST_HOPS = 4
 
 
-def objects_where(is_wanted: Callable[[type], bool]) -> list[Any]:
+def _objects_where(is_wanted: Callable[[type], bool]) -> list[Any]:
     """The worker's objects whose class passes the test."""
     everything = gc.get_objects()
     wanted = {id(kind) for kind in set(map(type, everything)) if is_wanted(kind)}
@@ -27,7 +27,7 @@ def objects_where(is_wanted: Callable[[type], bool]) -> list[Any]:
 
 def collect_garbage(unwanted: list[Any]) -> None:
     """Empties the list and collects cycles, holding every stream so that they close in order."""
-    streams = objects_where(_is_stream)
+    streams = _objects_where(_is_stream)
     unwanted.clear()
     gc.collect()
     del streams
@@ -35,7 +35,7 @@ def collect_garbage(unwanted: list[Any]) -> None:
 
 def flush_local_files() -> None:
     """Hands buffered data to the system. It closes nothing, and so completes no upload."""
-    for stream in _holders_first(objects_where(_is_stream)):
+    for stream in _holders_first(_objects_where(_is_stream)):
         with suppress(Exception):
             if stream.fileno() > 2 and stream.writable():
                 stream.flush()
@@ -43,10 +43,11 @@ def flush_local_files() -> None:
 
 def finalise_everything() -> list[object]:
     """Calls each `__del__` and closes each stream that writes. Returns them, to be kept alive."""
-    found = _holders_first(objects_where(lambda kind: _is_stream(kind) or _has_finaliser(kind)))
+    found = _objects_where(lambda kind: _is_stream(kind) or _has_finaliser(kind))
+    # Where neither holds the other, a stream goes last: a `__del__` may reach it through a global.
+    found = _holders_first(sorted(found, key=lambda one: not _is_stream(type(one))))
     standard = {id(stream) for stream in (sys.stdout, sys.stderr)}
-    # Streams go last: a `__del__` may reach one through a global.
-    for one in sorted(found, key=lambda one: _is_stream(type(one))):
+    for one in found:
         if not _is_stream(type(one)):
             with suppress(Exception):
                 one.__del__()
@@ -76,7 +77,7 @@ def _is_open_for_writing(stream: Any) -> bool:
 
 
 def _holders_first(objects: list[Any]) -> list[Any]:
-    """Orders objects so that each comes before those that it holds."""
+    """Orders objects so that each comes before those that it holds, and otherwise in reverse."""
     unvisited = {id(one) for one in objects}
     held_first: list[Any] = []
     path: list[tuple[Any, Iterator[Any]]] = [(None, iter(objects))]

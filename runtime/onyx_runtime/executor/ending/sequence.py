@@ -89,8 +89,6 @@ def _stop_waiting(*_: object) -> NoReturn:
 
 def _finalise(release: Callable[[], None]) -> None:
     threading.excepthook = lambda _: None  # Daemon threads may yet touch what is closed here.
-    children = open_files.objects_where(lambda kind: subprocess.Popen in kind.__mro__)
-    fed = [child for child in children if getattr(child, "stdin", None)]
     release()
     flush_standard_streams()
     _KEPT.extend(open_files.finalise_everything())
@@ -98,6 +96,7 @@ def _finalise(release: Callable[[], None]) -> None:
     _C_LIBRARY.fflush(None)
     # A child such as `gzip` has only now seen its input end, and is killed with the executor.
     deadline = time.monotonic() + _CHILD_SECONDS
-    for child in fed:
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(deadline - time.monotonic())
+    for child in _KEPT:
+        if isinstance(child, subprocess.Popen) and getattr(child, "stdin", None):
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(deadline - time.monotonic())
