@@ -4,6 +4,7 @@ import functools
 import glob
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -22,9 +23,31 @@ def refuse_pipes(source: BoundedSource) -> None:
             _refuse_pipe(path)
 
 
+def refuse_pipes_in_steps() -> None:
+    """Makes `ReadAllFromText`, `ReadFromCsv` and their kin raise for a pipe, from now on."""
+    _guard_read_all()
+    if "apache_beam.dataframe.io" in sys.modules:  # It is slow to import, and seldom needed.
+        _guard_pandas_readers()
+
+
 @functools.cache
-def refuse_pipes_in_read_all() -> None:
-    """Makes `ReadAllFromText` and its kin raise for a pipe, for the life of the process."""
+def _guard_pandas_readers() -> None:
+    if not pandas_reader:
+        return
+    reader = sys.modules["apache_beam.dataframe.io"]._ReadFromPandasDoFn
+    whole_file = reader.initial_restriction
+
+    @functools.wraps(whole_file)
+    def initial_restriction(self: Any, readable_file: Any) -> Any:
+        if not readable_file.metadata.size_in_bytes:
+            _refuse_pipe(readable_file.metadata.path)
+        return whole_file(self, readable_file)
+
+    reader.initial_restriction = initial_restriction
+
+
+@functools.cache
+def _guard_read_all() -> None:
     if not file_sizes:
         return
     expand = filebasedsource._ExpandIntoRanges.process
@@ -61,3 +84,12 @@ def file_sizes() -> bool:
     [(file, _)] = expand.process(FileMetadata(os.devnull, 1))
     source = filebasedsource.FileBasedSource("a", validate=False)
     return bool(file.size_in_bytes == 1 and source._pattern.get() == "a")
+
+
+@probe("how pandas readers size their files")
+def pandas_reader() -> bool:
+    from apache_beam.dataframe import io
+    from apache_beam.io.fileio import ReadableFile
+
+    file = ReadableFile(FileMetadata("a", 3))
+    return bool(io._ReadFromPandasDoFn.initial_restriction(None, file).stop == 3)

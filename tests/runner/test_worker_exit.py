@@ -65,12 +65,26 @@ LEFT_OPEN = """
         p | beam.Create(range(6)) | beam.ParDo(Leave())
 """
 JOURNAL = """
-    import io, os, zipfile
+    import io, os, pyarrow, zipfile
+    ARROW = pyarrow.output_stream(f"arrow-{os.getpid()}", buffer_size=4096)
     FILE = open(f"global-{os.getpid()}", "a")
     MEMBER = io.TextIOWrapper(zipfile.ZipFile(f"member-{os.getpid()}", "w").open("rows", "w"))
     def note(n):
         print(n, file=FILE)
         print(n, file=MEMBER)
+        ARROW.write(b"%d\\n" % n)
+        SINK.send(n)
+
+    def sink():
+        with open(f"generator-{os.getpid()}", "a") as file:
+            rows = []
+            try:
+                while True:
+                    rows.append((yield))
+            finally:
+                file.writelines(f"{n}\\n" for n in rows)
+
+    next(SINK := sink())
 """
 
 
@@ -80,7 +94,8 @@ def test_work_and_files_that_are_left_behind_are_finished(script):
     script.module("journal", JOURNAL)
     assert b"Traceback" not in script.run(LEFT_OPEN).stderr
     names = ["text", "binary", "shared", "logged", "global", "pool", "timer", "atexit"]
-    found = {name: script.lines_in(f"{name}-*") for name in [*names, "finalize", "child"]}
+    names += ["finalize", "child", "arrow", "generator"]
+    found = {name: script.lines_in(f"{name}-*") for name in names}
     zipped = b"".join(gzip.decompress(file.read_bytes()) for file in script.folder.glob("gzip-*"))
     found["gzip"] = sorted(zipped.decode().split())
     archives = map(zipfile.ZipFile, script.folder.glob("zip-*"))

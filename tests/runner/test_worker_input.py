@@ -57,6 +57,7 @@ def test_a_pipe_is_never_an_empty_input(onyx_script):
             ReadFromText("/dev/stdin"),
             ReadFromText("fi*"),
             beam.Create(["/dev/stdin"]) | ReadAllFromText(),
+            beam.io.ReadFromCsv("/dev/stdin"),
         ):
             try:
                 with pipeline() as p:
@@ -64,7 +65,7 @@ def test_a_pipe_is_never_an_empty_input(onyx_script):
             except ValueError as error:
                 print("is a pipe" in str(error))
     """
-    assert onyx_script.lines(source, input=b"rook\n") == ["True"] * 3
+    assert onyx_script.lines(source, input=b"bird\nrook\n") == ["True"] * 4
 
 
 @pytest.mark.long

@@ -10,12 +10,14 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
+from onyx_runtime.executor.origins import is_users_module
+
 Place = tuple[str, str]  # A module, and the name of one of its globals.
 
 
 def context_places(module: ModuleType) -> list[Place]:
     """Where one of the user's own modules keeps context."""
-    if "-packages" in (vars(module).get("__file__") or ""):
+    if not is_users_module(module):
         return []
     found = list(vars(module).items())
     kinds = ContextVar, threading.local

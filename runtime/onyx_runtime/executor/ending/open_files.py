@@ -10,8 +10,10 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
+
+from onyx_runtime.executor.origins import is_users_module
 
 _STREAM = io.IOBase.__base__  # The C class, which Python's own files have in place of `IOBase`.
 # How far to look for what an object writes to: through its dict, a list and another wrapper.
@@ -43,23 +45,33 @@ def flush_local_files() -> None:
 
 def finalise_everything() -> list[object]:
     """Calls each `__del__` and closes each stream that writes. Returns them, to be kept alive."""
-    found = _objects_where(lambda kind: _is_stream(kind) or _has_finaliser(kind))
+    found = _objects_where(
+        lambda kind: _is_stream(kind) or _has_finaliser(kind) or kind is ModuleType
+    )
+    modules = [one for one in found if type(one) is ModuleType]
     # Where neither holds the other, a stream goes last: a `__del__` may reach it through a global.
-    found = _holders_first(sorted(found, key=lambda one: not _is_stream(type(one))))
-    standard = {id(stream) for stream in (sys.stdout, sys.stderr)}
-    for one in found:
+    streams = [one for one in found if _is_stream(type(one))]
+    others = [one for one in found if type(one) is not ModuleType and not _is_stream(type(one))]
+    for one in _holders_first([*streams, *others]):
         if not _is_stream(type(one)):
             with suppress(Exception):
-                one.__del__()
-        elif id(one) not in standard and _is_open_for_writing(one):
-            try:
-                # Closing a socket's pair would wait for a thread that reads from it.
-                one.flush() if isinstance(one, io.BufferedRWPair) else one.close()
-            except OSError:
-                traceback.print_exc()
-            except Exception:  # What it writes to was closed on purpose.
-                continue
+                one.close() if type(one) is GeneratorType else one.__del__()
+        elif one is not sys.stdout and one is not sys.stderr and _is_open_for_writing(one):
+            _close(one)
+    # What is written in C, such as Arrow's files, finishes only when it is freed.
+    for module in filter(is_users_module, modules):
+        vars(module).clear()
     return found
+
+
+def _close(stream: Any) -> None:
+    try:
+        # Closing a socket's pair would wait for a thread that reads from it.
+        stream.flush() if isinstance(stream, io.BufferedRWPair) else stream.close()
+    except OSError:
+        traceback.print_exc()
+    except Exception:  # What it writes to was closed on purpose.
+        return
 
 
 def _is_stream(kind: type) -> bool:
@@ -67,7 +79,9 @@ def _is_stream(kind: type) -> bool:
 
 
 def _has_finaliser(kind: type) -> bool:
-    return any(type(vars(base).get("__del__")) is FunctionType for base in kind.__mro__)
+    return kind is GeneratorType or any(
+        type(vars(base).get("__del__")) is FunctionType for base in kind.__mro__
+    )
 
 
 def _is_open_for_writing(stream: Any) -> bool:

@@ -6,7 +6,6 @@ shrinks. Any other ends by itself, and is waited for without limit.
 """
 
 import dis
-import os
 import queue
 import sys
 import threading
@@ -19,13 +18,14 @@ from itertools import takewhile
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from onyx_runtime.executor.origins import is_standard_library
+
 _POLL_SECONDS = 0.05
 _STUCK_SECONDS = 0.5
 _LONG_CALL_SECONDS = 2.0
 _PATIENCE_SECONDS = 10.0
 _PATIENCE_WHILE_WORKING_SECONDS = 60.0
 
-_STANDARD_LIBRARY = os.path.dirname(threading.__file__)
 _WAITS = {"Condition.wait", "Event.wait", "Queue.get", "Semaphore.acquire", "Thread.join"}
 _SERVES = {"BaseServer.serve_forever", "BaseEventLoop.run_forever", "socket.accept"}
 _SERVES |= {"QueueListener._monitor", "_ConnectionBase.recv"}
@@ -82,7 +82,7 @@ class _Watch:
         if innermost is not self._innermost:
             self._innermost, self._moved_at = innermost, now
         stack = [frame for frame, _ in traceback.walk_stack(innermost)]
-        own = [frame for frame in stack if not _is_standard(frame.f_code)]
+        own = [frame for frame in stack if not is_standard_library(frame.f_code.co_filename)]
         # What the user's code, or the thread itself, has called in the standard library.
         calls = [f.f_code.co_qualname for f in stack[: stack.index(own[0]) if own else None]]
         call = next((name for name in reversed(calls) if name not in _STARTS), None)
@@ -109,7 +109,7 @@ class _Watch:
 
 
 def _backlogs(frame: FrameType) -> Iterator[tuple[object, int]]:
-    if _is_standard(frame.f_code) and frame.f_code.co_name != "_worker":
+    if is_standard_library(frame.f_code.co_filename) and frame.f_code.co_name != "_worker":
         return
     near = [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
     fields = [value for one in near for value in _fields(one)]
@@ -125,10 +125,6 @@ def _fields(one: object) -> list[object]:
         return list(object.__getattribute__(one, "__dict__").values())
     except AttributeError:
         return []
-
-
-def _is_standard(code: CodeType) -> bool:
-    return code.co_filename.startswith(_STANDARD_LIBRARY) and "-packages" not in code.co_filename
 
 
 def _is_iterating(frame: FrameType) -> bool:
