@@ -255,3 +255,24 @@ def test_a_fork_server_that_cannot_import_gives_one_error(onyx_script):
     errors = onyx_script.run(source, code=1).stderr.decode()
     assert "Executors cannot start" in errors
     assert errors.count("wrong build") == 1
+
+
+@pytest.mark.long
+def test_a_drained_executor_closes_what_it_left_open(onyx_script):
+    source = """
+        import signal
+
+        class Drain(beam.DoFn):
+            def setup(self):
+                self.file = open(f"journal-{os.getpid()}", "a")
+
+            def process(self, n):
+                print(n, file=self.file)
+                if n == 0:
+                    os.kill(os.getpgrp(), signal.SIGTERM)  # The supervisor leads the group.
+                time.sleep(0.3)
+
+        each(range(6), Drain())
+    """
+    onyx_script.run(source)
+    assert onyx_script.lines_in("journal-*") == NUMBERS

@@ -61,7 +61,7 @@ def test_a_pipe_is_never_an_empty_input(onyx_script):
         ):
             try:
                 with pipeline() as p:
-                    p | read
+                    p | read | beam.Map(print)
             except ValueError as error:
                 print("is a pipe" in str(error))
     """
