@@ -23,9 +23,8 @@ def refuse_pipes(source: BoundedSource) -> None:
             _refuse_pipe(path)
 
 
-def refuse_pipes_in_steps() -> None:
-    """Makes `ReadAllFromText`, `ReadFromCsv` and their kin raise for a pipe, from now on."""
-    _guard_read_all()
+def refuse_pipes_in_pandas() -> None:
+    """Makes `ReadFromCsv` and its kin raise for a pipe. Call it once a stage has been loaded."""
     if "apache_beam.dataframe.io" in sys.modules:  # It is slow to import, and seldom needed.
         _guard_pandas_readers()
 
@@ -47,7 +46,8 @@ def _guard_pandas_readers() -> None:
 
 
 @functools.cache
-def _guard_read_all() -> None:
+def refuse_pipes_in_read_all() -> None:
+    """Makes `ReadAllFromText` and its kin raise for a pipe. Call it before any is loaded."""
     if not file_sizes:
         return
     expand = filebasedsource._ExpandIntoRanges.process

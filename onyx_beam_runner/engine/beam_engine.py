@@ -7,7 +7,7 @@ from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
 from onyx_beam_runner.compat.dofns import silence_beams_error_log
 from onyx_beam_runner.compat.metrics import Cursor
-from onyx_beam_runner.compat.pipe_inputs import refuse_pipes_in_steps
+from onyx_beam_runner.compat.pipe_inputs import refuse_pipes_in_pandas, refuse_pipes_in_read_all
 from onyx_beam_runner.engine import errors
 from onyx_beam_runner.engine.stage import LiveStage
 from onyx_beam_runner.engine.steps.base import LiveStep
@@ -30,6 +30,7 @@ class BeamEngine(Engine):
     def __init__(self, components: bytes, session: Session, channels: Sequence[Channel]) -> None:
         self._kept_alive = session.restore()
         silence_beams_error_log()
+        refuse_pipes_in_read_all()
         self._components = Components(proto.Components.FromString(components))
         self._channels = channels
         self._collected_at = 0.0
@@ -96,7 +97,7 @@ class BeamEngine(Engine):
         if number not in self._stages:
             stage = LiveStage(task.stage, self._channels, self._components, self._cursor)
             self._stages[number] = version, stage
-            refuse_pipes_in_steps()
+            refuse_pipes_in_pandas()
         return self._stages[number][1]
 
     def _drop(self, number: int) -> None:
