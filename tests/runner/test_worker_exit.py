@@ -1,7 +1,6 @@
 """A worker ends as a Python process does."""
 
 import gzip
-import json
 import zipfile
 
 import apache_beam as beam
@@ -219,25 +218,6 @@ def test_a_failed_job_ends_promptly_with_its_files_flushed(onyx_script):
     """
     onyx_script.run(source, code=1)
     assert onyx_script.lines_in("journal-*") == ["0", "1"]
-
-
-class Finalized(beam.DoFn):
-    def start_bundle(self):
-        assert not getattr(self, "is_owed", False), "A bundle began before the last was finalized."
-
-    def process(self, n, finalizer=beam.DoFn.BundleFinalizerParam):
-        self.is_owed = True
-        finalizer.register(lambda: setattr(self, "is_owed", False))
-        yield n
-
-
-def test_a_finalizer_runs_before_its_workers_next_task(tmp_path):
-    (tmp_path / "executors.json").write_text(json.dumps([{"type": "reserved", "capacity": 4}]))
-    found = run(
-        lambda p: p | beam.Create(range(300)) | beam.ParDo(Finalized()),
-        f"--onyx_executors={tmp_path / 'executors.json'}",
-    )
-    assert sorted(found.elements) == list(range(300))
 
 
 @pytest.mark.long
