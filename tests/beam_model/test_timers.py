@@ -71,7 +71,7 @@ def hourly_while_there_are_values(at, values, rings, alarm):
 
 
 def flush_for_ever(at, values, rings, alarm):
-    alarm.set(Timestamp.now() + 1)
+    alarm.set(Timestamp.now() + 10)
     return flush(values)
 
 
@@ -97,6 +97,23 @@ def one_at_a_time(at, values, rings, alarm):
     if rest:
         alarm.set(Timestamp.now() + 0.05)
     yield first if first == 0 or at <= Timestamp.now() else "early"
+
+
+def three_hundred_pages(at, values, rings, alarm):
+    rings.add(1)
+    if rings.read() < 300:
+        alarm.set(Timestamp.now() + HOUR)
+    else:
+        yield from flush(values)
+
+
+def until_a_service_answers(at, values, rings, alarm):
+    """Keeps nothing in state. The timer's own time stands for the outside world."""
+    values.clear()
+    if at < Timestamp.now() + 4.5 * HOUR:
+        alarm.set(at + HOUR)
+    else:
+        yield [0, 1, 2]
 
 
 def tick_until(limit):
@@ -127,6 +144,7 @@ def outputs(steps, windowfn, *flags, **how):
 )
 def test_alarms_give_whole_results_and_end(flags):
     alarms = [flush_for_ever, beat_for_ever, third_time_lucky, one_at_a_time]
+    alarms += [three_hundred_pages, until_a_service_answers]
     steps = {alarm.__name__: beam.ParDo(Scripted(alarm)) for alarm in alarms}
     at_the_end = Scripted(hourly_while_there_are_values, lambda _, values, event: flush(values))
     steps["window's end"] = beam.ParDo(at_the_end)
@@ -148,7 +166,9 @@ def test_event_timers_past_the_windows_end_count_only_if_they_stop():
         expected[name] = sorted(set(found[name]))
     assert expected == {"stops": [1, 5, 9, 13, 17], "rounded": [9.999]}
     steps["endless"] = beam.ParDo(Scripted(on_event=tick_until(10**11), event_at=1))
-    assert outputs(steps, window.FixedWindows(10)) == expected | {"endless": [1, 5, 9]}
+    steps["long"] = beam.ParDo(Scripted(on_event=tick_until(2000), event_at=1))
+    expected |= {"endless": [1, 5, 9], "long": list(range(1, 2002, 4))}
+    assert outputs(steps, window.FixedWindows(10)) == expected
 
 
 class Wait(beam.DoFn):

@@ -2,7 +2,8 @@
 
 First the key's event-time timers fire, by timestamp. Then each alarm (a processing-time timer)
 that is still set fires at once, as on Beam's local runner. An alarm that such a callback sets is
-waited for, while other keys go on. Timers that keep setting each other are stopped.
+waited for, while other keys go on. Timers that keep setting each other are stopped: the first
+such chain of a step only after a long trial, and the others sooner, since they run the same code.
 """
 
 import copy
@@ -25,11 +26,12 @@ from onyx_beam_runner.engine.keyed.user_state import KeyState, OneKey
 
 _LOGGER = logging.getLogger(__name__)
 
-_MOST_LATE_FIRINGS = 256  # For each timer that a callback sets past its window's end.
+_MOST_LATE_FIRINGS = 10_000  # For each timer that a callback sets past its window's end.
+_MOST_ONCE_ENDLESS = 100  # Replaces that limit, and the one on skipped waits.
 # How long a chain of alarms is waited for while its buffered elements do not get fewer.
 _PATIENCE_SECONDS = 2.0
 _PATIENCE_WITH_ELEMENTS_SECONDS = 30.0
-_MOST_SKIPPED_WAITS = 100
+_MOST_SKIPPED_WAITS = 1000
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.005, 0.25
 _MOST_WAITING = 4096  # Alarms, and the elements that their state holds.
 
@@ -65,7 +67,7 @@ class TimerFiring:
     def __post_init__(self) -> None:
         self._waiting: list[_Waiting] = []  # A heap.
         self._waiting_size = 0
-        self._has_warned = False
+        self._has_endless_chains = False
 
     def end_key(self) -> None:
         key = self.state.current
@@ -108,12 +110,14 @@ class TimerFiring:
         Beam's local runner fires such timers, for ever if need be. Its model drops them.
         """
         key.timers.queue(timers)
-        firings_left = _MOST_LATE_FIRINGS * len(timers)
+        elements, _ = self.state.contents(timers[0].window)
+        firings_left = self._limit(_MOST_LATE_FIRINGS) * len(timers) + elements
         with _withheld(self.ports) as outputs:
             for due in key.timers.events():
                 if firings_left:
                     firings_left -= self._fire(key, due)
                 elif key.timers.take(due):
+                    self._give_up(due)
                     outputs.clear()
 
     def _ring(self, key: OneKey, due: DueTimer, chain: _Chain | None) -> None:
@@ -124,7 +128,7 @@ class TimerFiring:
         if not (alarms := key.timers.new_alarms()):
             return
         elements, is_empty = self.state.contents(due.window)
-        if is_empty and outputs == self._outputs():
+        if is_empty and outputs == self._outputs() and (self._has_endless_chains or self.polls):
             return  # With nothing to read, the next firing would be just as idle.
         if chain is None or elements < chain.fewest_elements:
             chain = _Chain(elements)
@@ -144,16 +148,22 @@ class TimerFiring:
         if wanted <= chain.since + patience:
             return wanted
         chain.skipped_waits += 1
-        if chain.skipped_waits <= _MOST_SKIPPED_WAITS:
-            return now
-        if not self._has_warned:
-            self._has_warned = True
+        if chain.skipped_waits <= self._limit(_MOST_SKIPPED_WAITS):
+            return -chain.skipped_waits  # Before all others, so that only one chain is on trial.
+        self._give_up(alarm)
+        return None
+
+    def _limit(self, on_trial: int) -> int:
+        return _MOST_ONCE_ENDLESS if self._has_endless_chains else on_trial
+
+    def _give_up(self, due: DueTimer) -> None:
+        if not self._has_endless_chains:
+            self._has_endless_chains = True
             _LOGGER.warning(
                 "The timer %r of %r keeps setting itself after the end of input. It is dropped.",
-                alarm.spec.name,
+                due.spec.name,
                 self.step,
             )
-        return None
 
     def _ring_waiting(self, most_left: int) -> None:
         """Fires the alarms that are due, and waits for more while too many are left."""
