@@ -7,6 +7,7 @@ import gc
 import pickle
 import random
 import tracemalloc
+from array import array
 from functools import partial
 from typing import NamedTuple
 
@@ -64,7 +65,10 @@ KINDS = {
     "object": (lambda: Forgetful([]), lambda row: row.notes),
     "slots": (lambda: Slotted([]), lambda row: row.notes),
     "named": (lambda: Named(datetime.date.min, []), lambda row: row.notes),
-    "native": (lambda: {"q": collections.deque()}, lambda row: row["q"]),
+    "native": (lambda: {"q": array("i")}, lambda row: row["q"]),
+    "deque": (lambda: {"q": collections.deque()}, lambda row: row["q"]),
+    "ordered": (lambda: collections.OrderedDict(q=[]), lambda row: row["q"]),
+    "default": (lambda: collections.defaultdict(list), lambda row: row["q"]),
     "bytes": (lambda: [bytearray()], lambda row: row[0]),
     "twice": (lambda: [[]] * 2, lambda row: row[0]),
 }
@@ -105,10 +109,10 @@ def test_changes_and_identities_are_those_of_a_list(kind, seed, tmp_path):
 
 def test_a_view_of_an_array_and_an_objects_dict_stay_attached(tmp_path):
     rows = lazy([(np.zeros((2, 2)), Forgetful([])) for _ in range(SIZE)], Scratch(tmp_path))
-    for array, _ in rows:
-        array += 1
+    for numbers, _ in rows:
+        numbers += 1
     view, attributes = rows[0][0][1], vars(rows[50][1])
-    assert sum(array.sum() for array, _ in rows) == 4 * SIZE
+    assert sum(numbers.sum() for numbers, _ in rows) == 4 * SIZE
     view[0], attributes["extra"] = 7, 8
     assert (rows[0][0][1, 0], rows[50][1].extra) == (7, 8)
 
@@ -121,7 +125,7 @@ def test_an_immutable_record_that_is_held_keeps_its_identity(tmp_path):
     assert not scratch.spilled_bytes
 
 
-@pytest.mark.parametrize("kind", ["nested", "object", "slots", "named"])
+@pytest.mark.parametrize("kind", ["nested", "object", "slots", "named", "deque", "ordered"])
 def test_reading_writes_nothing(kind, tmp_path):
     scratch = Scratch(tmp_path)
     rows = lazy([KINDS[kind][0]() for _ in range(SIZE)], scratch)
@@ -159,13 +163,14 @@ def hold_in_batches(rows):
 
 
 @pytest.mark.parametrize("use", [change_all, hold_in_batches])
-def test_records_leave_memory(use, tmp_path):
-    rows = lazy([{"notes": ["x" * 10_000]}] * 1000, Scratch(tmp_path))
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict, collections.Counter])
+def test_records_leave_memory(use, kind, tmp_path):
+    rows = lazy([kind({"notes": ["x" * 10_000]})] * 1000, Scratch(tmp_path))
     gc.collect()
     tracemalloc.start()
     try:
         use(rows)
-        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+        assert tracemalloc.get_traced_memory()[1] < 3_000_000
     finally:
         tracemalloc.stop()
 

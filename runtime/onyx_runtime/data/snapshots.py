@@ -11,6 +11,7 @@ import gc
 import io
 import pickle
 import weakref
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -27,6 +28,7 @@ _IMMUTABLE = frozenset(
     | {kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)}
 )
 _CONTAINERS = frozenset({dict, list, tuple, set, frozenset, bytearray})
+_COLLECTIONS = frozenset({Counter, OrderedDict, defaultdict, deque})
 _HEAP_TYPE = 1 << 9
 # From here up, a count is that of an object that Python never frees, such as a small int.
 _IMMORTAL = 1 << 28
@@ -108,11 +110,20 @@ def _parts_of_all(objects: list[Any], kept: dict[int, Any]) -> list[Any]:
         kind: type = type(found)
         if kind in _CONTAINERS:
             parts += gc.get_referents(found)
+        elif kind in _COLLECTIONS and not _has_attachments(found):
+            parts += found
+            if kind is not deque:
+                parts += [*found.values(), getattr(found, "default_factory", None)]
         elif (layout := _layout(kind)) and not layout.is_watched(found):
             parts += layout.parts(found)
         elif kind not in _IMMUTABLE and not (kind is np.ndarray and _owns_its_numbers(found)):
             kept[id(found)] = found
     return parts
+
+
+def _has_attachments(collection: Any) -> bool:
+    """Whether it has attributes or weak references, which a copy could lack."""
+    return bool(getattr(collection, "__dict__", None) or weakref.getweakrefcount(collection))
 
 
 def _owns_its_numbers(array: Any) -> bool:
