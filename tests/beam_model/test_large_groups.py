@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from apache_beam.pvalue import AsIter, AsMultiMap
+from apache_beam.pvalue import AsIter, AsMultiMap, TaggedOutput
 from apache_beam.transforms import window
 
 from tests.support import run
@@ -143,7 +143,47 @@ def unpacked(rows):
     return len(rest)
 
 
+class Report:
+    def __init__(self, rows):
+        self.rows = rows
+
+    def total(self):
+        return summary(self.rows)
+
+    def ordered(self):
+        self.rows.sort(key=len)
+
+    @property
+    def text(self):
+        return json.dumps(self.rows)
+
+
+def passed_on_by_method(method):
+    return lambda self, *args, **kwargs: method(self, *args, **kwargs)
+
+
+class Marked(Report):
+    def __init__(self, rows):
+        super().__init__(rows)
+        self.mark(self.rows, 1)
+
+    @passed_on_by_method
+    def mark(self, rows, share):
+        for row in rows:
+            row["share"] = share
+
+    def ordered(self):
+        return super().ordered()
+
+
+MEASURES = {"size": len, "summary": summary}
+FORMATS = {"size": len, "json": json.dumps}
+
 READ_FROM_DISK = [
+    lambda rows: Marked(rows).total(),
+    lambda rows: {name: measure(rows) for name, measure in MEASURES.items()},
+    lambda rows: [MEASURES["size"](rows), *(measure(rows) for measure in (len, summary))],
+    lambda rows: sum(1 for _ in heapq.merge(rows, [], key=len)),
     second_pass,
     by_index,
     through_a_kept_part,
@@ -157,6 +197,9 @@ READ_FROM_DISK = [
     lambda rows: bisect.bisect_left(rows, 1, key=lambda row: 0),
 ]
 NEED_A_LIST = [
+    lambda rows: Marked(rows).ordered(),
+    lambda rows: len(Report(rows).text),
+    lambda rows: len(FORMATS["json"](rows)),
     edited,
     as_a_heap,
     matched,
@@ -300,6 +343,31 @@ def test_changes_are_kept_from_step_to_step(flags):
         ("side", True, (SIZE, total + SIZE)),
         ("typed", SIZE),
     ]
+
+
+def test_a_group_is_followed_through_tags_timestamps_and_beams_wrappers():
+    def check(_, rows):
+        return is_lazy(rows), len(rows)
+
+    def tag(group):
+        yield TaggedOutput("large", window.TimestampedValue(group, 1))
+        yield len(group[1])
+
+    def build(p):
+        pairs = pairs_of(p)
+        groups = [pairs | f"Group {n}" >> beam.GroupByKey() for n in range(4)]
+        parts = [groups[n] | f"Part {n}" >> beam.Partition(lambda *_: 1, 2) for n in range(2)]
+        tagged = groups[2] | beam.FlatMap(tag).with_outputs("large", main="sizes")
+        return [
+            parts[0][1] | "A" >> beam.MapTuple(check),
+            parts[1][1] | "B" >> beam.MapTuple(lambda _, rows: (rows.sort(key=len), len(rows))),
+            tagged.large | "C" >> beam.MapTuple(check),
+            tagged.sizes,
+            (groups[3] | "D" >> beam.MapTuple(check).with_exception_handling()).good,
+        ] | beam.Flatten()
+
+    found = collections.Counter(run(build, *TINY).elements)
+    assert found == {(True, SIZE): 3, (None, SIZE): 1, SIZE: 1}
 
 
 def test_changes_are_kept_in_records_that_cybertron_has_shrunk():

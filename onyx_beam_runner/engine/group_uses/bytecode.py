@@ -11,12 +11,16 @@ import functools
 import inspect
 import itertools
 import sys
+from abc import ABCMeta
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeGuard
 
+from apache_beam.pvalue import TaggedOutput
+
+from onyx_beam_runner.engine.group_uses import lookups
 from onyx_beam_runner.engine.group_uses import values as v
 from onyx_beam_runner.engine.group_uses.readers import REVEALING, WRITERS, reads_by
 from onyx_beam_runner.engine.group_uses.values import MANY, OTHER, NeedsListError, Plain, Value
@@ -34,7 +38,8 @@ _LOADS = ("LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_CLOSURE", "PUSH_N
 _TESTS = ("POP_", "TO_BOOL", "UNARY_NOT", "IS_OP", "JUMP_IF_")
 _PUSH_NOTHING = ("POP_", "JUMP_IF_", "STORE_", "DELETE_", "END_FOR", *_RAISES, "RETURN_CONST")
 _MAY_TAKE_NOTHING = ("BUILD_", "LOAD_COMMON_CONSTANT", "LOAD_ASSERTION_ERROR")
-_LITERALS = {"BUILD_LIST": list, "BUILD_SET": set}
+_COLLECT = ("LIST_APPEND", "SET_ADD", "MAP_ADD")  # In a comprehension, below its iterators.
+_TAKE_OUT = ("BINARY_SUBSCR", "GET_ITER", "FOR_ITER", "UNPACK_SEQUENCE")
 
 Stack = list[Value]
 
@@ -62,6 +67,8 @@ def follow_call(
     if (reads := reads_by(v.Known(function), arguments)) is not None:
         v.forbid_groups(named.values(), "it is passed by keyword")
         return CallEffects(reads, OTHER)
+    if _is_made_by_init(function):
+        return _follow_init(function, arguments, named, depth + 1)
     if type(function) is not FunctionType:
         call = inspect.getattr_static(type(function), "__call__", None)
         if type(call) is not FunctionType:
@@ -74,6 +81,35 @@ def follow_call(
             enclosed[name] = v.known(cell.cell_contents)
     variables = enclosed | _parameters(code, arguments, named)
     return _Frame(code, function.__globals__, variables, depth).follow()
+
+
+def _is_plain_class(kind: object) -> TypeGuard[Any]:
+    return type(kind) in (type, ABCMeta)
+
+
+def _is_made_by_init(kind: Any) -> bool:
+    return (
+        _is_plain_class(kind)
+        and kind.__new__ is object.__new__
+        and type(kind.__init__) is FunctionType
+    )
+
+
+def _follow_init(
+    kind: Any, arguments: Sequence[Value], named: Mapping[str, Value], depth: int
+) -> CallEffects:
+    """Follows `__init__` again with each field that turns out to hold a group."""
+    fields = {"tag": arguments[0]} if kind is TaggedOutput and arguments else {}
+    for _ in range(_MOST_ROUNDS):
+        made = v.InstanceOf(kind, tuple(fields.items()))
+        try:
+            called = follow_call(kind.__init__, [frozenset([made]), *arguments], named, depth)
+            return CallEffects(called.reads, frozenset([made]))
+        except lookups.NewFieldError as store:
+            if store.owner != made:
+                raise
+            fields[store.field] = fields.get(store.field, v.NO_VALUE) | store.value
+    raise NeedsListError(f"{kind.__name__} is too hard to follow")
 
 
 def _parameters(
@@ -169,6 +205,11 @@ class _Frame:
             self._move_variables(step, stack)
         elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             stack += [self._attribute(stack.pop(), step.argval)] + [v.NULL] * effect
+        elif name == "LOAD_SUPER_ATTR":
+            parent = lookups.super_of(*_pop(stack, 3)[1:])
+            stack += [self._attribute(parent, step.argval)] + [v.NULL] * (count & 1)
+        elif name == "STORE_ATTR":
+            lookups.store(step.argval, *_pop(stack, 2))
         elif name == "IMPORT_NAME":
             level, names = map(v.constant_of, _pop(stack, 2))
             module = sys.modules.get(step.argval if names else step.argval.partition(".")[0])
@@ -188,7 +229,8 @@ class _Frame:
         else:
             # In doubt an instruction takes more, not fewer, so that no group escapes notice.
             fewest = 0 if name.startswith(_MAY_TAKE_NOTHING) else 1
-            taken = -effect if name.startswith(_PUSH_NOTHING) else max(1 - effect, fewest)
+            only_takes = name.startswith(_PUSH_NOTHING) or (name in _COLLECT and count > 1)
+            taken = -effect if only_takes else max(1 - effect, fewest)
             operands = _pop(stack, taken)
             stack += [self._result(step, operands)] * (len(operands) + effect)
         return stack
@@ -217,13 +259,16 @@ class _Frame:
             found = self._globals.get(found, vars(builtins).get(found))
         if type(found) is FunctionType:
             self._forbid_revealing(found.__code__)
-        elif type(found) is CodeType:
-            enclosed = [self._variables.get(name, OTHER) for name in found.co_freevars]
-            if any(map(v.has_group, enclosed)):  # The function may be called at any time.
-                inner = self._follow_inner(found, [], {})
-                v.forbid_groups([inner.returned, inner.yielded], f"{found.co_name} gives it away")
-                self._read(MANY * inner.reads)
+        elif type(found) is CodeType and not _is_comprehension(found):
+            self._follow_closure(found, [])
         return v.known(found)
+
+    def _follow_closure(self, code: CodeType, arguments: Stack) -> None:
+        """Follows an inner function if it encloses a group. It may be called at any time."""
+        if any(v.has_group(self._variables.get(name, OTHER)) for name in code.co_freevars):
+            inner = self._follow_inner(code, arguments, {})
+            v.forbid_groups([inner.returned, inner.yielded], f"{code.co_name} gives it away")
+            self._read(MANY * inner.reads)
 
     def _follow_inner(
         self, code: CodeType, arguments: Sequence[Value], named: Mapping[str, Value]
@@ -235,9 +280,8 @@ class _Frame:
     def _attribute(self, owner: Value, name: str) -> Value:
         if v.with_group(owner) == v.GROUP and name == "count":
             self._read(MANY)
-        else:
-            v.forbid_groups([owner], f"its {name} is used")
-        found = frozenset(v.attribute(option, name) for option in owner)
+            return OTHER
+        found = v.any_of(lookups.attribute(option, name) for option in owner)
         return v.known(iter) if name in WRITERS and found == OTHER else found
 
     def _call(self, operands: Stack, count: int) -> Value:
@@ -252,8 +296,20 @@ class _Frame:
             arguments = [frozenset([function.owner]), *arguments]
             function = function.function
         target = function.target if isinstance(function, v.Known) else None
+        if target is super:
+            own = ("__class__", *self._code.co_varnames[:1])
+            return lookups.super_of(
+                *(arguments or [self._variables.get(name, OTHER) for name in own])
+            )
         if not any(map(v.has_group, [*arguments, *named.values()])):
-            return frozenset([v.InstanceOf(target)]) if type(target) is type else OTHER
+            v.forbid_groups([frozenset([function])], "what holds it is called")
+            if type(target) is CodeType and _is_comprehension(target):
+                self._follow_closure(target, arguments)
+            elif function in lookups.TABLE_METHODS:
+                return lookups.taken_from(arguments[0]) | v.any_of(arguments[2:])
+            return frozenset([v.InstanceOf(target)]) if _is_plain_class(target) else OTHER
+        if entries := lookups.functions_in(function):
+            return v.any_of(self._call_one(entry, arguments, named) for entry in entries)
         if target is None:
             raise NeedsListError(f"{self._code.co_name} passes it to code that is not known yet")
         if type(target) is CodeType:
@@ -280,7 +336,7 @@ class _Frame:
         elif name == "YIELD_VALUE":
             self._effects.yielded |= operands[0]
         if not any(map(v.has_group, operands)):
-            return frozenset([v.InstanceOf(_LITERALS[name])]) if name in _LITERALS else OTHER
+            return _without_groups(step, operands)
         if name in ("RETURN_VALUE", "YIELD_VALUE"):
             self._effects.outputs += self._times
         elif name in ("BUILD_TUPLE", "BUILD_LIST"):
@@ -297,10 +353,16 @@ class _Frame:
             function, spread, *named = [value for value in operands if value != v.NULL]
             v.forbid_groups(named, "it is passed by keyword")
             if v.with_group(spread) != v.GROUP:
-                return v.any_of(self._call_one(one, v.unpacked(spread), {}) for one in function)
+                given = v.as_arguments(spread)
+                return v.any_of(self._call_one(one, given, {}) for one in function)
+            v.forbid_groups([function], "what holds it is called")
             self._read(1)
         elif _only_reads(step, operands):
             self._read(1 if name != "COMPARE_OP" else MANY)
+        elif name == "LIST_EXTEND":
+            return v.extended(*operands)
+        elif "LIST_TO_TUPLE" in (name, step.argrepr.removeprefix("INTRINSIC_")):
+            return operands[0]
         elif not name.startswith(_TESTS):
             line = step.positions and step.positions.lineno
             raise NeedsListError(f"{self._code.co_name} may need a list in line {line}")
@@ -317,14 +379,33 @@ class _Frame:
             if type(index) not in (int, str) or index not in keys:
                 raise NeedsListError("what holds it is indexed by a variable")
             return container.items[keys.index(index) % size]
+        else:
+            v.forbid_groups([frozenset([container])], "what holds it is indexed")
         return OTHER
+
+
+def _without_groups(step: dis.Instruction, operands: Stack) -> Value:
+    """What an instruction makes of operands that have no group in them."""
+    if step.opname in _TAKE_OUT or step.argrepr == "[]":
+        return lookups.taken_from(operands[0])
+    if step.opname == "BUILD_SET":
+        return frozenset([v.InstanceOf(set)])
+    if step.opname == "BUILD_LIST":
+        return v.list_of(operands)
+    return lookups.table_of(operands) if step.opname == "BUILD_TUPLE" else OTHER
+
+
+def _is_comprehension(code: CodeType) -> bool:
+    """Such code is called where it is made, with an iterator."""
+    return code.co_varnames[:1] == (".0",)
 
 
 def _only_reads(step: dis.Instruction, operands: Stack) -> bool:
     if v.with_group(v.any_of(operands)) != v.GROUP:
         return False
     if step.opname == "COMPARE_OP":
-        return step.argval in ("==", "!=") and frozenset([v.InstanceOf(list)]) in operands
+        kinds = [{getattr(option, "kind", object) for option in value} for value in operands]
+        return step.argval in ("==", "!=") and {list} in kinds
     if step.opname in ("CONTAINS_OP", "LIST_EXTEND", "SET_UPDATE"):
         return not v.has_group(operands[0])
     return step.opname in ("GET_ITER", "GET_YIELD_FROM_ITER")

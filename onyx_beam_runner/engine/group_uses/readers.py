@@ -3,6 +3,7 @@
 import bisect
 import collections
 import functools
+import heapq
 import itertools
 import math
 from collections.abc import Container, Sequence
@@ -21,7 +22,7 @@ from onyx_beam_runner.engine.group_uses.values import (
 
 _ALL = range(256)
 _ITERATE_FIRST = (
-    vars(itertools.chain)["from_iterable"],
+    *(vars(itertools.chain)["from_iterable"], vars(dict)["fromkeys"]),
     *(sum, min, max, any, all, sorted, iter, reversed, enumerate, math.fsum, math.prod),
     *(list, tuple, set, frozenset, dict, collections.Counter, collections.deque, np.fromiter),
     *(itertools.islice, itertools.groupby, itertools.accumulate, itertools.pairwise),
@@ -31,14 +32,20 @@ _ITERATE_SECOND = (
     *(filter, functools.reduce, itertools.starmap, itertools.filterfalse),
     *(itertools.takewhile, itertools.dropwhile),
     *(str.join, bytes.join, list.extend, set.update, collections.deque.extend),
-    collections.Counter.update,
+    *(collections.Counter.update, collections.Counter.subtract, dict.update),
+    *(set.union, set.intersection, set.difference, set.isdisjoint, set.issuperset),
+    *(set.intersection_update, set.difference_update),
+)
+_ITERATE_ALL = (
+    *(zip, itertools.chain, itertools.zip_longest, itertools.compress, heapq.merge),
+    getattr(math, "sumprod", zip),
 )
 # The positions at which each takes a group, and how often it then reads it.
 _READERS: dict[Known, tuple[Container[int], int]] = {
     **{Known(function): ([0], 0) for function in (len, bool, isinstance)},
     **{Known(function): ([0], 1) for function in _ITERATE_FIRST},
     **{Known(function): ([1], 1) for function in _ITERATE_SECOND},
-    **{Known(function): (_ALL, 1) for function in (zip, itertools.chain, itertools.zip_longest)},
+    **{Known(function): (_ALL, 1) for function in _ITERATE_ALL},
     **{Known(function): ([0], MANY) for function in (bisect.bisect_left, bisect.bisect_right)},
     Known(map): (_ALL[1:], 1),
 }

@@ -2,8 +2,11 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from apache_beam.pvalue import TaggedOutput
+from apache_beam.transforms.window import TimestampedValue
 
 from cybertron_transforms.compat.dofns import output_constraints
 from cybertron_transforms.usercode.wrappers import (
@@ -17,17 +20,22 @@ from onyx_beam_runner.compat.dofns import LoadedDoFn
 from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.group_uses.bytecode import follow_call
 from onyx_beam_runner.engine.group_uses.values import (
+    MANY,
+    NO_VALUE,
     OTHER,
     Holder,
+    InstanceOf,
     NeedsListError,
     Plain,
     Value,
+    constant_of,
     forbid_groups,
     has_group,
     known,
     unpacked,
     with_group,
 )
+from onyx_ir.dag import MAIN
 from onyx_runtime.data.lazy_sequence import LazySequence
 from onyx_runtime.data.record_cache import RecordCache
 from onyx_runtime.data.spill import Scratch
@@ -47,7 +55,28 @@ def reads_after(port: Port, element: Value) -> int:
     return reads
 
 
-def reads_by_dofn(dofn: LoadedDoFn, element: Value, views: Sequence[Value], out: Port) -> int:
+def _reads_of_result(ports: Mapping[str, Port], result: Value, tag: str = MAIN) -> int:
+    """Like `reads_after`, for a result of user code, which may carry a tag or a timestamp."""
+    wrappers = {found for found in with_group(result) if isinstance(found, InstanceOf)}
+    reads = 0
+    for wrapper in wrappers:
+        fields = dict(wrapper.fields)
+        if wrapper.kind is TaggedOutput:
+            own = constant_of(fields.get("tag", OTHER))
+            tags = [own] if own in ports else ports
+            reads += sum(_reads_of_result(ports, fields["value"], found) for found in tags)
+        elif wrapper.kind is TimestampedValue:  # It may be put in several windows.
+            reads += MANY * reads_after(ports[tag], fields["value"])
+        elif issubclass(wrapper.kind, TaggedOutput | TimestampedValue):
+            raise NeedsListError(f"it is passed to {wrapper.kind.__name__}")
+        else:
+            reads += reads_after(ports[tag], frozenset([wrapper]) | OTHER)
+    return reads + reads_after(ports[tag], result - wrappers | (OTHER if wrappers else NO_VALUE))
+
+
+def reads_by_dofn(
+    dofn: LoadedDoFn, element: Value, views: Sequence[Value], ports: Mapping[str, Port]
+) -> int:
     """How often a DoFn, and the steps after it, read the group in its element or in a view."""
     if not (call_layouts and function_wrappers) or output_constraints(dofn.fn):
         raise NeedsListError("Beam's own code handles it")
@@ -61,10 +90,10 @@ def reads_by_dofn(dofn: LoadedDoFn, element: Value, views: Sequence[Value], out:
         arguments[:1] = _spread(callee.function, arguments, kwargs)
     called = follow_call(callee.function, arguments, {k: _value_of(a) for k, a in kwargs.items()})
     if callee.style is CallStyle.FILTER:
-        return called.reads + reads_after(out, element)
+        return called.reads + reads_after(ports[MAIN], element)
     if callee.style is CallStyle.MAP:
         forbid_groups([called.yielded], "it is yielded by a Map")
-        return called.reads + reads_after(out, called.returned)
+        return called.reads + _reads_of_result(ports, called.returned)
     reads, outputs = called.reads, [(called.yielded, called.outputs)]
     for results in with_group(called.returned):
         if results is Plain.GROUP:
@@ -72,8 +101,8 @@ def reads_by_dofn(dofn: LoadedDoFn, element: Value, views: Sequence[Value], out:
         elif isinstance(results, Holder) and results.keys is None:
             outputs += [(item, 1) for item in results.items]
         else:
-            raise NeedsListError("it is returned in a dict")
-    return reads + sum(times * reads_after(out, output) for output, times in outputs)
+            raise NeedsListError("it is returned in a dict or an object")
+    return reads + sum(times * _reads_of_result(ports, output) for output, times in outputs)
 
 
 class _View(NamedTuple):

@@ -1,16 +1,8 @@
 """What a variable may hold, as far as that matters to a large group."""
 
-import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
-from types import (
-    ClassMethodDescriptorType,
-    FunctionType,
-    MethodDescriptorType,
-    MethodType,
-    ModuleType,
-)
 from typing import Any, TypeAlias
 
 MANY = 2  # Reads are counted as none, one or many.
@@ -42,7 +34,18 @@ class Known:
 
 @dataclass(frozen=True)
 class InstanceOf:
+    """An object that the code makes. `fields` has what it is known to have been made with."""
+
     kind: type
+    fields: tuple[tuple[Any, "Value"], ...] = ()
+
+
+@dataclass(frozen=True)
+class Super:
+    """What `super()` gives in a method of the class `after`."""
+
+    after: type
+    owner: "Option"
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,10 @@ class Holder:
     """A tuple, list or dict that has a group in it."""
 
     items: tuple["Value", ...]
-    keys: tuple[Any, ...] | None = None  # A dict's.
+    keys: tuple[Any, ...] | None = None  # A dict's, or the first positions of a longer sequence.
 
 
-Option: TypeAlias = Plain | Known | InstanceOf | BoundMethod | Holder
+Option: TypeAlias = Plain | Known | InstanceOf | Super | BoundMethod | Holder
 Value: TypeAlias = frozenset[Option]  # Any one of these.
 
 GROUP: Value = frozenset([Plain.GROUP])
@@ -83,7 +86,15 @@ def any_of(values: Iterable[Value]) -> Value:
 
 def with_group(value: Value) -> Value:
     """The options that are a group, or have one in them."""
-    return frozenset(o for o in value if o in (Plain.GROUP, Plain.MULTIMAP) or type(o) is Holder)
+    return frozenset(filter(_leads_to_group, value))
+
+
+def _leads_to_group(option: Option) -> bool:
+    if isinstance(option, Super | BoundMethod):
+        return _leads_to_group(option.owner)
+    if isinstance(option, InstanceOf):
+        return any(has_group(held) for _, held in option.fields)
+    return option in (Plain.GROUP, Plain.MULTIMAP) or type(option) is Holder
 
 
 def has_group(value: Value) -> bool:
@@ -108,25 +119,27 @@ def unpacked(value: Value) -> list[Value]:
     raise NeedsListError("it is unpacked")
 
 
-def attribute(owner: Option, name: str) -> Option:
-    """Looks up an attribute without running any code."""
-    if not isinstance(owner, Known | InstanceOf):
-        return Plain.OTHER
-    target = owner.target if isinstance(owner, Known) else owner.kind
-    found: Any = inspect.getattr_static(target, name, None)
-    kind = type(found)
-    if found is None:
-        return Plain.OTHER
-    if type(target) is ModuleType or kind is ClassMethodDescriptorType:
-        return Known(found)
-    if kind is staticmethod:
-        return Known(found.__func__)
-    if kind is classmethod:
-        is_class = issubclass(type(target), type)
-        return BoundMethod(Known(found.__func__), Known(target if is_class else type(target)))
-    is_instance = isinstance(owner, InstanceOf)
-    if kind in (FunctionType, MethodDescriptorType):
-        is_bound = is_instance or inspect.getattr_static(type(target), name, None) is found
-        return BoundMethod(Known(found), owner) if is_bound else Known(found)
-    is_computed = kind is not MethodType and hasattr(kind, "__get__")
-    return Plain.OTHER if is_computed or is_instance else Known(found)
+def list_of(items: list[Value]) -> Value:
+    """A list that has no group in it yet."""
+    flat = (item if constant_of(item) is not None else OTHER for item in items)
+    return frozenset([InstanceOf(list, tuple(enumerate(flat)))])
+
+
+def extended(start: Value, rest: Value) -> Value:
+    """`[*start, *rest]`, as Python builds the arguments of `f(first, *rest)`."""
+    match list(start):
+        case [Holder(items, None)] if not has_group(rest):
+            return holding(*items, keys=tuple(range(len(items))))
+        case [Holder(items, None)]:
+            return holding(*items, *unpacked(rest))
+        case [InstanceOf(_, fields)]:
+            return holding(*(item for _, item in fields), *unpacked(rest))
+    raise NeedsListError("its place in a list is not known")
+
+
+def as_arguments(value: Value) -> list[Value]:
+    """The first arguments of `f(*value)`. The others have no group in them."""
+    match list(value):
+        case [Holder(items, keys)] if keys == tuple(range(len(items))):
+            return list(items)
+    return unpacked(value)

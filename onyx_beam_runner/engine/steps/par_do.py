@@ -102,7 +102,7 @@ class DoStep(LiveStep):
     def _reads(self, element: Value, views: list[Value]) -> int:
         if self.operator.phase is not DoPhase.PROCESS or self.dofn.takes_batches:
             return super().group_reads(element)
-        return reads_by_dofn(self.dofn, element, views, self.out)
+        return reads_by_dofn(self.dofn, element, views, self.ports)
 
     def finalizers(self) -> Sequence[Callable[[], None]]:
         return list(filter(None, [take_finalizer(self.runner)]))
