@@ -15,6 +15,7 @@ from onyx_beam_runner.engine.errors import rebuild
 from onyx_beam_runner.metric_results import OnyxMetrics, step_times
 from onyx_beam_runner.model.operators import Read
 from onyx_runtime.errors import Failure
+from onyx_runtime.master import signals
 from onyx_runtime.master.job import Job
 from onyx_runtime.master.record import JobRecord
 
@@ -27,6 +28,8 @@ class OnyxResult(PipelineResult):
         self._job = job
         self.owner = os.getpid()
         _unattended.add(self)
+        if job.publishes:
+            signals.guard(job)
 
     @property
     def record(self) -> JobRecord:
@@ -39,22 +42,29 @@ class OnyxResult(PipelineResult):
 
     def wait_until_finish(self, duration: float | None = None) -> str:
         """Waits at most `duration` milliseconds, and raises if the job has failed."""
+        self._job.gate.is_held = False  # A signal handler of the user's may be waiting for the job.
         try:
             has_ended = self._job.wait(None if duration is None else duration / 1000)
         except BaseException:  # Ctrl-C, or a signal handler that exits.
             self.cancel()
             raise
         if has_ended:
-            _unattended.discard(self)
+            self._attend()
             if (failure := self._job.failure) is not None:
                 raise rebuild(failure) if isinstance(failure, Failure) else failure
         return self.state
 
     def cancel(self) -> str:
+        """Stops the job. If it has begun to publish its files, it finishes that first."""
         self._job.cancel()
+        self._job.gate.wait_out()
         self._job.wait()
-        _unattended.discard(self)
+        self._attend()
         return self.state
+
+    def _attend(self) -> None:
+        _unattended.discard(self)
+        signals.release(self._job)
 
     def metrics(self) -> OnyxMetrics:
         return OnyxMetrics(metric_infos(self.record))

@@ -15,6 +15,7 @@ from apache_beam.transforms.resources import resource_hints_from_options
 
 from onyx_beam_runner import hook
 from onyx_beam_runner.clusters.choice import containers_for, engine_for, resources_of
+from onyx_beam_runner.compat.composites import mark_default_shards
 from onyx_beam_runner.compat.local_files import local_file_calls
 from onyx_beam_runner.compat.options import typed_options
 from onyx_beam_runner.compat.phases import leaf_transforms
@@ -47,6 +48,7 @@ from onyx_runtime.plugins import Plugins
 from onyx_runtime.processes.launcher import fork_server
 
 hook.install()  # For a Python that skipped the `.pth` file.
+mark_default_shards()
 
 
 class OnyxRunner(PipelineRunner):

@@ -95,6 +95,8 @@ MIN_TASKS: Property[int] = Property("min tasks", int, "vertex")
 SPLITS: Property[tuple[bytes, ...]] = Property("splits", tuple, "vertex")
 # Publishes results, so it runs last and is never rolled back.
 FINAL: Property[bool] = Property("final", bool, "vertex")
+# A final vertex that changes what the user sees. Once it has begun, a cancelled job lets it finish.
+MUST_FINISH: Property[bool] = Property("must finish", bool, "vertex")
 SPECULATION: Property[bool] = Property("speculation", bool, "vertex")
 
 PATTERN: Property[Pattern] = Property("pattern", Pattern, "edge")

@@ -43,11 +43,34 @@ def is_plain_reshuffle(add_keys: beam.DoFn, reify_step: str) -> bool:
     return buckets == beam.Reshuffle().num_buckets and not reify_step.endswith("(reify_timestamps)")
 
 
-def write_to_files_steps() -> tuple[type, type, type]:
-    """The DoFns that write a bundle's files, that number the records left over, and that move."""
+def cleans_up(fn: beam.DoFn) -> bool:
+    """Whether it is a step of Beam's that deletes what earlier steps have read."""
+    return (type(fn).__module__.removeprefix("apache_beam.io.gcp."), type(fn).__name__) in {
+        ("bigquery_read_internal", "RemoveExtractedFiles"),
+        ("bigquery_read_internal", "CleanUpProjects"),
+        ("bigquery_file_loads", "DeleteTablesFn"),
+        ("bigquery_change_history", "_CleanupTempTablesFn"),
+    }
+
+
+class DefaultShards(int):
+    """The `shards` of a `WriteToFiles` that was given none. It is pickled as a plain number."""
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return int, (int(self),)
+
+
+def mark_default_shards() -> None:
+    """Lets us tell `shards=5` from the default, which is 5 too but promises no limit."""
+    fileio.WriteToFiles.DEFAULT_SHARDING = DefaultShards(fileio.WriteToFiles.DEFAULT_SHARDING)
+
+
+def write_to_files_steps() -> tuple[type, type, type, type]:
+    """The DoFns that write a bundle's files, number the records left over, write them, and move."""
     return (
         fileio._WriteUnshardedRecordsFn,
         fileio._AppendShardedDestination,
+        fileio._WriteShardedRecordsFn,
         fileio._MoveTempFilesIntoFinalDestinationFn,
     )
 
@@ -60,7 +83,12 @@ def is_from_fileio(fn: Any) -> bool:
 
 @probe("the steps of WriteToFiles")
 def write_to_files() -> bool:
-    write, spill, move = write_to_files_steps()
+    write, spill, write_spilled, move = write_to_files_steps()
     held = {"path": 1, "file_naming_fn": 2, "temporary_directory": 3}
     is_limited = write(None, None, None, 4).max_num_writers_per_bundle == 4
-    return bool(is_limited and spill(None, 5).shards == 5 and vars(move(1, 2, 3)) == held)
+    has_folder = all(
+        (one(6, 7, 7).base_path, one(6, 7, 7).sink_fn) == (6, 7) for one in (write, write_spilled)
+    )
+    return bool(
+        is_limited and has_folder and spill(None, 5).shards == 5 and vars(move(1, 2, 3)) == held
+    )

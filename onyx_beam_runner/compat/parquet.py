@@ -1,9 +1,11 @@
 """Beam's DoFns that turn Arrow tables into dicts for Parquet, and back."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+import pyarrow.parquet as pq
 from apache_beam.io import parquetio
 
 from cybertron_transforms.compat.probes import probe
@@ -17,6 +19,31 @@ def dicts_to_table_settings(fn: Any) -> tuple[pa.Schema, int, int] | None:
     """For the DoFn that gathers dicts: the schema, the bytes of a table and the rows of a batch."""
     is_it = type(fn) is parquetio._RowDictionariesToArrowTable
     return (fn._schema, fn._row_group_buffer_size, fn._buffer_size) if is_it else None
+
+
+def is_parquet_source(source: object) -> bool:
+    return type(source) is parquetio._ParquetSource and bool(parquet_row_groups)
+
+
+def row_groups(source: Any, path: str, tracker: Any) -> Iterator[pa.Table]:
+    """The row groups that start in the tracker's range. An empty one may give 0 as its start, at
+    which Beam's reader stops or fails, so it goes with the one before it."""
+    with source.open_file(path) as file:
+        table, start = pq.ParquetFile(file), 0
+        for index in range(table.num_row_groups):
+            if table.metadata.row_group(index).num_rows:
+                start = parquetio._ParquetUtils.get_offset(table, index)
+            if tracker.start_position() <= start < tracker.stop_position():
+                tracker.set_current_position(start)
+                yield table.read_row_group(index, source._columns)
+
+
+@probe("how Parquet files are read")
+def parquet_row_groups() -> bool:
+    source = parquetio._ParquetSource("a", columns=["b"])
+    code = parquetio._ParquetSource.__init__.__code__
+    is_plain = code.co_argcount == 5  # Another option might change what is read.
+    return is_plain and source._columns == ["b"] and callable(parquetio._ParquetUtils.get_offset)
 
 
 @probe("how Parquet rows are converted")

@@ -1,8 +1,10 @@
 """The insides of `FileBasedSink`, and the steps that Beam builds for any `Sink`."""
 
+import re
 from typing import Any
 
 from apache_beam.coders import BytesCoder
+from apache_beam.io import iobase
 from apache_beam.io.filebasedsink import FileBasedSink
 from apache_beam.io.iobase import Sink
 
@@ -28,18 +30,24 @@ def is_stock(sink: object, *methods: str) -> bool:
     return all(getattr(type(sink), name, None) is getattr(FileBasedSink, name) for name in methods)
 
 
-def final_name(sink: Any, shard: int, total: int) -> str:
-    return str(sink._get_final_name(shard, total))
+def final_name(sink: Any, window: Any, shard: int, total: int) -> str:
+    """A subclass may have the method from before it took a window."""
+    return str(sink._get_final_name(shard, total, *([] if window is None else [window])))
 
 
 def temporary_folder(sink: Any, token: str) -> str:
     """The folder that Beam would write to, with `token` in place of its random part."""
-    stem, _random = sink._create_temp_dir(sink.file_path_prefix.get()).rsplit("-", 1)
-    return f"{stem}-{token}"
+    folder = sink._create_temp_dir(sink.file_path_prefix.get())
+    return f"{re.sub('-[0-9a-f]{32}$', '', folder)}-{token}"
+
+
+def deals_to_shards(fn: object) -> bool:
+    """Whether it is the step that gives each element one of `num_shards` keys."""
+    return type(fn) is getattr(iobase, "_RoundRobinKeyFn", None)
 
 
 @probe("how a file sink names and publishes its files")
 def file_sinks() -> bool:
     sink = FileBasedSink("/in/out", BytesCoder())
-    names = final_name(sink, 1, 2), temporary_folder(sink, "token")
+    names = final_name(sink, None, 1, 2), temporary_folder(sink, "token")
     return names == ("/in/out-00001-of-00002", "/in/beam-temp-out-token")

@@ -1,1 +1,1 @@
-"""Reading text files, and the steps of a file sink: prepare, write and publish."""
+"""Reading files, and the steps of a file sink: prepare, write, check and publish."""

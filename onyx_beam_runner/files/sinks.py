@@ -1,127 +1,248 @@
-"""The steps of a file sink: prepare, write and publish.
+"""The steps of a file sink: prepare, write, check and publish.
 
 A sink prepares a temporary folder, and its tasks write files there with Beam's own code. Once all
-other work has succeeded, one task publishes those files. Each step here can be run again: the
-publishing task gets the same files in the same order on every attempt.
+other work has succeeded, each sink checks that it can publish and drafts its changes. Only then
+does each publish its draft, in turn. The master keeps the drafts, so every attempt at publishing
+makes the same changes.
 """
 
-import uuid
+import logging
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.io.fileio import FileNaming, FileResult
-from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.value_provider import ValueProvider
 from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.windowed_value import WindowedValue
 
-from onyx_beam_runner.compat.sinks import final_name, is_stock, temporary_folder
-from onyx_beam_runner.files import publishing
-from onyx_beam_runner.files.earlier_shards import ANY_SHARD, EarlierShards, Namer
+from onyx_beam_runner.files import storage
+from onyx_beam_runner.files.earlier_shards import Namer, earlier_results, holds_count
+from onyx_beam_runner.files.inputs import InputFiles, matched_by
+from onyx_beam_runner.files.outputs import Output, ShardSet, SinkOutput, real_prefix
+from onyx_beam_runner.files.publishing import Publication
+from onyx_beam_runner.files.temporary_folders import abandoned
 
-_MOST_FILES_IN_LINEAGE = 10
+_LOGGER = logging.getLogger(__name__)
+
+
+class Written(NamedTuple):
+    files: list[WindowedValue]
+
+
+class Prepared(NamedTuple):
+    results: list[WindowedValue]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What a sink is going to publish."""
+
+    publication: Publication
+    results: Sequence[WindowedValue]  # What it then emits.
+    prepared: Any
+    abandoned_folders: Sequence[str]
 
 
 class Prepare(beam.DoFn):
     """Makes a `FileBasedSink`'s folder, under one name for all attempts so that none is left."""
 
-    def __init__(self) -> None:
-        self._token = uuid.uuid4().hex
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
 
-    def process(self, _: None, sink: Any) -> Iterator[str]:
-        publishing.make_folder(folder := temporary_folder(sink, self._token))
-        yield folder
+    def process(self, *_: object) -> Iterator[str]:
+        storage.make_folder(self._folder)
+        yield self._folder
+
+
+class Note(beam.DoFn):
+    """Packs a task's elements, windows and all, into one message for `Check`."""
+
+    def __init__(self, message: type[Written | Prepared]) -> None:
+        self._message = message
+
+    def start_bundle(self) -> None:
+        self._seen: list[WindowedValue] = []
+
+    def process(
+        self,
+        element: Any,
+        timestamp: Any = beam.DoFn.TimestampParam,
+        window: Any = beam.DoFn.WindowParam,
+        pane: Any = beam.DoFn.PaneInfoParam,
+    ) -> None:
+        self._seen.append(WindowedValue(element, timestamp, [window], pane))
+
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        if self._seen:
+            yield GlobalWindows.windowed_value(self._message(self._seen))
+
+
+class _Inputs:
+    """The job's input files. Its patterns are matched only if there is an old file to ask about."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self.noted: set[str] = set()
+        self._patterns = patterns
+
+    def include_any(self, paths: Iterable[str]) -> bool:
+        return any(
+            one in self.noted or one in self._matched for one in map(storage.identity, paths)
+        )
+
+    @cached_property
+    def _matched(self) -> set[str]:
+        return matched_by(self._patterns)
+
+
+class Check(beam.DoFn):
+    """Chooses a sink's final names and the old files to remove, and raises if it cannot publish."""
+
+    def __init__(self, output: Output, patterns: Sequence[str], removes_earlier: bool) -> None:
+        self._output, self._patterns, self._removes_earlier = output, patterns, removes_earlier
+
+    def start_bundle(self) -> None:
+        self._written: list[WindowedValue] = []
+        self._prepared = self._output.folder
+        self._inputs = _Inputs(self._patterns)
+
+    def process(self, message: Written | Prepared | InputFiles) -> None:
+        if isinstance(message, Written):
+            self._written += message.files
+        elif isinstance(message, Prepared):
+            self._prepared = message.results[0].value
+        else:
+            self._inputs.noted |= message.identities
+
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        output = self._output
+        sets = list(output.shard_sets(self._written))
+        sources, results = self._name(sets)
+        overwritten = storage.existing(sources)
+        if not output.has_fixed_count and self._inputs.include_any(overwritten):
+            for shards in sets:
+                self._avoid_inputs(shards)
+            sources, results = self._name(sets)
+            overwritten = storage.existing(sources)
+        if not output.names_files_itself:
+            storage.check_writable(sources)
+            for lost in sorted({*sources.values()} - storage.existing(sources.values())):
+                raise FileNotFoundError(f"{lost!r} went missing before it could be published.")
+        namers = [_absolute(shards.path_of) for shards in sets]
+        folders, left, condemned = self._resume_killed_runs({*sources}, namers)
+        if left:
+            overwritten = storage.existing(sources)
+        earlier = [*earlier_results(namers, left), *condemned] if self._removes_earlier else []
+        moves = [(source, target) for target, source in sources.items()]
+        obsolete = self._obsolete(earlier, {*sources})
+        publication = Publication(output.folder, moves, sorted(overwritten), obsolete)
+        yield GlobalWindows.windowed_value(Draft(publication, results, self._prepared, folders))
+
+    def _name(self, sets: Sequence[ShardSet]) -> tuple[dict[str, str], list[WindowedValue]]:
+        """The temporary file for each final path, and the elements to emit."""
+        sources, results = {}, []
+        for shards in sets:
+            while len(shards.files) < shards.least:
+                shards.files.append(self._output.write_empty(shards, self._prepared))
+            for source, (path, result) in zip(shards.files, self._output.name(shards), strict=True):
+                sources[storage.absolute(path)] = source
+                results.append(result)
+        if len(sources) < len(results):
+            _LOGGER.warning(
+                "Several destinations or windows get the same names in %r. Only the last is kept.",
+                self._output.prefix,
+            )
+        return sources, results
+
+    def _avoid_inputs(self, shards: ShardSet) -> None:
+        """Asks for empty shards until no name is an input's. One file is what Beam writes too."""
+        shards.least = total = len(shards.files)
+        while total > 1 and holds_count(shards.path_of):
+            paths = [shards.path_of(shard, total) for shard in range(total)]
+            if not self._inputs.include_any(storage.existing(paths)):
+                return
+            shards.least = total = total + 1
+
+    def _resume_killed_runs(
+        self, targets: set[str], namers: Sequence[Namer]
+    ) -> tuple[list[str], set[str], list[list[str]]]:
+        """Finishes naming the files of runs that were killed while publishing. Returns the folders
+        of dead runs, the names that they gave, and the old results that they had not deleted."""
+        folders, named, condemned = [], set(), []
+        root = storage.folder_of(self._output.prefix)
+        is_ours = partial(_shares_names, targets, namers)
+        for folder, begun in abandoned(self._output.folder, root, is_ours):
+            if begun:
+                _LOGGER.warning("Finishing the publication that was interrupted in %r.", folder)
+                begun.name_files()
+                named.update(begun.targets)
+                if storage.existing(begun.targets) == {*begun.targets}:
+                    condemned.append(list(begun.obsolete))
+                else:
+                    named.update(begun.obsolete)
+            folders.append(folder)
+        return folders, named, condemned
+
+    def _obsolete(self, earlier: Iterable[list[str]], targets: set[str]) -> list[str]:
+        obsolete: set[str] = set()
+        for result in earlier:
+            if (old := set(result) - targets) and self._inputs.include_any(old):
+                _LOGGER.warning("Keeping the earlier result %r, which this job reads.", min(old))
+            else:
+                obsolete |= old
+        return sorted(obsolete)
+
+
+def _absolute(path_of: Namer) -> Namer:
+    return lambda shard, total: storage.absolute(path_of(shard, total))
+
+
+def _shares_names(targets: set[str], namers: Sequence[Namer], begun: Publication) -> bool:
+    """Whether a publication gave a name that this sink gives, now or for another shard count."""
+    theirs = {*begun.targets}
+    totals = range(1, len(theirs) + 1)
+    firsts = (path_of(0, total) for path_of in filter(holds_count, namers) for total in totals)
+    return not (theirs.isdisjoint(targets) and theirs.isdisjoint(firsts))
 
 
 class Publish(beam.DoFn):
-    """Names the written files, then deletes the shards of runs that ended before `replaces`."""
+    """Carries out a sink's draft. It also gets the drafts of sinks whose names may be near."""
 
-    def __init__(self, replaces: float) -> None:
-        self._replaces = replaces
+    def __init__(self, output: Output) -> None:
+        self._output = output
 
     def start_bundle(self) -> None:
-        self._earlier = EarlierShards(self._replaces)
-        self._settled: set[str] = set()  # Written or deleted, which a listing may not show.
+        self._others: set[str] = set()
 
-    def publish(self, written: Sequence[str], paths: Sequence[str], path_of: Namer) -> None:
-        publishing.move(written, paths)
-        self.replace_earlier(paths, path_of)
-
-    def replace_earlier(self, paths: Sequence[str], path_of: Namer) -> None:
-        self._settled.update(paths)
-        earlier = self._earlier.of(path_of, len(paths))
-        publishing.delete(sorted(set(earlier) - self._settled))
-        self._settled.update(earlier)
-
-
-def publishes_as_beam_does(sink: object) -> bool:
-    return is_stock(sink, "finalize_write", "finalize_windowed_write")
-
-
-class PublishShards(Publish):
-    """Publishes for a `FileBasedSink`. It takes the arguments of the step that it replaces."""
-
-    def process(
-        self, _: None, sink: Any, folder: str, files: Iterable[str], least: int, cleared: object
-    ) -> Iterator[Any]:
-        written, path_of = list(files), partial(final_name, sink)
-        if written or not sink.skip_if_empty:
-            empty = range(len(written), least)
-            written += [sink.open_writer(folder, f"empty-{number}").close() for number in empty]
-        paths = [path_of(shard, len(written)) for shard in range(len(written))]
-        if publishes_as_beam_does(sink):
-            self.publish(sorted(written), paths, path_of)
-            publishing.delete_folder(folder)
-            pattern = path_of(ANY_SHARD, len(paths)).replace(str(ANY_SHARD), "*")
-            for path in paths if len(paths) <= _MOST_FILES_IN_LINEAGE else [pattern]:
-                FileSystems.report_sink_lineage(path)
+    def process(self, draft: Draft) -> None:
+        if draft.publication.folder == self._output.folder:
+            self._draft = draft
         else:
-            results = list(sink.finalize_write(folder, written, cleared) or ())
-            self.replace_earlier(paths, path_of)
-            paths = results
-        return map(GlobalWindows.windowed_value_at_end_of_window, paths)
+            self._others.update(map(real_prefix, draft.publication.targets))
 
-
-class PublishDestinations(Publish):
-    """Publishes for `fileio.WriteToFiles`, one destination and window at a time."""
-
-    def __init__(
-        self, replaces: float, folder: ValueProvider, naming: FileNaming, own_folder: str | None
-    ) -> None:
-        super().__init__(replaces)
-        self._folder, self._naming, self._own_folder = folder, naming, own_folder
-
-    def process(self, group: tuple[Any, Sequence[FileResult]]) -> Iterator[FileResult]:
-        destination, written = group
-        total = len(written)
-        results = [
-            FileResult(self._name(file, n, total), n, total, file.window, file.pane, destination)
-            for n, file in enumerate(written)
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        output, draft = self._output, self._draft
+        obsolete = [
+            old for old in draft.publication.obsolete if real_prefix(old) not in self._others
         ]
-        paths = [self._path(result.file_name) for result in results]
-        if len(set(paths)) < total:
-            raise ValueError(
-                f"file_naming gives several shards one name, as in {paths[0]!r}. Put the shard's "
-                "number in the name, or pass shards=1."
-            )
-        sources = [file.file_name for file in written]
-        self.publish(sources, paths, lambda *at: self._path(self._name(written[0], *at)))
-        yield from results
+        publication = replace(draft.publication, obsolete=obsolete)
+        folders = {output.folder, *draft.abandoned_folders}
+        if isinstance(output, SinkOutput) and output.names_files_itself:
+            results = self._finalize(output.sink, publication)
+        else:
+            publication.name_files()
+            publication.check_named()
+            results = draft.results
+            output.report_lineage([str(result.value) for result in results])
+            folders.add(draft.prepared)
+        publication.remove_obsolete()
+        for folder in folders:
+            storage.delete_folder(folder)
+        return iter(results)
 
-    def finish_bundle(self) -> None:
-        if self._own_folder:  # What is left there was written by attempts that did not count.
-            publishing.delete_folder(self._own_folder)
-
-    def _name(self, file: FileResult, shard: int, total: int) -> str:
-        return str(self._naming(file.window, file.pane, shard, total, "", file.destination))
-
-    def _path(self, name: str) -> str:
-        return str(FileSystems.join(self._folder.get(), name))
-
-
-class Skip(beam.DoFn):
-    """Stands in for the step in which Beam deletes the files that it is about to replace."""
-
-    def process(self, *_: object) -> None:
-        pass
+    def _finalize(self, sink: Any, publication: Publication) -> Sequence[WindowedValue]:
+        files, results = [source for source, _ in publication.moves], list[Any]()
+        publication.name_files_by(
+            lambda: results.extend(sink.finalize_write(self._draft.prepared, files, None) or ())
+        )
+        return list(map(GlobalWindows.windowed_value_at_end_of_window, results))

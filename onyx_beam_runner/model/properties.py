@@ -11,8 +11,21 @@ class SinkRole(StrEnum):
     """A step's part in a sink, apart from writing."""
 
     PREPARES = "prepares"  # Makes the temporary folder.
+    RUNS_ALONE = "runs alone"  # Takes all its input in one task.
     GATHERS = "gathers"  # Brings the names of all written files to one task.
-    PUBLISHES = "publishes"
+    LISTS = "lists"  # Passes those names on.
+    CHECKS = "checks"  # Drafts the publication, in one task.
+    PUBLISHES = "publishes"  # Carries out the draft, in one task.
+    FINALIZES = "finalizes"  # Publishes with the sink's own code.
+    CLEANS_UP = "cleans up"  # Deletes what a source has read.
+
+    @property
+    def takes_all_input(self) -> bool:
+        return self in (self.RUNS_ALONE, self.GATHERS, self.CHECKS, self.PUBLISHES)
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (self.PREPARES, self.RUNS_ALONE)
 
 
 class CybertronMode(StrEnum):

@@ -57,5 +57,8 @@ class DoFnTable:
     def replace(self, step: Any, fn: beam.DoFn) -> None:
         """Has a transform run `fn`, with the arguments and side inputs that it had."""
         old = self.unchecked(step)
-        self._known[step.unique_name] = new = LoadedDoFn(fn, old.args, old.kwargs)
+        self.put(step, LoadedDoFn(fn, old.args, old.kwargs))
+
+    def put(self, step: Any, new: LoadedDoFn) -> None:
+        self._known[step.unique_name] = new
         step.spec.payload = new.to_payload(step.spec.payload)

@@ -10,7 +10,7 @@ from onyx_beam_runner.planning.dofn_table import DoFnTable
 from onyx_beam_runner.planning.passes.cybertron import cybertron_pass
 from onyx_beam_runner.planning.passes.hints import group_with_readers
 from onyx_beam_runner.planning.passes.implementations import INTERPRET, implementations_pass
-from onyx_beam_runner.planning.passes.sinks import commit_sink_folders_to_master
+from onyx_beam_runner.planning.passes.sinks import commit_sink_folders_to_master, publish_in_turn
 from onyx_beam_runner.planning.passes.sources import split_sources
 from onyx_ir import built_in_policies
 from onyx_ir.passes.declaration import Pass
@@ -32,6 +32,7 @@ LAYOUT_PASSES = (
     commit_finalisation_to_master,
     default_transfers,
     finalise_last,
+    publish_in_turn,
     fuse_stages,
 )
 

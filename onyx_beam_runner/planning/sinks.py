@@ -1,138 +1,218 @@
 """Finding a pipeline's sinks by what their steps do, and giving them those of `files.sinks`."""
 
 import copy
-import math
-import os
 import re
-import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from apache_beam.io.filebasedsink import FileBasedSink
 from apache_beam.io.fileio import FileNaming
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.value_provider import StaticValueProvider, ValueProvider
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
-from apache_beam.transforms.sideinputs import get_sideinput_index
 from apache_beam.transforms.window import GlobalWindow, IntervalWindow
 
 from onyx_beam_runner.compat import composites
-from onyx_beam_runner.compat.sinks import file_sinks, is_stock, sink_methods_called
-from onyx_beam_runner.files import sinks
+from onyx_beam_runner.compat.dofns import LoadedDoFn
+from onyx_beam_runner.compat.sinks import deals_to_shards, file_sinks, is_stock, sink_methods_called
+from onyx_beam_runner.files import sharding, sinks, storage
+from onyx_beam_runner.files.earlier_shards import holds_count
+from onyx_beam_runner.files.outputs import DestinationsOutput, Output, SinkOutput
+from onyx_beam_runner.files.temporary_folders import new_token
+from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.model.properties import SinkRole
 from onyx_beam_runner.planning.dofn_table import DoFnTable
+from onyx_beam_runner.planning.input_files import PipelineInputs
+from onyx_beam_runner.planning.publishing_steps import FileSink, add_publishing_steps
 from onyx_beam_runner.planning.refusals import Refusal, refuse, unsupported
+from onyx_beam_runner.planning.step_graph import StepGraph, only_output
 from onyx_beam_runner.planning.translate import main_input
 
-_OWN_TEMPORARY_FOLDER = re.compile(r".*\.temp[0-9a-f-]{36}", re.DOTALL)
+_BEAMS_TEMPORARY_FOLDER = re.compile(r"(.*)\.temp[0-9a-f-]{36}", re.DOTALL)
 _FINALIZING = {"finalize_write", "finalize_windowed_write"}
+_CLEARING = {"pre_finalize", "pre_finalize_windowed"}
 
 
 def adopt_sinks(components: proto.Components, dofns: DoFnTable) -> dict[str, SinkRole]:
     """Rewrites the sinks' steps, and returns their roles by name. Refuses a sink that Beam builds
     in an unknown way, since recovery could then delete what it has published."""
-    finder = _Sinks(components, dofns)
+    graph = StepGraph(components, dofns)
+    finder = _Sinks(graph)
     refuse([*finder.adopt_sink_classes(), *finder.adopt_write_to_files()])
+    finder.assign(
+        SinkRole.CLEANS_UP, *(s for s in graph.steps if composites.cleans_up(graph.fn(s)))
+    )
+    if finder.found:
+        finder.roles |= add_publishing_steps(graph, finder.found, finder.lasts, finder.inputs)
     return finder.roles
 
 
+@dataclass
+class _WriteSteps:
+    """The steps that Beam builds for a `Sink`."""
+
+    first: Any
+    writer: Any
+    gathering: list[Any]  # Those that bring the writer's results together, from last to first.
+    clear: Any
+    last: Any
+
+
 class _Sinks:
-    def __init__(self, components: proto.Components, dofns: DoFnTable) -> None:
+    def __init__(self, graph: StepGraph) -> None:
         self.roles: dict[str, SinkRole] = {}
-        self._dofns = dofns
-        self._steps = [step for step in components.transforms.values() if not step.subtransforms]
-        self._producers = {made: step for step in self._steps for made in step.outputs.values()}
+        self.found: list[FileSink] = []
+        self.lasts: set[str] = set()  # The last step of every sink, also of those left to Beam.
+        self._graph, self._dofns = graph, graph.dofns
+
+    @cached_property
+    def inputs(self) -> PipelineInputs:
+        return PipelineInputs(self._graph)
+
+    def assign(self, role: SinkRole, *steps: Any) -> None:
+        self.roles |= {step.unique_name: role for step in steps}
 
     def adopt_sink_classes(self) -> Iterator[Refusal]:
-        calls = [(step, found) for step in self._steps if (found := self._calls(step))]
+        calls = [(step, found) for step in self._graph.steps if (found := self._calls(step))]
         called = set().union(*(found for _, found in calls))
         if "open_writer" in called and not (file_sinks and called & _FINALIZING):
             yield unsupported(calls[0][0].unique_name, file_sinks)
             return
-        lasts = [step for step, found in calls if "finalize_write" in found]
-        users = Counter(self._names_of_sink(step) for step in lasts)
-        for last in lasts:
-            if not self._adopt_sink(last, is_alone=users[self._names_of_sink(last)] == 1):
+        for last in [step for step, found in calls if found & _FINALIZING]:
+            if steps := self._write_steps(last):
+                self._adopt_sink(self._dofns.unchecked(last).args[0], steps)
+            else:
                 yield unsupported(last.unique_name, file_sinks)
 
-    def _adopt_sink(self, last: Any, is_alone: bool) -> bool:
-        tags = proto.ParDoPayload.FromString(last.spec.payload).side_inputs
-        sides = [self._producers[last.inputs[tag]] for tag in sorted(tags, key=get_sideinput_index)]
-        match sides, self._dofns.unchecked(last).args:
-            case [first, gathered, clear], [sink, _, _, int(), _] if (
-                "initialize_write" in self._calls(first) and "pre_finalize" in self._calls(clear)
-            ):
-                self._assign(SinkRole.PREPARES, first)
-                self._assign(SinkRole.PUBLISHES, clear, last)
-            case _:
-                return False
-        if not self._calls(gathered):  # With `num_shards`, the writing step itself comes last.
-            self._assign(SinkRole.PUBLISHES, gathered)
-            self._assign(SinkRole.GATHERS, self._before(gathered))
-        if is_stock(sink, "initialize_write"):
-            self._dofns.replace(first, sinks.Prepare())
-        if is_stock(sink, "pre_finalize"):
-            # Sinks that share their names would take each other's shards for an earlier run's.
-            self._dofns.replace(last, sinks.PublishShards(math.inf if is_alone else -math.inf))
-            if sinks.publishes_as_beam_does(sink):
-                self._dofns.replace(clear, sinks.Skip())
-        return True
+    def _write_steps(self, last: Any) -> _WriteSteps | None:
+        match self._graph.sides(last), self._dofns.unchecked(last).args:
+            case [first, step, clear], [_, _, _, int(), _] if "initialize_write" in self._calls(
+                first
+            ) and _CLEARING & self._calls(clear):
+                gathering = []
+                while "open_writer" not in self._calls(step):
+                    if len(step.inputs) != 1:
+                        return None
+                    gathering.append(step)
+                    step = self._graph.before(step)
+                return _WriteSteps(first, step, gathering, clear, last)
+        return None
+
+    def _adopt_sink(self, sink: Any, steps: _WriteSteps) -> None:
+        self.lasts.add(steps.last.unique_name)
+        self.assign(SinkRole.PREPARES, steps.first)
+        if (shards := getattr(sink, "num_shards", 0)) > 1:
+            self._fill_every_shard(steps.writer, shards)
+        output = _output_of(sink, is_windowed="pre_finalize" not in self._calls(steps.clear))
+        if output is None:
+            self.assign(SinkRole.FINALIZES, steps.clear, steps.last)
+            if steps.gathering:  # With `num_shards`, the writing step itself comes last.
+                self.assign(SinkRole.LISTS, steps.gathering[0])
+                self.assign(SinkRole.GATHERS, steps.gathering[1])
+            if isinstance(sink, FileBasedSink) and not shards:
+                # Its own code clears the way for the count that Beam would give.
+                self.assign(SinkRole.RUNS_ALONE, steps.writer)
+            return
+        if not output.has_fixed_count and self._needs_beams_count(output):
+            output.has_fixed_count = True
+            self.assign(SinkRole.RUNS_ALONE, steps.writer)
+        prepared = None if is_stock(sink, "initialize_write") else only_output(steps.first)
+        if prepared is None:
+            self._dofns.replace(steps.first, sinks.Prepare(output.folder))
+        for step in (*steps.gathering, steps.clear):
+            self._graph.remove(step)
+        self.found.append(FileSink(output, only_output(steps.writer), steps.last, prepared))
+
+    def _needs_beams_count(self, output: Output) -> bool:
+        """Whether more files than one bundle writes would leave, or overwrite, the wrong ones."""
+        return not holds_count(output.plain_namer()) or self.inputs.include_result_of(output)
+
+    def _fill_every_shard(self, writer: Any, shards: int) -> None:
+        graph = self._graph
+        if (deal := graph.nearest(writer, lambda step: deals_to_shards(graph.fn(step)))) is None:
+            return
+        name, keyed = deal.unique_name, only_output(deal)
+        dealt, pooled, pool_dealt = (
+            graph.add_collection(f"{name}.{part}", like=keyed) for part in ("dealt", "pool", "rest")
+        )
+        coder = Components(graph.components).coder(keyed)
+        self._dofns.put(deal, LoadedDoFn(sharding.DealToShards(shards, coder)))
+        deal.outputs.clear()
+        deal.outputs.update({"None": dealt, sharding.POOLED: pooled})
+        graph.add_pardo(deal, f"{name}/Pool", sharding.DealPool(shards), pooled, pool_dealt)
+        graph.add_flatten(deal, f"{name}/Flatten", [pool_dealt, dealt], keyed)
+        self.roles[f"{name}/Pool"] = SinkRole.RUNS_ALONE
 
     def adopt_write_to_files(self) -> Iterator[Refusal]:
-        steps = [step for step in self._steps if composites.is_from_fileio(self._fn(step))]
+        graph = self._graph
+        steps = [step for step in graph.steps if composites.is_from_fileio(graph.fn(step))]
         if not (steps and composites.write_to_files):
             yield from (unsupported(s.unique_name, composites.write_to_files) for s in steps[:1])
             return
-        write, spill, move = composites.write_to_files_steps()
-        moves = [step for step in steps if type(self._fn(step)) is move]
-        # One transform applied twice has one folder for both.
-        users = Counter(str(self._fn(last).temporary_directory) for last in moves)
-        for last in moves:
-            self._adopt_move(self._nearest(last, write), self._nearest(last, spill), last, users)
+        *earlier, move = composites.write_to_files_steps()
+        for last in [step for step in steps if type(graph.fn(step)) is move]:
+            self._adopt_move(last, *(self._nearest(last, kind) for kind in earlier))
 
-    def _adopt_move(self, write: Any, spill: Any, move: Any, users: Counter[str]) -> None:
-        writer, spiller, mover = (copy.copy(self._fn(step)) for step in (write, spill, move))
-        folder, naming = mover.temporary_directory, mover.file_naming_fn
-        is_own = users[str(folder)] == 1 and _OWN_TEMPORARY_FOLDER.fullmatch(str(folder))
-        own_folder = folder.get() if is_own else None
-        self._dofns.replace(
-            move, sinks.PublishDestinations(time.time(), mover.path, naming, own_folder)
-        )
-        self._assign(SinkRole.GATHERS, self._before(move))
-        self._assign(SinkRole.PUBLISHES, move)
-        if spiller.shards == 1 or not _tells_shards_apart(naming):
-            # Each task would write a file of its own, so give each destination one writer.
+    def _adopt_move(self, move: Any, *steps: Any) -> None:
+        writer, spiller, spill_writer = fns = [copy.copy(self._graph.fn(step)) for step in steps]
+        mover = self._graph.fn(move)
+        folder, naming = _own_folder(mover.temporary_directory), mover.file_naming_fn
+        output = DestinationsOutput(mover.path.get(), folder, naming, writer.sink_fn)
+        writer.base_path = spill_writer.base_path = StaticValueProvider(str, folder)
+        # Each task writes files of its own, unless all records spill into `shards` groups.
+        first, second, of_three = _sample_names(naming)
+        has_count = len({first, second, of_three}) == 3
+        output.has_fixed_count = writer.max_num_writers_per_bundle == 0
+        if first == second:
             writer.max_num_writers_per_bundle, spiller.shards = 0, 1
-            self._dofns.replace(write, writer)
-            self._dofns.replace(spill, spiller)
-
-    def _assign(self, role: SinkRole, *steps: Any) -> None:
-        self.roles |= {step.unique_name: role for step in steps}
-
-    def _fn(self, step: Any) -> Any:
-        return self._dofns.unchecked(step).fn
+        elif output.has_fixed_count:
+            output.least_shards = 1 if has_count else int(spiller.shards)
+        elif not has_count or self.inputs.include_result_of(output):
+            writer.max_num_writers_per_bundle, spiller.shards = 0, 1
+        elif not isinstance(spiller.shards, composites.DefaultShards):
+            writer.max_num_writers_per_bundle = 0
+        for step, fn in zip(steps, fns, strict=True):
+            self._dofns.replace(step, fn)
+        self.assign(SinkRole.GATHERS, self._graph.before(move))
+        self.lasts.add(move.unique_name)
+        self.found.append(FileSink(output, main_input(move), move, is_gathered=True))
 
     def _calls(self, step: Any) -> set[str]:
         return sink_methods_called(self._dofns.unchecked(step)) or set()
 
-    def _before(self, step: Any) -> Any:
-        return self._producers[main_input(step)]
-
     def _nearest(self, step: Any, kind: type) -> Any:
-        """The closest step upstream whose DoFn is of this class."""
-        upstream = [step]
-        while type(self._fn(step := upstream.pop(0))) is not kind:
-            upstream += map(self._producers.__getitem__, step.inputs.values())
-        return step
-
-    def _names_of_sink(self, last: Any) -> str:
-        sink = next(iter(self._dofns.unchecked(last).args), None)
-        parts = ("file_path_prefix", "shard_name_format", "file_name_suffix")
-        return os.path.abspath("".join(str(getattr(sink, part, "")) for part in parts))
+        return self._graph.nearest(step, lambda earlier: type(self._graph.fn(earlier)) is kind)
 
 
-def _tells_shards_apart(naming: FileNaming) -> bool:
-    """Whether two shards get two names. False if it cannot be tried on a made-up destination."""
-    for window in (GlobalWindow(), IntervalWindow(0, 1)):
-        with suppress(Exception):
-            return len({naming(window, None, shard, 2, "", "destination") for shard in (0, 1)}) == 2
-    return False
+def _output_of(sink: Any, is_windowed: bool) -> SinkOutput | None:
+    """None if only the sink's own code knows how to publish its result."""
+    needed = ["pre_finalize"]
+    if is_windowed:
+        needed = ["initialize_write", "pre_finalize_windowed", "finalize_windowed_write"]
+    if is_stock(sink, *needed):
+        with suppress(Exception):  # As for a prefix that Beam's own steps will reject.
+            output = SinkOutput(sink, new_token(), is_windowed)
+            output.names_files_itself &= not is_windowed
+            return output
+    return None
+
+
+def _own_folder(given: ValueProvider | str) -> str:
+    """A folder for this run of one `WriteToFiles`: inside the user's, or in place of Beam's."""
+    folder = given.get() if isinstance(given, ValueProvider) else given
+    if beams := _BEAMS_TEMPORARY_FOLDER.fullmatch(folder):
+        return storage.absolute(f"{beams[1]}.temp{new_token()}")
+    return storage.absolute(FileSystems.join(folder, f".temp{new_token()}"))
+
+
+def _sample_names(naming: FileNaming) -> list[str]:
+    """The names of two shards of two, and one of three. Alike if a made-up destination fails."""
+    for destination in ("destination", None, 0):
+        for window in (GlobalWindow(), IntervalWindow(0, 1)):
+            with suppress(Exception):
+                shards = (0, 2), (1, 2), (0, 3)
+                return [naming(window, None, *shard, "", destination) for shard in shards]
+    return [""] * 3

@@ -76,7 +76,7 @@ class _Builder:
         inputs = [leaf.inputs[tag] for tag in sorted(leaf.inputs, key=lambda tag: (len(tag), tag))]
         outlets = [outlet for pcollection in inputs for outlet in self._outlets[pcollection]]
         self._outlets[output] = outlets or [_Outlet(self._vertex(leaf, op.Nothing()))]
-        if len(outlets) > _MOST_COPIES:
+        if len(outlets) > _MOST_COPIES and leaf.unique_name not in self._roles:
             merged = self._vertex(leaf, op.Regroup())
             self._connect(output, merged, Consumption.ELEMENTS, Pattern.SHUFFLE)
             self._outlets[output] = [_Outlet(merged)]
@@ -115,6 +115,10 @@ class _Builder:
             copies = [self._vertex(leaf, operator)]
             self._connect(operator.input, copies[0], Consumption.BY_KEY, Pattern.SHUFFLE)
             self._produce(leaf, copies[0])
+        elif (role := self._roles.get(leaf.unique_name)) and role.takes_all_input:
+            copies = [self._vertex(leaf, operator)]
+            self._connect(operator.input, copies[0], Consumption.ELEMENTS, Pattern.MANY_TO_ONE)
+            self._produce(leaf, copies[0])
         else:
             copies = self._after_each_outlet(leaf, operator)
         if phase in (DoPhase.PROCESS, DoPhase.PROCESS_RESTRICTION):
@@ -139,7 +143,7 @@ class _Builder:
         vertex = Vertex(id=next(self._ids), name=leaf.unique_name, operator=operator)
         if role := self._roles.get(leaf.unique_name):
             vertex = vertex.with_setting(SINK_ROLE, Setting(role, True))
-        if role in (SinkRole.GATHERS, SinkRole.PUBLISHES):
+        if role and role.is_final:
             vertex = vertex.with_setting(FINAL, Setting(True, True, "it publishes files"))
         if leaf.environment_id:
             hints = self._components.environments[leaf.environment_id].resource_hints

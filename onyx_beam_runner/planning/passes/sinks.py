@@ -1,8 +1,10 @@
+import math
+
 from onyx_beam_runner.model.properties import SINK_ROLE, SinkRole
-from onyx_ir.dag import Dag
+from onyx_ir.dag import Dag, Vertex
 from onyx_ir.passes.declaration import annotates
 from onyx_ir.passes.finalisation import kept_by_master
-from onyx_ir.properties import DATA_STORE, DATAFLOW
+from onyx_ir.properties import DATA_STORE, DATAFLOW, MUST_FINISH, SCHEDULE_GROUP
 
 
 @annotates(DATA_STORE, DATAFLOW)
@@ -15,3 +17,32 @@ def commit_sink_folders_to_master(dag: Dag) -> Dag:
         for edge in dag.edges_from(vertex)
     ]
     return kept_by_master(dag, edges, "made only once")
+
+
+@annotates(SCHEDULE_GROUP, MUST_FINISH, requires=[SCHEDULE_GROUP])
+def publish_in_turn(dag: Dag) -> Dag:
+    """Splits each schedule group: first the checks, then one sink's publication at a time, then
+    the steps that read their results. So no failure can interrupt a publication. A source's
+    clean-up comes after everything, when no loss can make it read again."""
+    if not any(SINK_ROLE in vertex for vertex in dag.vertices):
+        return dag
+    places: dict[Vertex, tuple[float, float]] = {}  # The old group, and the turn within it.
+    turns: dict[str, int] = {}
+    publishing = []
+    for vertex in dag.topological():
+        role, group = vertex.get(SINK_ROLE, None), vertex[SCHEDULE_GROUP]
+        producers = [places[dag.vertex(edge.src)] for edge in dag.edges_into(vertex)]
+        place = max([(group, 0), *producers])
+        if role in (SinkRole.PUBLISHES, SinkRole.FINALIZES):
+            sink = vertex.name.rpartition("/")[0]
+            place = max(place, (group, turns.setdefault(sink, len(turns) + 1)))
+            publishing.append(vertex)
+        elif role is SinkRole.CLEANS_UP:
+            place = math.inf, 0
+        elif place[1]:
+            place = place[0], math.inf
+        places[vertex] = place
+    ranks = {place: rank for rank, place in enumerate(sorted(set(places.values())))}
+    moved = {v: ranks[place] for v, place in places.items() if ranks[place] != v[SCHEDULE_GROUP]}
+    dag = dag.overridden(SCHEDULE_GROUP, moved, "sinks publish in turn")
+    return dag.annotated(MUST_FINISH, dict.fromkeys(publishing, True))

@@ -8,9 +8,11 @@ from apache_beam.coders import BytesCoder, StrUtf8Coder
 from apache_beam.io.iobase import BoundedSource, SourceBundle
 
 from onyx_beam_runner.compat import pickling
+from onyx_beam_runner.compat.file_sources import patterns_of
 from onyx_beam_runner.compat.metrics import recording_metrics
 from onyx_beam_runner.compat.phases import read_metrics_step
 from onyx_beam_runner.compat.text_files import plain_text_range, text_source
+from onyx_beam_runner.files.storage import is_local
 from onyx_beam_runner.model.encodings import Consumption, Encoding
 from onyx_beam_runner.model.operators import Read, Regroup
 from onyx_ir.dag import Dag, Edge, Vertex, with_pattern
@@ -20,6 +22,8 @@ from onyx_ir.properties import MIN_TASKS, PARALLELISM, PATTERN, PLACEMENT, SPLIT
 
 _LARGEST_TASK_BYTES = 64 << 20
 _SMALLEST_PART_BYTES = 64
+# Each part of a remote file costs a connection, and another download of the header or footer.
+_SMALLEST_REMOTE_PART_BYTES = 1 << 20
 _COST_OF_A_PART = 4096  # Opening a file takes about as long as reading this much of it.
 _PARTS_PER_TASK = 4  # So that the ends of files do not leave tasks uneven.
 _LARGE_UNSPLITTABLE_BYTES = 1 << 18
@@ -40,6 +44,8 @@ def _split(dag: Dag, vertex: Vertex, source: BoundedSource) -> Dag:
         waves = math.ceil(size / _LARGEST_TASK_BYTES / slots)
         tasks = vertex.get(PARALLELISM, max(vertex[MIN_TASKS], waves * slots))
         part_bytes = math.ceil(size / tasks / _PARTS_PER_TASK) or _LARGEST_TASK_BYTES
+        if is_remote := not all(map(is_local, patterns_of(source))):
+            part_bytes = max(part_bytes * _PARTS_PER_TASK, _SMALLEST_REMOTE_PART_BYTES)
         parts = list(source.split(max(part_bytes, _SMALLEST_PART_BYTES)))
     weights = [_weight(part) for part in parts]
     if PARALLELISM not in vertex:
@@ -51,7 +57,7 @@ def _split(dag: Dag, vertex: Vertex, source: BoundedSource) -> Dag:
     dag = dag.defaulted(PARALLELISM, {vertex: tasks}, f"{len(parts)} parts, {size} bytes")
     splits = tuple(pickling.dumps([parts[index] for index in pack]) for pack in packs)
     dag = dag.defaulted(SPLITS, {vertex: splits})
-    is_uneven = is_text and _would_idle_slots(parts, weights, slots)
+    is_uneven = is_text and _would_idle_slots(parts, weights, slots, is_remote)
     return _spread(dag, dag.vertex(vertex.id)) if is_uneven else dag
 
 
@@ -66,10 +72,14 @@ def _weight(part: SourceBundle) -> int:
     return _COST_OF_A_PART + int(part.weight or 0)
 
 
-def _would_idle_slots(parts: Sequence[SourceBundle], weights: Sequence[int], slots: int) -> bool:
-    """Whether one compressed text file holds much more than a slot's share."""
+def _would_idle_slots(
+    parts: Sequence[SourceBundle], weights: Sequence[int], slots: int, is_remote: bool
+) -> bool:
+    """Whether one compressed or small remote text file holds much more than a slot's share."""
     heaviest = max(weights, default=0)
-    if heaviest < _LARGE_UNSPLITTABLE_BYTES or heaviest < 1.5 * sum(weights) / slots:
+    if (heaviest < _LARGE_UNSPLITTABLE_BYTES and not is_remote) or heaviest < 1.5 * sum(
+        weights
+    ) / slots:
         return False
     text = plain_text_range(parts[weights.index(heaviest)])
     return text is not None and type(text.coder) in (StrUtf8Coder, BytesCoder)

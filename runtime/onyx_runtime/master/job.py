@@ -11,13 +11,14 @@ from queue import Empty, SimpleQueue
 import cloudpickle
 
 from onyx_ir.plan import Channel, Plan
-from onyx_ir.properties import Pattern, Store
+from onyx_ir.properties import MUST_FINISH, Pattern, Store
 from onyx_ir.runtime_passes import RuntimePass
 from onyx_runtime.containers.base import ContainerManager
 from onyx_runtime.errors import Failure
 from onyx_runtime.executor.console import log_levels
 from onyx_runtime.executor.engine import MakeEngine, Program
 from onyx_runtime.master.fleet import Fleet
+from onyx_runtime.master.gate import PublishingGate
 from onyx_runtime.master.link import Heard
 from onyx_runtime.master.record import JobRecord
 from onyx_runtime.plugins import Plugins
@@ -71,6 +72,9 @@ class Job:
         setup = replace(setup, remote_dir=self._remote.location if self._remote else None)
         self._fleet = Fleet(spec.containers, spec.plugins, setup, self.record, self._inbox.put)
         self._is_decided = False
+        self._must_finish = [s.vertices[0].get(MUST_FINISH, False) for s in spec.plan.stages]
+        self.publishes = any(self._must_finish)
+        self.gate = PublishingGate()
         self._ended = threading.Event()
         threading.Thread(target=self._run, args=[on_end], name="onyx-master", daemon=True).start()
 
@@ -78,6 +82,8 @@ class Job:
         return self._ended.wait(seconds)
 
     def cancel(self) -> None:
+        """Stops the job, at once unless it is publishing."""
+        self.gate.is_cancelled = True
         self._inbox.put(_Cancel())
 
     def _run(self, on_end: Callable[["Job"], None]) -> None:
@@ -86,6 +92,7 @@ class Job:
                 phase()
             except BaseException as error:
                 self.failure = self.failure or error
+            self.gate.is_publishing = False
         self._ended.set()
 
     def _schedule(self) -> None:
@@ -93,10 +100,20 @@ class Job:
         while not self._is_decided:
             now = self.record.now()
             for command in self._scheduler.handle(Tick(now), *events, *self._fleet.tick(now)):
+                if isinstance(command, c.Launch) and not self._may_launch(command):
+                    self.was_cancelled = self._is_decided = True
+                    break
                 self.record.note_command(command)
                 self._carry_out(command)
             if not self._is_decided:
                 events = [event for item in self._next_items() for event in self._events(item)]
+
+    def _may_launch(self, launch: c.Launch) -> bool:
+        """False if the job was cancelled. Other work is launched only when publishing is over."""
+        if self._must_finish[launch.attempt.stage]:
+            return self.gate.enter()
+        self.gate.is_publishing = False
+        return not self.gate.is_cancelled
 
     def _next_items(self) -> Iterator[object]:
         with suppress(Empty):
@@ -122,7 +139,7 @@ class Job:
                 self._fleet.kill(executor)
             case Heard(_, Failure() | BaseException() as failure):
                 self.failure, self._is_decided = self.failure or failure, True
-            case _Cancel():
+            case _Cancel() if not self.gate.is_publishing:
                 self.was_cancelled = self._is_decided = True
         return []
 
@@ -144,7 +161,7 @@ class Job:
 
     def _tear_down(self) -> None:
         """Stops the executors and waits for the user's teardown: briefly, if the job failed."""
-        if self.was_cancelled:
+        if self.gate.is_cancelled:
             return
         self._fleet.broadcast(m.Stop())
         deadline = time.monotonic() + _TEARDOWN_SECONDS_AFTER_FAILURE

@@ -1,0 +1,149 @@
+"""The two kinds of file sink, as far as they differ: their names, empty files and results."""
+
+import os
+import uuid
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from apache_beam.io.fileio import FileNaming, FileResult
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.transforms.window import GlobalWindow, GlobalWindows
+from apache_beam.utils.windowed_value import WindowedValue
+
+from onyx_beam_runner.compat.sinks import final_name, is_stock, temporary_folder
+from onyx_beam_runner.files import storage
+from onyx_beam_runner.files.earlier_shards import Namer
+
+_MOST_FILES_IN_LINEAGE = 10
+
+
+@dataclass
+class ShardSet:
+    """The files that are numbered together: those of one window and destination."""
+
+    path_of: Namer
+    files: list[str]  # Under their temporary names.
+    least: int  # Empty files make up this number.
+    origin: Any  # For the `Output` that made the set.
+
+
+class Output(ABC):
+    """A file sink. `prepared` is what its first step returned, if the sink has its own."""
+
+    prefix: str  # All its paths begin with this.
+    folder: str  # Its temporary folder.
+    has_fixed_count = True  # Whether it writes as many files as one bundle would.
+    names_files_itself = False
+
+    @abstractmethod
+    def plain_namer(self) -> Namer:
+        """Its names in the global window, for records without a destination."""
+
+    @abstractmethod
+    def shard_sets(self, written: Sequence[WindowedValue]) -> Iterator[ShardSet]: ...
+
+    @abstractmethod
+    def write_empty(self, shards: ShardSet, prepared: Any) -> str: ...
+
+    @abstractmethod
+    def name(self, shards: ShardSet) -> list[tuple[str, WindowedValue]]:
+        """Each file's final path, and the element that the sink emits for it."""
+
+    def report_lineage(self, paths: Sequence[str]) -> None:
+        """Only some sinks report it."""
+
+
+class SinkOutput(Output):
+    """A `FileBasedSink`, such as that of `WriteToText`."""
+
+    def __init__(self, sink: Any, token: str, is_windowed: bool) -> None:
+        self.sink, self._is_windowed = sink, is_windowed
+        self.prefix = sink.file_path_prefix.get()
+        self.folder = temporary_folder(sink, token)
+        self.has_fixed_count = is_windowed or sink.num_shards >= 1
+        self.names_files_itself = not is_stock(sink, "finalize_write", "finalize_windowed_write")
+
+    def plain_namer(self) -> Namer:
+        return partial(final_name, self.sink, None)
+
+    def shard_sets(self, written: Sequence[WindowedValue]) -> Iterator[ShardSet]:
+        by_window: dict[Any, list[str]] = defaultdict(list, {} if self._is_windowed else {None: []})
+        for file in sorted(written, key=lambda file: (file.windows[0].end, file.value)):
+            by_window[file.windows[0] if self._is_windowed else None].append(file.value)
+        for window, files in by_window.items():
+            least = max(self.sink.num_shards, 1) if files or not self.sink.skip_if_empty else 0
+            yield ShardSet(partial(final_name, self.sink, window), files, least, window)
+
+    def write_empty(self, shards: ShardSet, prepared: Any) -> str:
+        return str(self.sink.open_writer(prepared, f"empty-{uuid.uuid4()}").close())
+
+    def name(self, shards: ShardSet) -> list[tuple[str, WindowedValue]]:
+        total, window = len(shards.files), shards.origin
+        paths = [shards.path_of(shard, total) for shard in range(total)]
+        if window is None:
+            return [(path, GlobalWindows.windowed_value_at_end_of_window(path)) for path in paths]
+        return [(path, WindowedValue(path, window.end, [window])) for path in paths]
+
+    def report_lineage(self, paths: Sequence[str]) -> None:
+        if len(paths) > _MOST_FILES_IN_LINEAGE:
+            shard = 987_654_321
+            paths = [self.plain_namer()(shard, len(paths)).replace(str(shard), "*")]
+        for path in paths:
+            FileSystems.report_sink_lineage(path)
+
+
+class DestinationsOutput(Output):
+    """A `fileio.WriteToFiles`, whose files arrive grouped by destination and window."""
+
+    def __init__(self, path: str, folder: str, naming: FileNaming, make_sink: Any) -> None:
+        self.prefix, self.folder = os.path.join(path, ""), folder
+        self.least_shards = 1
+        self._path, self._naming, self._make_sink = path, naming, make_sink
+
+    def plain_namer(self) -> Namer:
+        return partial(self._path_of, FileResult("", 0, 0, GlobalWindow(), None, None))
+
+    def shard_sets(self, written: Sequence[WindowedValue]) -> Iterator[ShardSet]:
+        for group in written:
+            files = group.value[1]
+            names = [file.file_name for file in files]
+            yield ShardSet(partial(self._path_of, files[0]), names, self.least_shards, group)
+
+    def write_empty(self, shards: ShardSet, prepared: Any) -> str:
+        destination, path = shards.origin.value[0], f"{self.folder}/empty-{uuid.uuid4()}"
+        sink = self._make_sink(destination)
+        with closing(FileSystems.create(path, *sink.create_metadata(destination, path))) as file:
+            sink.open(file)
+            sink.flush()
+        return path
+
+    def name(self, shards: ShardSet) -> list[tuple[str, WindowedValue]]:
+        (destination, files), total, named = shards.origin.value, len(shards.files), []
+        for shard in range(total):
+            file = files[min(shard, len(files) - 1)]
+            name = self._name_of(file, shard, total)
+            result = FileResult(name, shard, total, file.window, file.pane, destination)
+            named.append((FileSystems.join(self._path, name), shards.origin.with_value(result)))
+        if len({path for path, _ in named}) < total:
+            raise ValueError(
+                f"file_naming gives several shards one name, as in {named[0][0]!r}. Put the "
+                "shard's number in the name, or pass shards=1."
+            )
+        return named
+
+    def _name_of(self, file: FileResult, shard: int, total: int) -> str:
+        return str(self._naming(file.window, file.pane, shard, total, "", file.destination))
+
+    def _path_of(self, file: FileResult, shard: int, total: int) -> str:
+        return str(FileSystems.join(self._path, self._name_of(file, shard, total)))
+
+
+def real_prefix(path: str) -> str:
+    """The start of a path, with its folder's links and dots resolved."""
+    folder = storage.folder_of(path)
+    return os.path.join(storage.identity(folder), path[len(folder) :])

@@ -1,0 +1,71 @@
+"""Naming a sink's temporary folder after its driver, so that a later run can tell if that died."""
+
+import os
+import re
+import secrets
+import socket
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from onyx_beam_runner.files import storage
+from onyx_beam_runner.files.publishing import Publication
+
+_TOKEN = re.compile(r"onyx(?P<machine>[0-9a-f]{8})(?P<pid>[0-9a-f]{6})[0-9a-f]{14}")
+_TOKEN_LENGTH = 32
+
+
+def new_token() -> str:
+    """The end of a folder's name: this machine, this process, and a random part."""
+    return f"onyx{_machine()}{os.getpid():06x}{secrets.token_hex(7)}"
+
+
+def abandoned(
+    own: str, root: str, is_ours: Callable[[Publication], bool]
+) -> Iterator[tuple[str, Publication | None]]:
+    """The folders like `own` whose runs are over, each with the publication that it had begun.
+
+    Of another machine's driver we cannot tell. Its run counts as over if it had begun to publish
+    under our names, which two live runs cannot both do.
+    """
+    stem = own[:-_TOKEN_LENGTH]
+    paths = (path for path in storage.starting_with([stem]) if path.startswith(stem))
+    for folder in sorted({stem + path[len(stem) :].partition("/")[0] for path in paths} - {own}):
+        if (owner := _TOKEN.fullmatch(folder[len(stem) :])) and not _is_another_users(folder):
+            is_here = owner["machine"] == _machine()
+            if is_here and _is_running(int(owner["pid"], 16)):
+                continue
+            begun = Publication.from_journal(folder)
+            if begun and not _stays_within(begun, root):
+                continue
+            if is_here or (begun and is_ours(begun)):
+                yield folder, begun
+
+
+def _stays_within(begun: Publication, root: str) -> bool:
+    paths = map(storage.identity, map(storage.folder_of, [*begun.targets, *begun.obsolete]))
+    inside = os.path.join(storage.identity(root), "")
+    is_own = all(source.startswith(begun.folder + "/") for source, _ in begun.moves)
+    return is_own and all(os.path.join(path, "").startswith(inside) for path in paths)
+
+
+def _is_another_users(folder: str) -> bool:
+    with suppress(OSError):
+        return os.lstat(folder).st_uid != os.getuid()
+    return False
+
+
+def _machine() -> str:
+    """Equal in processes that see the same process ids. Containers may share a host name."""
+    name = socket.gethostname()
+    with suppress(OSError):
+        name += os.readlink("/proc/self/ns/pid")
+    return f"{zlib.crc32(name.encode()):08x}"
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True

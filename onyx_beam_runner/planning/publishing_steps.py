@@ -1,0 +1,100 @@
+"""Ending each file sink with the steps that check and publish, and telling them of each other."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from onyx_beam_runner.files import sinks, storage
+from onyx_beam_runner.files.inputs import NoteInputs
+from onyx_beam_runner.files.outputs import Output, real_prefix
+from onyx_beam_runner.model.properties import SinkRole
+from onyx_beam_runner.planning.input_files import PipelineInputs
+from onyx_beam_runner.planning.step_graph import StepGraph, only_output
+
+
+@dataclass(eq=False)
+class FileSink:
+    output: Output
+    written: str  # The collection of its temporary files.
+    last: Any  # Beam's last step, which ours replace.
+    prepared: str | None = None  # What its first step returns, if the sink has its own.
+    is_gathered: bool = False  # Whether `written` is in one task already.
+
+    @cached_property
+    def prefix(self) -> str:
+        return real_prefix(self.output.prefix)
+
+    @cached_property
+    def sample_name(self) -> str | None:
+        """Equal for two sinks with one template."""
+        try:
+            return real_prefix(self.output.plain_namer()(0, 1))
+        except Exception:
+            return None
+
+
+def add_publishing_steps(
+    graph: StepGraph, found: Sequence[FileSink], lasts: Collection[str], inputs: PipelineInputs
+) -> dict[str, SinkRole]:
+    """Returns the roles of the new steps, by name. `lasts` names the last step of every sink."""
+    rounds = _Rounds(graph, lasts)
+    prefixes = [p for sink in found for p in (sink.prefix, storage.absolute(sink.output.prefix))]
+    noted = [
+        (rounds.of(step), _note_inputs(graph, step, prefixes)) for step in inputs.finding_steps
+    ]
+    roles: dict[str, SinkRole] = {}
+
+    def add(
+        sink: FileSink, name: str, role: SinkRole, fn: Any, sources: list[str], made: str = ""
+    ) -> str:
+        merged = graph.add_flatten(sink.last, f"{name}/Flatten", sources)
+        roles[name] = roles[f"{name}/Flatten"] = role
+        return graph.add_pardo(sink.last, name, fn, merged, made)
+
+    drafts = {}
+    for sink in found:
+        name, own_round = sink.last.unique_name, rounds.of(sink.last)
+        notes = [
+            graph.add_pardo(sink.last, f"{name}/Files", sinks.Note(sinks.Written), sink.written)
+        ]
+        if sink.is_gathered:
+            roles[f"{name}/Files"] = SinkRole.LISTS
+        if sink.prepared:
+            note = sinks.Note(sinks.Prepared)
+            notes.append(graph.add_pardo(sink.last, f"{name}/Folder", note, sink.prepared))
+        notes += [files for its_round, files in noted if its_round <= own_round]
+        # An old result under a later sink's template may be that sink's, which must replace it.
+        later = {other.sample_name for other in found if rounds.of(other.last) > own_round}
+        check = sinks.Check(sink.output, inputs.patterns, sink.sample_name not in later - {None})
+        drafts[sink] = add(sink, f"{name}/Check", SinkRole.CHECKS, check, notes)
+    for sink in found:
+        near = [
+            drafts[other]
+            for other in found
+            if rounds.of(other.last) <= rounds.of(sink.last)
+            and (sink.prefix.startswith(other.prefix) or other.prefix.startswith(sink.prefix))
+        ]
+        graph.remove(sink.last)
+        publish, made = sinks.Publish(sink.output), only_output(sink.last)
+        add(sink, sink.last.unique_name, SinkRole.PUBLISHES, publish, near, made)
+    return roles
+
+
+def _note_inputs(graph: StepGraph, step: Any, prefixes: Sequence[str]) -> str:
+    name = f"{step.unique_name}/NoteInputs"
+    return graph.add_pardo(step, name, NoteInputs(prefixes), only_output(step))
+
+
+class _Rounds:
+    """How many sinks in a row must publish before a step can run."""
+
+    def __init__(self, graph: StepGraph, lasts: Collection[str]) -> None:
+        self._graph, self._lasts = graph, lasts
+        self._known: dict[str, int] = {}
+
+    def of(self, step: Any) -> int:
+        if step.unique_name not in self._known:
+            earlier = [one for one in self._graph.upstream(step) if one.unique_name in self._lasts]
+            self._known[step.unique_name] = max((self.of(one) + 1 for one in earlier), default=0)
+        return self._known[step.unique_name]
