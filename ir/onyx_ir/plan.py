@@ -58,6 +58,7 @@ class Stage:
     assignment: KeyAssignment
     splits: tuple[bytes, ...]
     final: bool
+    sheltered: bool
     speculative: bool
     locked: frozenset[Property[Any]]
 
@@ -194,6 +195,7 @@ def _stage(
         assignment=main[0].get(p.KEY_ASSIGNMENT, EvenRanges()) if main else EvenRanges(),
         splits=first.get(p.SPLITS, ()),
         final=any(vertex.get(p.FINAL, False) for vertex in vertices),
+        sheltered=any(p.SHELTERED in vertex for vertex in vertices),
         speculative=all(vertex.get(p.SPECULATION, False) for vertex in vertices),
         locked=frozenset(prop for node in nodes for prop in node.settings if node.is_locked(prop)),
     )

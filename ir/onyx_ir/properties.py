@@ -97,6 +97,8 @@ SPLITS: Property[tuple[bytes, ...]] = Property("splits", tuple, "vertex")
 FINAL: Property[bool] = Property("final", bool, "vertex")
 # A final vertex that changes what the user sees. Once it has begun, a cancelled job lets it finish.
 MUST_FINISH: Property[bool] = Property("must finish", bool, "vertex")
+# Its stage's output goes to the master while there is room, since it should not be rebuilt.
+SHELTERED: Property[bool] = Property("sheltered", bool, "vertex", of_one_step=True)
 SPECULATION: Property[bool] = Property("speculation", bool, "vertex")
 
 PATTERN: Property[Pattern] = Property("pattern", Pattern, "edge")

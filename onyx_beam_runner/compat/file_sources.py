@@ -8,7 +8,7 @@ from apache_beam.io import concat_source, filebasedsource, fileio, iobase
 
 from cybertron_transforms.compat.probes import probe
 
-_LARGEST_CREATE_BYTES = 1 << 20
+_LARGEST_CREATE_BYTES = 1 << 16
 
 
 class SourceFile(NamedTuple):

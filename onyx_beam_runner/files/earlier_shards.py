@@ -25,21 +25,27 @@ def earlier_results(namers: Sequence[Namer], known: Collection[str] = ()) -> Ite
     """Each set of files that a namer gives for some total, if none is missing. A file that is
     `known` to be the sink's own may be missing."""
     samples = [(one, _sample_names(one)) for one in namers if holds_count(one)]
-    starts = [os.path.commonprefix(names) for _, names in samples]  # noqa: RUF071
+    starts = [shared_ends(names)[0] for _, names in samples]
     found = storage.starting_with(starts)
     for (_, names), start in zip(samples, starts, strict=True):
         if storage.is_local(start) and (depth := names[0].count("/", len(start))):
             found.update(glob.glob(glob.escape(start) + "*" + "/*" * depth))
     listed = sorted({*found, *known})
     for (path_of, names), start in zip(samples, starts, strict=True):
-        end = os.path.commonprefix([name[::-1] for name in names])[::-1]  # noqa: RUF071
+        end = shared_ends(names)[1]
         near = listed[bisect_left(listed, start) : bisect_left(listed, start + "\U0010ffff")]
         for total in range(1, 1 + sum(path.endswith(end) for path in near)):
             paths = (path_of(shard, total) for shard in range(total))
             if all(path in found or path in known for path in paths):
                 result = [path_of(shard, total) for shard in range(total)]
                 if not any(map(os.path.isdir, result)):
-                    yield [path for path in result if path in found]
+                    yield result
+
+
+def shared_ends(names: Sequence[str]) -> tuple[str, str]:
+    """The longest texts that all the names begin and end with."""
+    backwards = [name[::-1] for name in names]
+    return os.path.commonprefix(names), os.path.commonprefix(backwards)[::-1]  # noqa: RUF071
 
 
 def _sample_names(path_of: Namer) -> list[str]:

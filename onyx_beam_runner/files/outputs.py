@@ -12,7 +12,7 @@ from typing import Any
 
 from apache_beam.io.fileio import FileNaming, FileResult
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.transforms.window import GlobalWindow, GlobalWindows
+from apache_beam.transforms.window import GlobalWindow, GlobalWindows, IntervalWindow
 from apache_beam.utils.windowed_value import WindowedValue
 
 from onyx_beam_runner.compat.sinks import final_name, is_stock, temporary_folder
@@ -43,6 +43,10 @@ class Output(ABC):
     @abstractmethod
     def plain_namer(self) -> Namer:
         """Its names in the global window, for records without a destination."""
+
+    def made_up_namers(self) -> list[Namer]:
+        """Its names for a few windows and destinations, which show what all its names share."""
+        return [self.plain_namer()]
 
     @abstractmethod
     def shard_sets(self, written: Sequence[WindowedValue]) -> Iterator[ShardSet]: ...
@@ -107,6 +111,10 @@ class DestinationsOutput(Output):
 
     def plain_namer(self) -> Namer:
         return partial(self._path_of, FileResult("", 0, 0, GlobalWindow(), None, None))
+
+    def made_up_namers(self) -> list[Namer]:
+        places = (GlobalWindow(), "a"), (GlobalWindow(), "b"), (IntervalWindow(0, 1), "a")
+        return [partial(self._path_of, FileResult("", 0, 0, w, None, to)) for w, to in places]
 
     def shard_sets(self, written: Sequence[WindowedValue]) -> Iterator[ShardSet]:
         for group in written:

@@ -11,7 +11,8 @@ from onyx_beam_runner.files.storage import Move
 
 _LOGGER = logging.getLogger(__name__)
 
-JOURNAL = "publication.json"
+_JOURNAL = "publication.json"
+_MOST_NAMES_LOGGED = 20
 
 
 @dataclass(frozen=True)
@@ -35,35 +36,38 @@ class Publication:
     def from_journal(cls, folder: str) -> "Publication | None":
         """The publication that was begun in this folder, if there is one."""
         with suppress(OSError, ValueError, TypeError):
-            if storage.existing([journal := f"{folder}/{JOURNAL}"]):
+            if storage.existing([journal := f"{folder}/{_JOURNAL}"]):
                 with storage.read(journal) as file:
                     return cls(**{**json.loads(file.read()), "folder": folder})
         return None
 
     def name_files(self) -> None:
         """Names the new files. If that fails, it puts the old result back and raises."""
-        if pending := self._pending():
+        if not (pending := self._pending()):
+            return
+        if Publication.from_journal(self.folder) is None:
+            if len(pending) < len(self.moves):
+                raise FileNotFoundError(f"Some of the files in {self.folder!r} went missing.")
             self._write_journal()
-            self._name(pending, storage.back_up, lambda: storage.for_each(storage.move, pending))
+        self._name(pending, storage.back_up, lambda: storage.move(pending))
+
+    def can_finish(self) -> bool:
+        """Whether each new file is still under one of its two names."""
+        there = storage.existing([path for move in self.moves for path in move])
+        return all(source in there or target in there for source, target in self.moves)
 
     def name_files_by(self, finalize: Callable[[], None]) -> None:
         """The same for a sink with code of its own, which expects the new names to be free."""
         self._name(self._pending(), storage.move, finalize)
 
-    def check_named(self) -> None:
-        """Raises if a new file is under neither of its names."""
-        for target in sorted(set(self.targets) - storage.existing(self.targets)):
-            raise FileNotFoundError(f"The file that was to become {target!r} went missing.")
-
     def remove_obsolete(self) -> None:
-        if paths := sorted(storage.existing(self.obsolete)):
-            _LOGGER.warning(
-                "Deleting %d files of an earlier result: %s to %s.", len(paths), paths[0], paths[-1]
-            )
+        if self.obsolete and (paths := sorted(storage.existing(self.obsolete))):
+            names = paths if len(paths) <= _MOST_NAMES_LOGGED else [paths[0], "...", paths[-1]]
+            _LOGGER.warning("Deleting an earlier result: %s", ", ".join(names))
             storage.delete(paths)
 
     def _name(
-        self, pending: list[Move], keep: Callable[[str, str], None], name: Callable[[], None]
+        self, pending: list[Move], keep: Callable[[list[Move]], None], name: Callable[[], None]
     ) -> None:
         backups = self._backups()
         at_risk = [(target, backups[target]) for _, target in pending if target in backups]
@@ -71,7 +75,13 @@ class Publication:
             if at_risk:
                 storage.make_folder(self.folder)
                 there = storage.existing([*backups, *backups.values()])
-                storage.for_each(keep, [m for m in at_risk if m[0] in there and m[1] not in there])
+                keep(
+                    [
+                        (old, backup)
+                        for old, backup in at_risk
+                        if old in there and backup not in there
+                    ]
+                )
             name()
         except BaseException as error:
             try:
@@ -84,25 +94,19 @@ class Publication:
             raise
 
     def _roll_back(self) -> None:
-        if not (unnamed := {target for _, target in self._pending()}):
+        if not (pending := self._pending()):
             return  # The new result is whole.
-        backups = self._backups()
+        backups, unnamed = self._backups(), {target for _, target in pending}
         there = storage.existing([*self.targets, *backups.values()])
-        for source, target in self.moves:
-            if target in there and target not in unnamed:
-                with suppress(OSError):  # This lets another attempt start afresh.
-                    storage.move(target, source)
+        named = there - unnamed
+        try:  # This lets another attempt start afresh.
+            storage.move([(target, source) for source, target in self.moves if target in named])
+        except OSError:
+            self._delete_journal()  # Nobody must take the old files for new ones.
         storage.delete(storage.existing(set(self.targets) - backups.keys()))
-        errors = []
-        for target, backup in backups.items():
-            try:
-                if backup in there:
-                    storage.move(backup, target)
-            except OSError as error:
-                errors.append(error)
-        if errors:
-            raise errors[0]
-        storage.delete(storage.existing([f"{self.folder}/{JOURNAL}"]))
+        kept = [(backup, target) for target, backup in backups.items() if backup in there]
+        storage.move([move for move in kept if not storage.is_backup_of(*move)])
+        self._delete_journal()
 
     def _pending(self) -> list[Move]:
         there = storage.existing([source for source, _ in self.moves])
@@ -113,7 +117,9 @@ class Publication:
 
     def _write_journal(self) -> None:
         """Tells the next run what was under way, in case the driver is killed."""
-        if Publication.from_journal(self.folder) is None:
-            storage.delete(storage.existing([journal := f"{self.folder}/{JOURNAL}"]))
-            with storage.create(journal) as file:
-                file.write(json.dumps(asdict(self)).encode())
+        self._delete_journal()  # A killed attempt may have left half of one.
+        with storage.create(f"{self.folder}/{_JOURNAL}") as file:
+            file.write(json.dumps(asdict(self)).encode())
+
+    def _delete_journal(self) -> None:
+        storage.delete(storage.existing([f"{self.folder}/{_JOURNAL}"]))

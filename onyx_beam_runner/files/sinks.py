@@ -41,6 +41,7 @@ class Draft:
     publication: Publication
     results: Sequence[WindowedValue]  # What it then emits.
     prepared: Any
+    interrupted: Sequence[Publication]  # Those of killed runs, which are finished first.
     abandoned_folders: Sequence[str]
 
 
@@ -129,14 +130,20 @@ class Check(beam.DoFn):
             for lost in sorted({*sources.values()} - storage.existing(sources.values())):
                 raise FileNotFoundError(f"{lost!r} went missing before it could be published.")
         namers = [_absolute(shards.path_of) for shards in sets]
-        folders, left, condemned = self._resume_killed_runs({*sources}, namers)
-        if left:
-            overwritten = storage.existing(sources)
-        earlier = [*earlier_results(namers, left), *condemned] if self._removes_earlier else []
-        moves = [(source, target) for target, source in sources.items()]
-        obsolete = self._obsolete(earlier, {*sources})
-        publication = Publication(output.folder, moves, sorted(overwritten), obsolete)
-        yield GlobalWindows.windowed_value(Draft(publication, results, self._prepared, folders))
+        is_ours = partial(_shares_names, {*sources}, namers)
+        dead = dict(abandoned(output.folder, storage.folder_of(output.prefix), is_ours))
+        interrupted = [begun for begun in dead.values() if begun and begun.can_finish()]
+        # What a killed run named, or meant to delete, is this sink's even if some is missing.
+        known = {path for one in dead.values() if one for path in (*one.targets, *one.obsolete)}
+        earlier = [*earlier_results(namers, known), *(begun.obsolete for begun in interrupted)]
+        publication = Publication(
+            output.folder,
+            moves=[(source, target) for target, source in sources.items()],
+            overwritten=sorted(overwritten | (known & {*sources})),
+            obsolete=self._obsolete(earlier, {*sources}) if self._removes_earlier else [],
+        )
+        draft = Draft(publication, results, self._prepared, interrupted, list(dead))
+        yield GlobalWindows.windowed_value(draft)
 
     def _name(self, sets: Sequence[ShardSet]) -> tuple[dict[str, str], list[WindowedValue]]:
         """The temporary file for each final path, and the elements to emit."""
@@ -163,27 +170,7 @@ class Check(beam.DoFn):
                 return
             shards.least = total = total + 1
 
-    def _resume_killed_runs(
-        self, targets: set[str], namers: Sequence[Namer]
-    ) -> tuple[list[str], set[str], list[list[str]]]:
-        """Finishes naming the files of runs that were killed while publishing. Returns the folders
-        of dead runs, the names that they gave, and the old results that they had not deleted."""
-        folders, named, condemned = [], set(), []
-        root = storage.folder_of(self._output.prefix)
-        is_ours = partial(_shares_names, targets, namers)
-        for folder, begun in abandoned(self._output.folder, root, is_ours):
-            if begun:
-                _LOGGER.warning("Finishing the publication that was interrupted in %r.", folder)
-                begun.name_files()
-                named.update(begun.targets)
-                if storage.existing(begun.targets) == {*begun.targets}:
-                    condemned.append(list(begun.obsolete))
-                else:
-                    named.update(begun.obsolete)
-            folders.append(folder)
-        return folders, named, condemned
-
-    def _obsolete(self, earlier: Iterable[list[str]], targets: set[str]) -> list[str]:
+    def _obsolete(self, earlier: Iterable[Sequence[str]], targets: set[str]) -> list[str]:
         obsolete: set[str] = set()
         for result in earlier:
             if (old := set(result) - targets) and self._inputs.include_any(old):
@@ -227,11 +214,15 @@ class Publish(beam.DoFn):
         ]
         publication = replace(draft.publication, obsolete=obsolete)
         folders = {output.folder, *draft.abandoned_folders}
+        for begun in draft.interrupted:
+            _LOGGER.warning("Finishing the publication that was interrupted in %r.", begun.folder)
+            begun.name_files()
         if isinstance(output, SinkOutput) and output.names_files_itself:
             results = self._finalize(output.sink, publication)
         else:
             publication.name_files()
-            publication.check_named()
+            if not publication.can_finish():
+                raise FileNotFoundError(f"Some of the files in {output.folder!r} went missing.")
             results = draft.results
             output.report_lineage([str(result.value) for result in results])
             folders.add(draft.prepared)

@@ -9,6 +9,7 @@
 
 import errno
 import glob
+import math
 import os
 import shutil
 from collections import defaultdict
@@ -22,8 +23,9 @@ from apache_beam.io.filesystems import FileSystems
 
 Move = tuple[str, str]  # From and to.
 
-_OBJECT_STORES = ("s3", "gs", "azfs")
+_OBJECT_STORES = {"s3", "gs", "azfs"}
 _MOST_THREADS = 64
+_SMALLEST_BATCH = 8  # Beam makes a new client for each call, which costs as much as a few renames.
 _COPY_BYTES = 1 << 20
 
 
@@ -97,21 +99,60 @@ def check_writable(targets: Collection[str]) -> None:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), target)
 
 
-def for_each(action: Callable[[str, str], None], moves: Sequence[Move]) -> None:
-    """Acts on each pair, many at once if they are remote. Nothing is under way when it raises."""
-    if all(is_local(source) and is_local(target) for source, target in moves):
-        for source, target in moves:
-            action(source, target)
+def move(moves: Sequence[Move]) -> None:
+    """Renames files over whatever has their names. A file that fails keeps its old name."""
+    if _within_an_object_store(moves):
+        _in_batches(FileSystems.rename, moves)
         return
-    with ThreadPoolExecutor(_MOST_THREADS) as pool:
-        list(pool.map(action, *zip(*moves, strict=True)))
+    for source, target in moves:
+        _move_one(source, target)
 
 
-def move(source: str, target: str) -> None:
-    """Renames a file over whatever has that name. If it fails, the source is still there."""
+def back_up(moves: Sequence[Move]) -> None:
+    """Gives files a second name. Where that is not cheap, they lose their first."""
+    if _within_an_object_store(moves):
+        _in_batches(_copy, moves)
+        return
+    for path, backup in moves:
+        with suppress(OSError):
+            if is_local(path) and is_local(backup):
+                os.link(path, backup, follow_symlinks=False)
+                continue
+        _move_one(path, backup)
+
+
+def is_backup_of(backup: str, path: str) -> bool:
+    """Whether the file is surely still the one that was backed up."""
+    with suppress(OSError):
+        if _within_an_object_store([(path, backup)]):
+            return bool(FileSystems.checksum(path) == FileSystems.checksum(backup))
+        return os.path.samestat(os.lstat(path), os.lstat(backup))
+    return False
+
+
+def _within_an_object_store(moves: Sequence[Move]) -> bool:
+    schemes = {FileSystems.get_scheme(path) for move in moves for path in move}
+    return len(schemes) == 1 and schemes <= _OBJECT_STORES
+
+
+def _in_batches(action: Callable[[list[str], list[str]], None], moves: Sequence[Move]) -> None:
+    """Works on many files at once. Nothing is under way any more when it raises."""
+    count = min(math.ceil(len(moves) / _SMALLEST_BATCH), _MOST_THREADS)
+    batches = [map(list, zip(*moves[first::count], strict=True)) for first in range(count)]
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(lambda batch: action(*batch), batches))
+
+
+def _copy(sources: list[str], targets: list[str]) -> None:
+    results = FileSystems.copy(sources, targets) or ()
+    if errors := {(source, target): error for source, target, error in results if error}:
+        raise BeamIOError("Copy operation failed", errors)
+
+
+def _move_one(source: str, target: str) -> None:
     scheme = FileSystems.get_scheme(target)
-    if scheme not in (None, *_OBJECT_STORES):
-        delete(existing([target]))
+    if scheme and scheme not in _OBJECT_STORES and FileSystems.exists(target):
+        delete([target])
     if FileSystems.get_scheme(source) != scheme:
         _move_by_copying(source, target)
     elif scheme:
@@ -126,28 +167,16 @@ def move(source: str, target: str) -> None:
 
 
 def _move_by_copying(source: str, target: str) -> None:
-    # A local file is visible while it is being written, so it gets a hidden name until it is whole.
-    copy = f"{folder_of(target)}.{os.path.basename(target)}.part" if is_local(target) else target
+    # Only an object store hides a file until it is whole. Elsewhere it gets a hidden name first.
+    copy = target
+    if FileSystems.get_scheme(target) not in _OBJECT_STORES:
+        copy = f"{folder_of(target)}.{os.path.basename(target)}.part"
+        delete(existing([copy]))
     with read(source) as original, create(copy) as file:
         shutil.copyfileobj(original, file, _COPY_BYTES)
     if copy != target:
-        os.rename(copy, target)
+        _move_one(copy, target)
     delete([source])
-
-
-def back_up(path: str, backup: str) -> None:
-    """Gives a file a second name. Where that is not cheap, the file loses its first."""
-    scheme = FileSystems.get_scheme(path)
-    if scheme in _OBJECT_STORES and scheme == FileSystems.get_scheme(backup):
-        for *_, error in FileSystems.copy([path], [backup]) or ():
-            if error:
-                raise BeamIOError("Copy operation failed", {(path, backup): error})
-        return
-    if is_local(path) and is_local(backup):
-        with suppress(OSError):
-            os.link(path, backup, follow_symlinks=False)
-            return
-    move(path, backup)
 
 
 def delete(paths: Collection[str]) -> None:

@@ -25,20 +25,18 @@ def abandoned(
 ) -> Iterator[tuple[str, Publication | None]]:
     """The folders like `own` whose runs are over, each with the publication that it had begun.
 
-    Of another machine's driver we cannot tell. Its run counts as over if it had begun to publish
-    under our names, which two live runs cannot both do.
+    A run is over if its driver ran on this machine and has gone. It is also over if it had begun
+    to publish under our names, which two live runs cannot both do.
     """
     stem = own[:-_TOKEN_LENGTH]
     paths = (path for path in storage.starting_with([stem]) if path.startswith(stem))
     for folder in sorted({stem + path[len(stem) :].partition("/")[0] for path in paths} - {own}):
         if (owner := _TOKEN.fullmatch(folder[len(stem) :])) and not _is_another_users(folder):
-            is_here = owner["machine"] == _machine()
-            if is_here and _is_running(int(owner["pid"], 16)):
-                continue
             begun = Publication.from_journal(folder)
             if begun and not _stays_within(begun, root):
                 continue
-            if is_here or (begun and is_ours(begun)):
+            has_died = owner["machine"] == _machine() and not _is_running(int(owner["pid"], 16))
+            if has_died or (begun and is_ours(begun)):
                 yield folder, begun
 
 

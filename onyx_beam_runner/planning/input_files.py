@@ -1,5 +1,7 @@
 """Finding which files a pipeline reads, so that its sinks can spare them."""
 
+import glob
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,30 +14,54 @@ from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from onyx_beam_runner.compat.file_sources import created_values, finds_files, patterns_of
 from onyx_beam_runner.compat.internals import PipelineContext
 from onyx_beam_runner.files import storage
-from onyx_beam_runner.files.earlier_shards import earlier_results
+from onyx_beam_runner.files.earlier_shards import shared_ends
 from onyx_beam_runner.files.inputs import matched_by
 from onyx_beam_runner.files.outputs import Output, real_prefix
 from onyx_beam_runner.planning.step_graph import StepGraph
 
-_MOST_PATTERNS_TRIED = 100
+# Beyond these, a sink's check still spares every input, but it may add empty shards to do so.
+_MOST_PATTERNS_TRIED = _MOST_COUNTS_TRIED = 100
+_LONGEST_PATH = 1024
 
 
 class PipelineInputs:
     def __init__(self, graph: StepGraph) -> None:
         self._graph = graph
-        self.patterns = sorted(set(self._source_patterns()))
+        self._patterns = sorted(set(self._source_patterns()))
         # These steps find their files only as they run.
         self.finding_steps = [step for step in graph.steps if finds_files(graph.fn(step))]
-        self._foreseen = [*self.patterns, *(p for s in self.finding_steps for p in self._given(s))]
+        self._foreseen = [pattern for step in self.finding_steps for pattern in self._given(step)]
+        created = map(created_values, graph.components.transforms.values())
+        self._created = [one for values in created for one in values if isinstance(one, str)]
+
+    def patterns_for(self, output: Output) -> list[str]:
+        """The sources' patterns, and the paths in a `Create` that may be this sink's files: the
+        script's own code may open those."""
+        prefix = real_prefix(output.prefix)
+        name = os.path.basename(prefix.rstrip("/"))
+        paths = [glob.escape(t) for t in self._created if name in t and _looks_like_a_shard(t)]
+        # A local pattern may lead anywhere, through links.
+        return [
+            *(
+                one
+                for one in self._patterns
+                if storage.is_local(one) or _may_match_under(one, prefix)
+            ),
+            *(one for one in paths if _may_match_under(one, prefix)),
+        ]
 
     def include_result_of(self, output: Output) -> bool:
-        """Whether the job is already known to read an earlier result of this sink."""
+        """Whether the job is already known to read the first shard of a result of this sink."""
         prefix = real_prefix(output.prefix)
-        near = [one for one in self._foreseen if _may_match_under(one, prefix)]
-        earlier = near and [
-            path for paths in earlier_results([output.plain_namer()]) for path in paths
-        ]
-        return bool(earlier) and not matched_by(near).isdisjoint(map(storage.identity, earlier))
+        patterns = [*self.patterns_for(output), *self._foreseen]
+        inputs = matched_by(one for one in patterns if _may_match_under(one, prefix))
+        with suppress(Exception):  # Its naming may reject the made-up destinations.
+            for total in range(1, min(len(inputs), _MOST_COUNTS_TRIED) + 1):
+                start, end = shared_ends([name(0, total) for name in output.made_up_namers()])
+                start = real_prefix(start)
+                if any(path.startswith(start) and path.endswith(end) for path in inputs):
+                    return True
+        return False
 
     def _source_patterns(self) -> Iterator[str]:
         components = self._graph.components
@@ -52,7 +78,14 @@ class PipelineInputs:
         return [value for value in values[:_MOST_PATTERNS_TRIED] if isinstance(value, str)]
 
 
+def _looks_like_a_shard(text: str) -> bool:
+    is_path = len(text) < _LONGEST_PATH and text.isprintable()
+    return is_path and any(map(str.isdigit, os.path.basename(text)))
+
+
 def _may_match_under(pattern: str, prefix: str) -> bool:
+    if "\0" in pattern:
+        return False
     literal = re.split(r"[*?[]", pattern)[0]
     start = storage.identity(pattern) if literal == pattern else real_prefix(literal)
     return prefix.startswith(start) or start.startswith(prefix)

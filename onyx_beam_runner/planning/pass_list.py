@@ -10,7 +10,11 @@ from onyx_beam_runner.planning.dofn_table import DoFnTable
 from onyx_beam_runner.planning.passes.cybertron import cybertron_pass
 from onyx_beam_runner.planning.passes.hints import group_with_readers
 from onyx_beam_runner.planning.passes.implementations import INTERPRET, implementations_pass
-from onyx_beam_runner.planning.passes.sinks import commit_sink_folders_to_master, publish_in_turn
+from onyx_beam_runner.planning.passes.sinks import (
+    commit_sink_folders_to_master,
+    publish_in_turn,
+    shelter_what_outlasts_a_publication,
+)
 from onyx_beam_runner.planning.passes.sources import split_sources
 from onyx_ir import built_in_policies
 from onyx_ir.passes.declaration import Pass
@@ -33,6 +37,7 @@ LAYOUT_PASSES = (
     default_transfers,
     finalise_last,
     publish_in_turn,
+    shelter_what_outlasts_a_publication,
     fuse_stages,
 )
 

@@ -66,7 +66,9 @@ def add_publishing_steps(
         notes += [files for its_round, files in noted if its_round <= own_round]
         # An old result under a later sink's template may be that sink's, which must replace it.
         later = {other.sample_name for other in found if rounds.of(other.last) > own_round}
-        check = sinks.Check(sink.output, inputs.patterns, sink.sample_name not in later - {None})
+        check = sinks.Check(
+            sink.output, inputs.patterns_for(sink.output), sink.sample_name not in later - {None}
+        )
         drafts[sink] = add(sink, f"{name}/Check", SinkRole.CHECKS, check, notes)
     for sink in found:
         near = [

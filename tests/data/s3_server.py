@@ -1,9 +1,12 @@
 """Ceph's S3 gateway on loopback, with its data in memory. It checks every signature."""
 
+import select
 import socket
+import socketserver
 import subprocess
+import threading
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from tests.support import wait_for
 from tests.support.isolation import require_isolation
@@ -74,3 +77,25 @@ def _is_listening():
     host, port = ENDPOINT.split(":")
     with socket.socket() as client:
         return client.connect_ex((host, int(port))) == 0
+
+
+class _Relay(socketserver.BaseRequestHandler):
+    def handle(self):
+        with socket.create_connection(ENDPOINT.split(":")) as gateway, suppress(ConnectionError):
+            other = {self.request: gateway, gateway: self.request}
+            while data := (end := select.select(other, [], [])[0][0]).recv(1 << 20):
+                if end is gateway:
+                    self.server.sent.append(len(data))
+                other[end].sendall(data)
+
+
+@contextmanager
+def counting_proxy():
+    """Another port for the gateway. Its `sent` lists the sizes of all that the gateway sends."""
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay) as proxy:
+        proxy.sent, proxy.daemon_threads = [], True
+        threading.Thread(target=proxy.serve_forever).start()
+        try:
+            yield proxy
+        finally:
+            proxy.shutdown()

@@ -1,18 +1,24 @@
-"""The remote store on a real S3 server."""
+"""The remote store, and file sources and sinks, on a real S3 server."""
 
+import json
 import uuid
 
 import apache_beam as beam
+import boto3
 import pytest
+from apache_beam.io import fileio
 from pyarrow import fs
 
 from onyx_runtime.errors import OnyxError
-from tests.data.s3_server import ACCESS_KEY, ENDPOINT, SECRET_KEY, s3_server
+from tests.data.s3_server import ACCESS_KEY, ENDPOINT, SECRET_KEY, counting_proxy, s3_server
 from tests.support import run, run_script, wait_for
+from tests.support.fake_s3 import s3_flags
 from tests.support.held_jobs import EXPECTED, Background, Gate, grouping, start_held_script
+from tests.support.remote_inputs import FORMATS, count_records, make_input
 
 pytestmark = pytest.mark.ray
 
+BEAM_FLAGS = s3_flags(ENDPOINT, ACCESS_KEY, SECRET_KEY)
 QUERY = f"?endpoint_override={ENDPOINT}&scheme=http&region=us-east-1"
 
 
@@ -91,3 +97,57 @@ def test_a_wrong_key_fails_at_once_without_showing_it(bucket):
         run(lambda p: p | beam.Create([1, 2]), *flags(bucket, f"{ACCESS_KEY}:not-the-key@"))
 
     assert "not-the-key" not in str(raised.value)
+
+
+@pytest.fixture
+def client(s3):
+    keys = {"aws_access_key_id": ACCESS_KEY, "aws_secret_access_key": SECRET_KEY}
+    return boto3.client("s3", "us-east-1", endpoint_url=f"http://{ENDPOINT}", **keys)
+
+
+def contents(client, bucket):
+    keys = [found["Key"] for found in client.list_objects_v2(Bucket=bucket).get("Contents", ())]
+    return {key: client.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
+
+
+def test_a_sink_writes_empty_shards_and_replaces_an_earlier_result(client, bucket):
+    for key in ("out-00000-of-00001", "out-00000-of-00010"):
+        client.put_object(Bucket=bucket, Key=key, Body=b"old\n")
+    write = beam.io.WriteToText(f"s3://{bucket}/out", num_shards=10)
+    run(lambda p: p | beam.Create(["new"] * 8) | write, *BEAM_FLAGS)
+    found = contents(client, bucket)
+    assert sorted(found) == [f"out-{n:05}-of-00010" for n in range(10)]
+    assert sorted(found.values()) == [b""] * 2 + [b"new\n"] * 8
+
+
+def test_a_refused_copy_fails_the_job_and_loses_neither_result(client, bucket):
+    old = {f"out/output-0000{n}-of-00002": b"old\n" for n in range(2)}
+    for key, data in old.items():
+        client.put_object(Bucket=bucket, Key=key, Body=data)
+    rule = {"Effect": "Deny", "Principal": "*", "Action": "s3:PutObject"}
+    rule["Resource"] = f"arn:aws:s3:::{bucket}/out/output-00001-of-00002"
+    policy = {"Version": "2012-10-17", "Statement": [rule]}
+    client.put_bucket_policy(Bucket=bucket, Policy=json.dumps(policy))
+    write = fileio.WriteToFiles(f"s3://{bucket}/out", shards=2)
+    with pytest.raises(Exception, match="AccessDenied"):
+        run(
+            lambda p: p | beam.Create([0]) | beam.FlatMap(lambda _: ["new"] * 4) | write,
+            f"--temp_location=s3://{bucket}/temp",
+            *BEAM_FLAGS,
+        )
+    found = contents(client, bucket)
+    assert {key: data for key, data in found.items() if key.startswith("out")} == old
+    assert b"".join(found.values()).count(b"new\n") == 4
+
+
+@pytest.mark.parametrize("executors", [2, 8])
+@pytest.mark.parametrize("kind", FORMATS)
+def test_an_input_is_downloaded_about_once(client, bucket, kind, executors):
+    data, records, reader = make_input(kind, megabytes=64 if kind == "text" else 24)
+    client.put_object(Bucket=bucket, Key="in", Body=data)
+    flags = [*BEAM_FLAGS, f"--onyx_executors={executors}"]
+    with counting_proxy() as proxy:
+        flags.append(f"--s3_endpoint_url=http://127.0.0.1:{proxy.server_address[1]}")
+        assert count_records(reader(f"s3://{bucket}/in"), *flags) == records
+    print(f"Downloaded {sum(proxy.sent) / len(data):.2f} times")
+    assert sum(proxy.sent) < 1.5 * len(data)

@@ -1,9 +1,9 @@
 import json
 import os
-import time
 
 import apache_beam as beam
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from apache_beam.io import fileio
 from apache_beam.io.iobase import BoundedSource, SourceBundle
@@ -32,7 +32,6 @@ FORMATS = {
 def leave_old_files(folder, names):
     for name in names:
         (folder / name).write_text("old\n")
-        os.utime(folder / name, (time.time() - 60,) * 2)
 
 
 def write_lines(folder, lines=LINES, flags=(), **options):
@@ -43,7 +42,7 @@ def write_lines(folder, lines=LINES, flags=(), **options):
 @pytest.mark.parametrize("name", FORMATS)
 def test_what_is_written_is_read_back_without_an_earlier_runs_shards(name, tmp_path):
     records, write, read = FORMATS[name]
-    leave_old_files(tmp_path, ["out-00016-of-00017"])
+    leave_old_files(tmp_path, [f"out-{n:05}-of-00017" for n in range(17)])
     written = run(lambda p: p | beam.Create(records) | write(str(tmp_path / "out"))).elements
     assert len(written) > 1
     assert sorted(written) == sorted(map(str, tmp_path.iterdir()))
@@ -53,7 +52,7 @@ def test_what_is_written_is_read_back_without_an_earlier_runs_shards(name, tmp_p
 
 def test_write_to_files_replaces_only_its_own_earlier_shards(tmp_path):
     others = ["out-00001-of-00017.bak", "out-1-of-17", "out-00020-of-00017", "b-00001-of-00017"]
-    leave_old_files(tmp_path, ["out-00000-of-00017", "out-00016-of-00017", *others])
+    leave_old_files(tmp_path, [*(f"out-{n:05}-of-00017" for n in range(17)), *others])
     results = write_lines(tmp_path, file_naming=fileio.default_file_naming("out")).elements
     names = [result.file_name for result in results]
     assert len(names) > 1
@@ -63,10 +62,38 @@ def test_write_to_files_replaces_only_its_own_earlier_shards(tmp_path):
     )
 
 
-def test_names_without_a_total_lose_only_the_shards_that_follow_ours(tmp_path):
-    leave_old_files(tmp_path, [f"part-{n}" for n in [*range(40), 2024]])
-    results = write_lines(tmp_path, file_naming=lambda w, p, n, *_: f"part-{n}").elements
-    assert set(os.listdir(tmp_path)) == {"part-2024", *(result.file_name for result in results)}
+@pytest.mark.parametrize("shards", [3, 5])
+def test_write_to_files_writes_no_more_files_than_shards(tmp_path, shards):
+    write_lines(tmp_path, shards=shards)
+    assert len(os.listdir(tmp_path)) <= shards
+    assert sorted(read_shards(tmp_path / "output")) == sorted(LINES)
+
+
+def test_write_to_files_shuffles_no_record_unless_given_shards(tmp_path):
+    write_lines(tmp_path)
+    assert len(os.listdir(tmp_path)) > fileio.WriteToFiles.DEFAULT_SHARDING
+
+
+def test_no_shard_is_empty_while_there_are_elements_for_all(tmp_path):
+    def build(p):
+        numbers = p | beam.Create(map(str, range(12)))
+        sinks = [beam.io.WriteToText(f"{tmp_path}/{n}", num_shards=10) for n in range(3)]
+        return [numbers | f"Write{n}" >> sink for n, sink in enumerate(sinks)] | beam.Flatten()
+
+    assert len(run(build).elements) == 30
+    assert all(file.stat().st_size for file in tmp_path.iterdir())
+    assert sorted(map(int, read_shards(tmp_path / "0"))) == list(range(12))
+
+
+def test_parquet_row_groups_without_rows_hide_no_others(tmp_path):
+    layouts = [[[1, 2], [], [3]], [[], [4]], [[5], []], [[]], [[6] * 500, [], [], [7] * 500]]
+    for number, groups in enumerate(layouts):
+        schema = pa.schema([("n", pa.int64())])
+        with pq.ParquetWriter(tmp_path / str(number), schema, use_dictionary=False) as writer:
+            for values in groups:
+                writer.write_table(pa.table({"n": values}, schema))
+    found = run(lambda p: p | beam.io.ReadFromParquet(f"{tmp_path}/*")).elements
+    assert sorted(row["n"] for row in found) == [1, 2, 3, 4, 5, *[6] * 500, *[7] * 500]
 
 
 def test_a_file_of_this_job_is_never_taken_for_an_earlier_one(tmp_path):
@@ -80,7 +107,7 @@ def test_a_file_of_this_job_is_never_taken_for_an_earlier_one(tmp_path):
 
 
 def test_destinations_with_one_naming_delete_an_earlier_shard_once(tmp_path):
-    leave_old_files(tmp_path, ["output-00003-of-00017"])
+    leave_old_files(tmp_path, ["output-00000-of-00002", "output-00001-of-00002"])
     write_lines(tmp_path, ["a", "b"], destination=lambda line: line)
     assert os.listdir(tmp_path) == ["output-00000-of-00001"]
 
@@ -118,7 +145,10 @@ def test_each_destination_gets_its_one_file(tmp_path):
     }
 
 
-def test_a_failed_attempt_leaves_no_file_behind(tmp_path):
+@pytest.mark.parametrize("has_own_folder", [False, True])
+def test_a_failed_attempt_leaves_no_file_behind(tmp_path, has_own_folder):
+    temporary = StaticValueProvider(str, str(tmp_path / "out")) if has_own_folder else None
+
     def fail_once(line):
         if line == LINES[-1] and not (tmp_path / "failed").exists():
             (tmp_path / "failed").touch()
@@ -127,7 +157,7 @@ def test_a_failed_attempt_leaves_no_file_behind(tmp_path):
 
     def build(p):
         lines = p | beam.Create(LINES) | beam.Map(fail_once)
-        return lines | fileio.WriteToFiles(str(tmp_path / "out"))
+        return lines | fileio.WriteToFiles(str(tmp_path / "out"), temp_directory=temporary)
 
     results = run(build, "--onyx_max_attempts=2").elements
     assert (tmp_path / "failed").exists()

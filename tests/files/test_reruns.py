@@ -1,9 +1,14 @@
 """After a run, the files under a sink's prefix are that run's result and nothing else."""
 
+import os
+
 import apache_beam as beam
 import pytest
+from apache_beam.io import fileio
+from apache_beam.transforms.periodicsequence import PeriodicImpulse
 
-from tests.support import ONYX, read_shards
+from tests.support import ONYX, REFERENCE, read_shards
+from tests.support.files import write_shards
 
 
 def write(prefix, values, executors, **options):
@@ -47,7 +52,7 @@ def test_an_empty_result_replaces_the_earlier_one(tmp_path):
 
 def test_files_that_the_sink_could_not_have_written_are_kept(tmp_path):
     others = ["out-notes", "out-1-of-2", "out-00000-of-00002.bak", "out-x-00000-of-00002"]
-    others += ["out-00007-of-00002", "output-00000-of-00002"]
+    others += ["out-00007-of-00002", "output-00000-of-00002", "out-00001-of-00003"]
     for name in others:
         (tmp_path / name).write_text("mine")
     write(tmp_path / "out", ["new"], 1)
@@ -69,3 +74,122 @@ def test_two_sinks_with_one_prefix_keep_each_others_shards(tmp_path):
 def test_shards_keep_the_order_of_the_input(tmp_path):
     write(tmp_path / "out", range(100), 2)
     assert read_shards(tmp_path / "out") == list(map(str, range(100)))
+
+
+def job(*flags, runner=ONYX):
+    return beam.Pipeline(argv=[runner, *["--onyx_executors=2"] * (runner == ONYX), *flags])
+
+
+def test_an_earlier_result_goes_whatever_its_time_and_that_is_logged(tmp_path, caplog):
+    def from_one(window, pane, shard, total, *_):
+        return f"b/{total}/part{shard + 1}"
+
+    old = [*write_shards(tmp_path / "a", 3), *write_shards(tmp_path / "a", 2)]
+    (tmp_path / "b/2").mkdir(parents=True)
+    for file in [*old, tmp_path / "b/2/part1", tmp_path / "b/2/part2"]:
+        file.touch()
+        os.utime(file, (4e9, 4e9))
+    with job() as p:
+        lines = p | beam.Create(["new"])
+        _ = lines | beam.io.WriteToText(f"{tmp_path}/a")
+        _ = lines | fileio.WriteToFiles(str(tmp_path), from_one)
+    files = {str(file.relative_to(tmp_path)) for file in tmp_path.rglob("*") if file.is_file()}
+    assert files == {"a-00000-of-00001", "b/1/part1"}
+    assert all(str(file) in caplog.text for file in old)
+
+
+def test_names_without_a_count_are_the_same_on_every_run_and_delete_nothing(tmp_path):
+    def naming(prefix):
+        return lambda window, pane, shard, *_: f"{prefix}-{shard}"
+
+    mine = {"text-1", "text-2", "files-1", "files-2", "three-3"}
+    for name in mine:
+        (tmp_path / name).write_text("mine\n")
+    for size in (40, 2):
+        with job() as p:
+            lines = p | beam.Create(map(str, range(size)))
+            _ = lines | beam.io.WriteToText(f"{tmp_path}/text", shard_name_template="-S")
+            _ = lines | "Files" >> fileio.WriteToFiles(str(tmp_path), naming("files"))
+            _ = lines | "Three" >> fileio.WriteToFiles(
+                str(tmp_path), naming("three"), shards=3, max_writers_per_bundle=0
+            )
+        written = {"text-0", "files-0", "three-0", "three-1", "three-2"}
+        assert set(os.listdir(tmp_path)) == mine | written
+        for prefix in ("text", "files", "three"):
+            found = [line for line in read_shards(tmp_path / prefix) if line != "mine"]
+            assert sorted(map(int, found)) == list(range(size))
+    assert all((tmp_path / name).read_text() == "mine\n" for name in mine)
+
+
+def _read_file(path):
+    with open(path) as file:
+        return file.read().split()
+
+
+READERS = {
+    "source": lambda name: beam.io.ReadFromText(f"{name}-*"),
+    "link": lambda name: beam.io.ReadFromText(f"links/{name}-*"),
+    "all": lambda name: beam.Create([f"./{name}-*"]) | beam.io.ReadAllFromText(),
+    "computed": lambda name: (
+        beam.Create([name]) | beam.Map("{}-*".format) | beam.io.ReadAllFromText()
+    ),
+    "matches": lambda name: (
+        fileio.MatchFiles(f"{name}-*") | beam.FlatMap(lambda file: _read_file(file.path))
+    ),
+    "csv": lambda name: beam.io.ReadFromCsv(f"{name}-*", header=None, names=["a"]) | beam.Map(min),
+    "opened": lambda name: beam.Create(map(str, write_shards(name, 8))) | beam.FlatMap(_read_file),
+}
+
+
+@pytest.mark.parametrize("kind", ["text", "files"])
+def test_an_input_is_neither_deleted_nor_overwritten(tmp_path, monkeypatch, kind):
+    """The job has 8 tasks, so its shards would get the very names of the inputs."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "links").mkdir()
+    inputs = [file for name in READERS for file in write_shards(tmp_path / name, 8)]
+    for file in inputs:
+        (tmp_path / "links" / file.name).symlink_to(file)
+    with job() as p:
+        new = p | beam.Create(["new"] * 40)
+        for name, reader in READERS.items():
+            _ = p | f"Read {name}" >> reader(name)
+            sink = beam.io.WriteToText(f"{tmp_path}/{name}")
+            if kind == "files":
+                sink = fileio.WriteToFiles(str(tmp_path), fileio.default_file_naming(name))
+            _ = new | f"Write {name}" >> sink
+    assert [file.read_text() for file in inputs] == ["old\n"] * len(inputs)
+    for name in READERS:
+        assert sorted(read_shards(tmp_path / f"{name}-")) == ["new"] * 40 + ["old"] * 8
+
+
+def test_a_job_that_rewrites_its_one_shard_in_place_replaces_it_as_beam_does(tmp_path):
+    for name in ("text", "files"):
+        (tmp_path / f"{name}-00000-of-00001").write_text("old\n" * 500)
+    with job() as p:
+        text = p | beam.io.ReadFromText(f"{tmp_path}/text*") | "A" >> beam.Map(str.upper)
+        _ = text | beam.io.WriteToText(f"{tmp_path}/text")
+        files = p | beam.Create([f"{tmp_path}/files*"]) | beam.io.ReadAllFromText()
+        _ = (files | "B" >> beam.Map(str.upper) | beam.Reshuffle()) | fileio.WriteToFiles(
+            str(tmp_path), fileio.destination_prefix_naming(), destination=lambda _: "files"
+        )
+    assert read_shards(tmp_path / "text") == read_shards(tmp_path / "files") == ["OLD"] * 500
+
+
+def test_windows_of_a_collection_that_ends_are_published_as_beam_does(tmp_path):
+    def names_and_lines(runner, folder):
+        write_shards(folder / "text-[0.0, 10.0)", 3 if runner == ONYX else 1)
+        with job(runner=runner) as p:
+            ticks = p | PeriodicImpulse(0, 30, 1) | beam.Map(lambda tick: str(int(tick)))
+            ticks |= beam.WindowInto(beam.window.FixedWindows(10))
+            names = ticks | beam.io.WriteToText(f"{folder}/text", num_shards=1)
+            _ = ticks | fileio.WriteToFiles(str(folder), shards=1)
+            _ = (
+                names
+                | beam.Map(lambda name, w=beam.DoFn.WindowParam: f"{w} {os.path.basename(name)}")
+                | "Names" >> fileio.WriteToFiles(str(folder), fileio.default_file_naming("names"))
+            )
+        return {f.name: sorted(f.read_text().split()) for f in folder.iterdir() if f.is_file()}
+
+    found = names_and_lines(ONYX, tmp_path / "onyx")
+    assert len(found) == len(os.listdir(tmp_path / "onyx")) == 9
+    assert found == names_and_lines(REFERENCE, tmp_path / "beam")

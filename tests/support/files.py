@@ -32,3 +32,12 @@ def read_shards(prefix):
     prefix = Path(prefix)
     shards = sorted(prefix.parent.glob(f"{prefix.name}*"))
     return [line for shard in shards for line in shard.read_text().splitlines()]
+
+
+def write_shards(prefix, count, suffix=""):
+    """Leaves an earlier result, with the line "old" in each shard. Returns the files."""
+    files = [Path(f"{prefix}-{shard:05}-of-{count:05}{suffix}") for shard in range(count)]
+    files[0].parent.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        file.write_text("old\n")
+    return files

@@ -4,7 +4,7 @@ from onyx_beam_runner.model.properties import SINK_ROLE, SinkRole
 from onyx_ir.dag import Dag, Vertex
 from onyx_ir.passes.declaration import annotates
 from onyx_ir.passes.finalisation import kept_by_master
-from onyx_ir.properties import DATA_STORE, DATAFLOW, MUST_FINISH, SCHEDULE_GROUP
+from onyx_ir.properties import DATA_STORE, DATAFLOW, FINAL, MUST_FINISH, SCHEDULE_GROUP, SHELTERED
 
 
 @annotates(DATA_STORE, DATAFLOW)
@@ -46,3 +46,18 @@ def publish_in_turn(dag: Dag) -> Dag:
     moved = {v: ranks[place] for v, place in places.items() if ranks[place] != v[SCHEDULE_GROUP]}
     dag = dag.overridden(SCHEDULE_GROUP, moved, "sinks publish in turn")
     return dag.annotated(MUST_FINISH, dict.fromkeys(publishing, True))
+
+
+@annotates(SHELTERED, requires=[SCHEDULE_GROUP])
+def shelter_what_outlasts_a_publication(dag: Dag) -> Dag:
+    """Marks data that is made before a sink publishes and read after it. If it had to be rebuilt,
+    random code would give other values than the files hold."""
+    turns = {vertex[SCHEDULE_GROUP] for vertex in dag.vertices if MUST_FINISH in vertex}
+    ends = ((dag.vertex(edge.src), dag.vertex(edge.dst)) for edge in dag.edges if turns)
+    early = [
+        producer
+        for producer, reader in ends
+        if not (producer.get(FINAL, False) or reader.get(FINAL, False))
+        and any(producer[SCHEDULE_GROUP] < turn < reader[SCHEDULE_GROUP] for turn in turns)
+    ]
+    return dag.annotated(SHELTERED, dict.fromkeys(early, True), "it is read after a sink publishes")

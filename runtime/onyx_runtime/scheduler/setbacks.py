@@ -73,7 +73,8 @@ def wants_reserved(task: TaskState) -> bool:
 
 def shelter_bytes(job: JobState, state: StageState, task: TaskState) -> int:
     """The largest block that the master will keep for a task that was lost repeatedly, or 0."""
-    if task.losses < _LOSSES_BEFORE_MASTER or not state.stage.outputs:
+    is_wanted = task.losses >= _LOSSES_BEFORE_MASTER or state.stage.sheltered
+    if not is_wanted or not state.stage.outputs:
         return 0
     # Share what is left among the tasks that can run now. Each block kept is lasting progress.
     slots = sum(executor.slots for executor in job.cluster.accepting.values())

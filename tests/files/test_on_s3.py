@@ -1,0 +1,49 @@
+"""Jobs that read and write a stand-in for S3. `tests/data/test_s3.py` has a real server."""
+
+import apache_beam as beam
+import pytest
+from apache_beam.io import fileio
+
+from tests.support import run
+from tests.support.fake_s3 import fake_s3
+from tests.support.remote_inputs import FORMATS, count_records, make_input
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with fake_s3() as server:
+        yield server
+
+
+def test_empty_shards_are_written_over_an_earlier_result(s3):
+    s3.objects |= {"out-00000-of-00003": b"old\n", "out-00000-of-00001": b"old\n"}
+    write = beam.io.WriteToText("s3://bucket/out", num_shards=3)
+    run(lambda p: p | beam.Create(["new"]) | write, *s3.flags)
+    assert sorted(s3.objects) == [f"out-0000{n}-of-00003" for n in range(3)]
+    assert b"".join(s3.objects.values()) == b"new\n"
+
+
+def test_a_refused_copy_fails_the_job_and_loses_neither_result(s3):
+    old = {f"out/output-0000{n}-of-00002": b"old\n" for n in range(2)}
+    s3.objects |= old
+    s3.refused.add("out/output-00001-of-00002")
+    write = fileio.WriteToFiles("s3://bucket/out", shards=2)
+    with pytest.raises(Exception, match="AccessDenied"):
+        run(
+            lambda p: p | beam.Create([0]) | beam.FlatMap(lambda _: ["new"] * 4) | write,
+            "--temp_location=s3://bucket/temp",
+            *s3.flags,
+        )
+    assert {key: data for key, data in s3.objects.items() if key.startswith("out")} == old
+    assert b"".join(s3.objects.values()).count(b"new\n") == 4
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_an_input_is_downloaded_about_once(s3, kind):
+    s3.objects["in"], records, reader = make_input(kind, megabytes=6)
+    assert count_records(reader("s3://bucket/in"), *s3.flags) == records
+    assert sum(s3.sent) < 1.5 * len(s3.objects["in"])
