@@ -31,10 +31,11 @@ def row_groups(source: Any, path: str, tracker: Any) -> Iterator[pa.Table]:
     with source.open_file(path) as file:
         table, start = pq.ParquetFile(file), 0
         for index in range(table.num_row_groups):
-            if table.metadata.row_group(index).num_rows:
+            if has_rows := table.metadata.row_group(index).num_rows:
                 start = parquetio._ParquetUtils.get_offset(table, index)
             if tracker.start_position() <= start < tracker.stop_position():
-                tracker.set_current_position(start)
+                if has_rows:
+                    tracker.try_claim(start)  # For the progress bar.
                 yield table.read_row_group(index, source._columns)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from apache_beam.io.fileio import FileNaming, FileResult
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.transforms.window import GlobalWindow, GlobalWindows, IntervalWindow
+from apache_beam.transforms.window import GlobalWindow, GlobalWindows, IntervalWindow, WindowFn
 from apache_beam.utils.windowed_value import WindowedValue
 
 from onyx_beam_runner.compat.sinks import final_name, is_stock, temporary_folder
@@ -63,14 +63,17 @@ class Output(ABC):
 
 
 class SinkOutput(Output):
-    """A `FileBasedSink`, such as that of `WriteToText`."""
+    """A `FileBasedSink`, such as that of `WriteToText`. With `windows`, each window has its shards."""
 
-    def __init__(self, sink: Any, token: str, is_windowed: bool) -> None:
-        self.sink, self._is_windowed = sink, is_windowed
+    def __init__(self, sink: Any, token: str, windows: WindowFn | None) -> None:
+        self.sink, self._windows = sink, windows
+        self._is_windowed = windows is not None
         self.prefix = sink.file_path_prefix.get()
         self.folder = temporary_folder(sink, token)
-        self.has_fixed_count = is_windowed or sink.num_shards >= 1
-        self.names_files_itself = not is_stock(sink, "finalize_write", "finalize_windowed_write")
+        self.has_fixed_count = self._is_windowed or sink.num_shards >= 1
+        self.names_files_itself = not (
+            self._is_windowed or is_stock(sink, "finalize_write", "finalize_windowed_write")
+        )
 
     def plain_namer(self) -> Namer:
         return partial(final_name, self.sink, None)
@@ -89,9 +92,11 @@ class SinkOutput(Output):
     def name(self, shards: ShardSet) -> list[tuple[str, WindowedValue]]:
         total, window = len(shards.files), shards.origin
         paths = [shards.path_of(shard, total) for shard in range(total)]
-        if window is None:
+        if self._windows is None:
             return [(path, GlobalWindows.windowed_value_at_end_of_window(path)) for path in paths]
-        return [(path, WindowedValue(path, window.end, [window])) for path in paths]
+        # Beam stamps each name with the window's end, which puts it in the next window.
+        windows = self._windows.assign(WindowFn.AssignContext(window.end))
+        return [(path, WindowedValue(path, window.end, windows)) for path in paths]
 
     def report_lineage(self, paths: Sequence[str]) -> None:
         if len(paths) > _MOST_FILES_IN_LINEAGE:

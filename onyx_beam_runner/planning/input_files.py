@@ -21,7 +21,6 @@ from onyx_beam_runner.planning.step_graph import StepGraph
 
 # Beyond these, a sink's check still spares every input, but it may add empty shards to do so.
 _MOST_PATTERNS_TRIED = _MOST_COUNTS_TRIED = 100
-_LONGEST_PATH = 1024
 
 
 class PipelineInputs:
@@ -38,8 +37,12 @@ class PipelineInputs:
         """The sources' patterns, and the paths in a `Create` that may be this sink's files: the
         script's own code may open those."""
         prefix = real_prefix(output.prefix)
-        name = os.path.basename(prefix.rstrip("/"))
-        paths = [glob.escape(t) for t in self._created if name in t and _looks_like_a_shard(t)]
+        paths = self._created
+        if not storage.is_local(prefix):
+            paths = [path for path in paths if path.startswith(prefix)]
+        elif paths:  # One listing rules out most texts.
+            names = set(map(os.path.basename, storage.starting_with([prefix])))
+            paths = [path for path in paths if os.path.basename(path) in names]
         # A local pattern may lead anywhere, through links.
         return [
             *(
@@ -47,7 +50,7 @@ class PipelineInputs:
                 for one in self._patterns
                 if storage.is_local(one) or _may_match_under(one, prefix)
             ),
-            *(one for one in paths if _may_match_under(one, prefix)),
+            *(glob.escape(one) for one in paths if storage.identity(one).startswith(prefix)),
         ]
 
     def include_result_of(self, output: Output) -> bool:
@@ -78,14 +81,7 @@ class PipelineInputs:
         return [value for value in values[:_MOST_PATTERNS_TRIED] if isinstance(value, str)]
 
 
-def _looks_like_a_shard(text: str) -> bool:
-    is_path = len(text) < _LONGEST_PATH and text.isprintable()
-    return is_path and any(map(str.isdigit, os.path.basename(text)))
-
-
 def _may_match_under(pattern: str, prefix: str) -> bool:
-    if "\0" in pattern:
-        return False
     literal = re.split(r"[*?[]", pattern)[0]
     start = storage.identity(pattern) if literal == pattern else real_prefix(literal)
     return prefix.startswith(start) or start.startswith(prefix)

@@ -13,7 +13,7 @@ from apache_beam.io.fileio import FileNaming
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.value_provider import StaticValueProvider, ValueProvider
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
-from apache_beam.transforms.window import GlobalWindow, IntervalWindow
+from apache_beam.transforms.window import GlobalWindow, IntervalWindow, WindowFn
 
 from onyx_beam_runner.compat import composites
 from onyx_beam_runner.compat.dofns import LoadedDoFn
@@ -106,7 +106,10 @@ class _Sinks:
         self.assign(SinkRole.PREPARES, steps.first)
         if (shards := getattr(sink, "num_shards", 0)) > 1:
             self._fill_every_shard(steps.writer, shards)
-        output = _output_of(sink, is_windowed="pre_finalize" not in self._calls(steps.clear))
+        windows = None
+        if "pre_finalize" not in self._calls(steps.clear):  # Beam takes it for unbounded.
+            windows = Components(self._graph.components).windowing(only_output(steps.last)).windowfn
+        output = _output_of(sink, windows)
         if output is None:
             self.assign(SinkRole.FINALIZES, steps.clear, steps.last)
             if steps.gathering:  # With `num_shards`, the writing step itself comes last.
@@ -187,16 +190,14 @@ class _Sinks:
         return self._graph.nearest(step, lambda earlier: type(self._graph.fn(earlier)) is kind)
 
 
-def _output_of(sink: Any, is_windowed: bool) -> SinkOutput | None:
+def _output_of(sink: Any, windows: WindowFn | None) -> SinkOutput | None:
     """None if only the sink's own code knows how to publish its result."""
     needed = ["pre_finalize"]
-    if is_windowed:
+    if windows is not None:
         needed = ["initialize_write", "pre_finalize_windowed", "finalize_windowed_write"]
     if is_stock(sink, *needed):
         with suppress(Exception):  # As for a prefix that Beam's own steps will reject.
-            output = SinkOutput(sink, new_token(), is_windowed)
-            output.names_files_itself &= not is_windowed
-            return output
+            return SinkOutput(sink, new_token(), windows)
     return None
 
 

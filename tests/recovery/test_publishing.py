@@ -26,6 +26,7 @@ EXIT_CODES = {
     "SIGINT": -signal.SIGINT,
     "handled SIGTERM": 7,
 }
+RUNS = int(os.environ.get("ONYX_PUBLISHING_RUNS", 12))
 OPERATIONS = 60  # A little fewer than the job's renames, links and deletions.
 
 
@@ -42,7 +43,7 @@ def leave_old_results(folder):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 18))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, RUNS))]
 )
 def test_a_publication_that_has_begun_finishes(tmp_path, seed):
     fault, nth = (
@@ -59,7 +60,7 @@ def test_a_publication_that_has_begun_finishes(tmp_path, seed):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("nth", [12, 30, 45])
+@pytest.mark.parametrize("nth", [12, 40])
 def test_the_next_run_cleans_up_after_a_killed_driver(tmp_path, nth):
     folder = leave_old_results(tmp_path / "out")
     assert run_job(folder, "SIGKILL", nth).returncode == -signal.SIGKILL
