@@ -42,7 +42,8 @@ class OnyxResult(PipelineResult):
 
     def wait_until_finish(self, duration: float | None = None) -> str:
         """Waits at most `duration` milliseconds, and raises if the job has failed."""
-        self._job.gate.is_held = False  # A signal handler of the user's may be waiting for the job.
+        if threading.current_thread() is threading.main_thread():
+            self._job.gate.is_held = False  # This may be a signal handler of the user's.
         try:
             has_ended = self._job.wait(None if duration is None else duration / 1000)
         except BaseException:  # Ctrl-C, or a signal handler that exits.

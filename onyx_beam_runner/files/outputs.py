@@ -63,7 +63,7 @@ class Output(ABC):
 
 
 class SinkOutput(Output):
-    """A `FileBasedSink`, such as that of `WriteToText`. With `windows`, each window has its shards."""
+    """A `FileBasedSink`, such as that of `WriteToText`. `windows` is for an unbounded input."""
 
     def __init__(self, sink: Any, token: str, windows: WindowFn | None) -> None:
         self.sink, self._windows = sink, windows

@@ -7,12 +7,14 @@ import socket
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.publishing import Publication
 
 _TOKEN = re.compile(r"onyx(?P<machine>[0-9a-f]{8})(?P<pid>[0-9a-f]{6})[0-9a-f]{14}")
 _TOKEN_LENGTH = 32
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
 def new_token() -> str:
@@ -54,10 +56,10 @@ def _is_another_users(folder: str) -> bool:
 
 
 def _machine() -> str:
-    """Equal in processes that see the same process ids. Containers may share a host name."""
+    """Equal in processes that see the same process ids. A host name alone may be shared."""
     name = socket.gethostname()
     with suppress(OSError):
-        name += os.readlink("/proc/self/ns/pid")
+        name += os.readlink("/proc/self/ns/pid") + Path(_BOOT_ID).read_text()
     return f"{zlib.crc32(name.encode()):08x}"
 
 

@@ -19,6 +19,7 @@ class FileSink:
     written: str  # The collection of its temporary files.
     last: Any  # Beam's last step, which ours replace.
     prepared: str | None = None  # What its first step returns, if the sink has its own.
+    fixed_shards: int = 0
     is_gathered: bool = False  # Whether `written` is in one task already.
 
     @cached_property

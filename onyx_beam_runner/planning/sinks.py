@@ -67,6 +67,7 @@ class _Sinks:
         self.found: list[FileSink] = []
         self.lasts: set[str] = set()  # The last step of every sink, also of those left to Beam.
         self._graph, self._dofns = graph, graph.dofns
+        self._free_writers: dict[FileSink, Any] = {}  # Each of their tasks writes a shard.
 
     @cached_property
     def inputs(self) -> PipelineInputs:
@@ -86,6 +87,9 @@ class _Sinks:
                 self._adopt_sink(self._dofns.unchecked(last).args[0], steps)
             else:
                 yield unsupported(last.unique_name, file_sinks)
+        for sink in list(filter(self._needs_beams_count, self._free_writers)):
+            sink.output.has_fixed_count = True
+            self.assign(SinkRole.RUNS_ALONE, self._free_writers[sink])
 
     def _write_steps(self, last: Any) -> _WriteSteps | None:
         match self._graph.sides(last), self._dofns.unchecked(last).args:
@@ -119,19 +123,23 @@ class _Sinks:
                 # Its own code clears the way for the count that Beam would give.
                 self.assign(SinkRole.RUNS_ALONE, steps.writer)
             return
-        if not output.has_fixed_count and self._needs_beams_count(output):
-            output.has_fixed_count = True
-            self.assign(SinkRole.RUNS_ALONE, steps.writer)
         prepared = None if is_stock(sink, "initialize_write") else only_output(steps.first)
         if prepared is None:
             self._dofns.replace(steps.first, sinks.Prepare(output.folder))
         for step in (*steps.gathering, steps.clear):
             self._graph.remove(step)
-        self.found.append(FileSink(output, only_output(steps.writer), steps.last, prepared))
+        self.found.append(FileSink(output, only_output(steps.writer), steps.last, prepared, shards))
+        if not output.has_fixed_count:
+            self._free_writers[self.found[-1]] = steps.writer
 
-    def _needs_beams_count(self, output: Output) -> bool:
-        """Whether more files than one bundle writes would leave, or overwrite, the wrong ones."""
-        return not holds_count(output.plain_namer()) or self.inputs.include_result_of(output)
+    def _needs_beams_count(self, sink: FileSink) -> bool:
+        """Whether more files than one bundle writes could leave, or overwrite, the wrong ones."""
+        fixed = (other.sample_name for other in self.found if other.fixed_shards > 1)
+        return (
+            not holds_count(sink.output.plain_namer())
+            or sink.sample_name in fixed
+            or self.inputs.include_result_of(sink.output)
+        )
 
     def _fill_every_shard(self, writer: Any, shards: int) -> None:
         graph = self._graph

@@ -148,6 +148,6 @@ def test_an_input_is_downloaded_about_once(client, bucket, kind, executors):
     flags = [*BEAM_FLAGS, f"--onyx_executors={executors}"]
     with counting_proxy() as proxy:
         flags.append(f"--s3_endpoint_url=http://127.0.0.1:{proxy.server_address[1]}")
-        assert count_records(reader(f"s3://{bucket}/in"), *flags) == records
+        assert count_records(reader, f"s3://{bucket}/in", *flags) == records
     print(f"Downloaded {sum(proxy.sent) / len(data):.2f} times")
     assert sum(proxy.sent) < 1.5 * len(data)

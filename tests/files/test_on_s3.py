@@ -45,5 +45,5 @@ def test_a_refused_copy_fails_the_job_and_loses_neither_result(s3):
 @pytest.mark.parametrize("kind", FORMATS)
 def test_an_input_is_downloaded_about_once(s3, kind):
     s3.objects["in"], records, reader = make_input(kind, megabytes=6)
-    assert count_records(reader("s3://bucket/in"), *s3.flags) == records
+    assert count_records(reader, "s3://bucket/in", *s3.flags) == records
     assert sum(s3.sent) < 1.5 * len(s3.objects["in"])

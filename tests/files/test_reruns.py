@@ -71,6 +71,14 @@ def test_two_sinks_with_one_prefix_keep_each_others_shards(tmp_path):
     assert sorted(read_shards(tmp_path / "other")) == ["a", "b"]
 
 
+def test_a_sink_does_not_take_the_count_that_another_under_its_prefix_asked_for(tmp_path):
+    with beam.Pipeline(argv=[ONYX, "--onyx_executors=2"]) as pipeline:
+        lines = pipeline | beam.Create(["a"] * 40)
+        _ = lines | "Eight" >> beam.io.WriteToText(f"{tmp_path}/out", num_shards=8)
+        _ = lines | "Any" >> beam.io.WriteToText(f"{tmp_path}/out")
+    assert len(read_shards(tmp_path / "out")) == 80
+
+
 def test_shards_keep_the_order_of_the_input(tmp_path):
     write(tmp_path / "out", range(100), 2)
     assert read_shards(tmp_path / "out") == list(map(str, range(100)))

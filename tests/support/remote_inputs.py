@@ -44,6 +44,7 @@ def make_input(kind, megabytes):
     return file.getvalue(), 1000, beam.io.ReadFromTFRecord
 
 
-def count_records(read, *flags):
-    [count] = run(lambda p: p | read | beam.combiners.Count.Globally(), *flags).elements
+def count_records(reader, path, *flags):
+    """The reader is made after the pipeline, whose flags say where the server is."""
+    [count] = run(lambda p: p | reader(path) | beam.combiners.Count.Globally(), *flags).elements
     return count
