@@ -20,7 +20,7 @@ from onyx_beam_runner.compat.dofns import LoadedDoFn
 from onyx_beam_runner.compat.sinks import deals_to_shards, file_sinks, is_stock, sink_methods_called
 from onyx_beam_runner.files import sharding, sinks, storage
 from onyx_beam_runner.files.earlier_shards import holds_count
-from onyx_beam_runner.files.outputs import DestinationsOutput, Output, SinkOutput
+from onyx_beam_runner.files.outputs import DestinationsOutput, SinkOutput
 from onyx_beam_runner.files.temporary_folders import new_token
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.model.properties import SinkRole
