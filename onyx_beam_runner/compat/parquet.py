@@ -21,11 +21,13 @@ def dicts_to_table_settings(fn: Any) -> tuple[pa.Schema, int, int] | None:
     return (fn._schema, fn._row_group_buffer_size, fn._buffer_size) if is_it else None
 
 
-def is_parquet_source(source: object) -> bool:
-    return type(source) is parquetio._ParquetSource and bool(parquet_row_groups)
+def read_past_empty_row_groups() -> None:
+    """Mends Beam's Parquet source in this process, for `ReadFromParquet` and `ReadAllFrom...`."""
+    if parquet_row_groups:
+        parquetio._ParquetSource.read_records = _row_groups
 
 
-def row_groups(source: Any, path: str, tracker: Any) -> Iterator[pa.Table]:
+def _row_groups(source: Any, path: str, tracker: Any) -> Iterator[pa.Table]:
     """The row groups that start in the tracker's range. An empty one may give 0 as its start, at
     which Beam's reader stops or fails, so it goes with the one before it."""
     with source.open_file(path) as file:
@@ -41,7 +43,7 @@ def row_groups(source: Any, path: str, tracker: Any) -> Iterator[pa.Table]:
 
 @probe("how Parquet files are read")
 def parquet_row_groups() -> bool:
-    source = parquetio._ParquetSource("a", columns=["b"])
+    source = parquetio._ParquetSource("a", validate=False, columns=["b"])
     code = parquetio._ParquetSource.__init__.__code__
     is_plain = code.co_argcount == 5  # Another option might change what is read.
     return is_plain and source._columns == ["b"] and callable(parquetio._ParquetUtils.get_offset)

@@ -9,6 +9,7 @@ from apache_beam.portability.api import beam_runner_api_pb2 as proto
 from onyx_beam_runner.compat.dofns import silence_beams_error_log
 from onyx_beam_runner.compat.metrics import Cursor
 from onyx_beam_runner.compat.object_stores import allow_empty_s3_objects
+from onyx_beam_runner.compat.parquet import read_past_empty_row_groups
 from onyx_beam_runner.engine import errors
 from onyx_beam_runner.engine.stage import LiveStage
 from onyx_beam_runner.engine.steps.base import LiveStep
@@ -31,6 +32,7 @@ class BeamEngine(Engine):
         self._kept_alive = session.restore()
         silence_beams_error_log()
         allow_empty_s3_objects()
+        read_past_empty_row_groups()
         self._components = Components(proto.Components.FromString(components))
         self._channels = channels
         self._collected_at = 0.0

@@ -92,8 +92,10 @@ def test_parquet_row_groups_without_rows_hide_no_others(tmp_path):
         with pq.ParquetWriter(tmp_path / str(number), schema, use_dictionary=False) as writer:
             for values in groups:
                 writer.write_table(pa.table({"n": values}, schema))
-    found = run(lambda p: p | beam.io.ReadFromParquet(f"{tmp_path}/*")).elements
-    assert sorted(row["n"] for row in found) == [1, 2, 3, 4, 5, *[6] * 500, *[7] * 500]
+    pattern = f"{tmp_path}/*"
+    reads = beam.io.ReadFromParquet(pattern), beam.Create([pattern]) | beam.io.ReadAllFromParquet()
+    found = run(lambda p: [p | read for read in reads] | beam.Flatten()).elements
+    assert sorted(row["n"] for row in found) == sorted([1, 2, 3, 4, 5, *[6, 7] * 500] * 2)
 
 
 def test_a_file_of_this_job_is_never_taken_for_an_earlier_one(tmp_path):

@@ -135,16 +135,18 @@ def _read_file(path):
 
 
 READERS = {
-    "source": lambda name: beam.io.ReadFromText(f"{name}-*"),
+    "source": lambda name: beam.io.ReadFromText(f"./{name}-*"),
     "link": lambda name: beam.io.ReadFromText(f"links/{name}-*"),
     "all": lambda name: beam.Create([f"./{name}-*"]) | beam.io.ReadAllFromText(),
     "computed": lambda name: (
-        beam.Create([name]) | beam.Map("{}-*".format) | beam.io.ReadAllFromText()
+        beam.Create([name]) | beam.Map("./{}-*".format) | beam.io.ReadAllFromText()
     ),
     "matches": lambda name: (
-        fileio.MatchFiles(f"{name}-*") | beam.FlatMap(lambda file: _read_file(file.path))
+        fileio.MatchFiles(f"./{name}-*") | beam.FlatMap(lambda file: _read_file(file.path))
     ),
-    "csv": lambda name: beam.io.ReadFromCsv(f"{name}-*", header=None, names=["a"]) | beam.Map(min),
+    "csv": lambda name: (
+        beam.io.ReadFromCsv(f"./{name}-*", header=None, names=["a"]) | beam.Map(min)
+    ),
     "opened": lambda name: beam.Create(map(str, write_shards(name, 8))) | beam.FlatMap(_read_file),
 }
 

@@ -10,7 +10,6 @@ from apache_beam.io.range_trackers import OffsetRangeTracker
 
 from onyx_beam_runner.compat import pickling
 from onyx_beam_runner.compat.file_sources import file_of
-from onyx_beam_runner.compat.parquet import is_parquet_source, row_groups
 from onyx_beam_runner.compat.phases import read_metrics_step
 from onyx_beam_runner.compat.text_files import TextRange, plain_text_range
 from onyx_beam_runner.engine.codegen.code import Code
@@ -37,11 +36,7 @@ class ReadStep(LiveStep):
     def _read_part(self, part: SourceBundle, task: Task, done: int, parts: int) -> None:
         tracker = part.source.get_range_tracker(part.start_position, part.stop_position)
         task.fraction = partial(_fraction_read, tracker, done, parts)
-        file = file_of(part)
-        if file and is_parquet_source(file.source) and type(tracker) is OffsetRangeTracker:
-            self.inlet.send(row_groups(file.source, file.path, tracker), INITIAL)
-        else:
-            self.inlet.send(part.source.read(tracker), INITIAL)
+        self.inlet.send(part.source.read(tracker), INITIAL)
 
     def write(self, code: Code, value: str, context: str) -> None:
         self.write_results(code, value, context)
