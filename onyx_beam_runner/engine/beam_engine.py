@@ -7,6 +7,8 @@ from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
 from onyx_beam_runner.compat.dofns import silence_beams_error_log
 from onyx_beam_runner.compat.metrics import Cursor
+from onyx_beam_runner.compat.object_stores import allow_empty_s3_objects
+from onyx_beam_runner.compat.parquet import read_past_empty_row_groups
 from onyx_beam_runner.compat.pipe_inputs import refuse_pipes_in_pandas, refuse_pipes_in_read_all
 from onyx_beam_runner.engine import errors
 from onyx_beam_runner.engine.stage import LiveStage
@@ -31,6 +33,8 @@ class BeamEngine(Engine):
         self._kept_alive = session.restore()
         silence_beams_error_log()
         refuse_pipes_in_read_all()
+        allow_empty_s3_objects()
+        read_past_empty_row_groups()
         self._components = Components(proto.Components.FromString(components))
         self._channels = channels
         self._collected_at = 0.0

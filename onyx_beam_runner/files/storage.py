@@ -1,0 +1,198 @@
+"""Listing, moving and deleting files alike on all of Beam's file systems, which differ.
+
+- S3's and Azure's `copy` return their errors.
+- Azure's `exists` and `delete` raise for a missing file, so we go by listings.
+- The local and GCS `delete` take paths for patterns.
+- HDFS does not rename over a file, and raises when it lists a missing folder.
+- Each file system renames only within itself.
+"""
+
+import errno
+import glob
+import math
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from typing import Any
+
+from apache_beam.io.filesystem import BeamIOError, CompressionTypes
+from apache_beam.io.filesystems import FileSystems
+
+Move = tuple[str, str]  # From and to.
+
+_OBJECT_STORES = {"s3", "gs", "azfs"}
+_MOST_THREADS = 64
+_SMALLEST_BATCH = 8  # Beam makes a new client for each call, which costs as much as a few renames.
+_COPY_BYTES = 1 << 20
+
+
+def is_local(path: str) -> bool:
+    return FileSystems.get_scheme(path) is None
+
+
+def absolute(path: str) -> str:
+    return os.path.join(os.getcwd(), path) if is_local(path) else path
+
+
+def identity(path: str) -> str:
+    """One name for a file, whatever relative path or link leads to it."""
+    return os.path.realpath(path) if is_local(path) else path
+
+
+def folder_of(path: str) -> str:
+    """The path up to and including its last slash."""
+    return path[: path.rfind("/") + 1]
+
+
+def read(path: str) -> Any:
+    return closing(FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED))
+
+
+def create(path: str) -> Any:
+    return closing(FileSystems.create(path, compression_type=CompressionTypes.UNCOMPRESSED))
+
+
+def make_folder(folder: str) -> None:
+    try:
+        FileSystems.mkdirs(folder)
+    except OSError:
+        if not (os.path.isdir(folder) if is_local(folder) else FileSystems.exists(folder)):
+            raise
+
+
+def starting_with(starts: Iterable[str]) -> set[str]:
+    """The paths that begin with one of these, and perhaps others. It lists each folder once."""
+    by_folder = defaultdict(list)
+    for start in starts:
+        by_folder[folder_of(start)].append(start)
+    found: set[str] = set()
+    for folder, in_folder in by_folder.items():
+        start = os.path.commonprefix(in_folder)  # noqa: RUF071 - It need not be a whole name.
+        if is_local(folder):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                found.update(folder + name for name in os.listdir(folder or os.curdir))
+        elif not FileSystems.get_filesystem(folder).has_dirs() or FileSystems.exists(folder):
+            [matched] = FileSystems.match([glob.escape(start) + "**"])
+            found.update(file.path for file in matched.metadata_list)
+    return found
+
+
+def existing(paths: Collection[str]) -> set[str]:
+    remote = {path for path in paths if not is_local(path)}
+    local = filter(os.path.lexists, set(paths) - remote)
+    return {*local, *remote & starting_with(remote)}
+
+
+def check_writable(targets: Collection[str]) -> None:
+    """Makes the folders of these paths, and raises if a file could not get one of the names."""
+    for folder in set(map(folder_of, targets)) - {""}:
+        make_folder(folder)
+    for target in filter(is_local, targets):
+        with suppress(FileNotFoundError):
+            os.lstat(target)  # It raises for a name that is too long.
+        if os.path.isdir(target):
+            raise IsADirectoryError(f"A file would get the name of a folder, {target!r}.")
+        if not os.access(folder_of(target) or os.curdir, os.W_OK | os.X_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), target)
+
+
+def move(moves: Sequence[Move]) -> None:
+    """Renames files over whatever has their names. A file that fails keeps its old name."""
+    if _within_an_object_store(moves):
+        _in_batches(FileSystems.rename, moves)
+        return
+    for source, target in moves:
+        _move_one(source, target)
+
+
+def back_up(moves: Sequence[Move]) -> None:
+    """Gives files a second name. Where that is not cheap, they lose their first."""
+    if _within_an_object_store(moves):
+        _in_batches(_copy, moves)
+        return
+    for path, backup in moves:
+        with suppress(OSError):
+            if is_local(path) and is_local(backup):
+                os.link(path, backup, follow_symlinks=False)
+                continue
+        _move_one(path, backup)
+
+
+def is_backup_of(backup: str, path: str) -> bool:
+    """Whether the file is surely still the one that was backed up."""
+    with suppress(OSError):
+        if _within_an_object_store([(path, backup)]):
+            return bool(FileSystems.checksum(path) == FileSystems.checksum(backup))
+        return os.path.samestat(os.lstat(path), os.lstat(backup))
+    return False
+
+
+def _within_an_object_store(moves: Sequence[Move]) -> bool:
+    schemes = {FileSystems.get_scheme(path) for move in moves for path in move}
+    return len(schemes) == 1 and schemes <= _OBJECT_STORES
+
+
+def _in_batches(action: Callable[[list[str], list[str]], None], moves: Sequence[Move]) -> None:
+    """Works on many files at once. Nothing is under way any more when it raises."""
+    count = min(math.ceil(len(moves) / _SMALLEST_BATCH), _MOST_THREADS)
+    batches = [map(list, zip(*moves[first::count], strict=True)) for first in range(count)]
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(lambda batch: action(*batch), batches))
+
+
+def _copy(sources: list[str], targets: list[str]) -> None:
+    results = FileSystems.copy(sources, targets) or ()
+    if errors := {(source, target): error for source, target, error in results if error}:
+        raise BeamIOError("Copy operation failed", errors)
+
+
+def _move_one(source: str, target: str) -> None:
+    scheme = FileSystems.get_scheme(target)
+    if scheme and scheme not in _OBJECT_STORES and FileSystems.exists(target):
+        delete([target])
+    if FileSystems.get_scheme(source) != scheme:
+        _move_by_copying(source, target)
+    elif scheme:
+        FileSystems.rename([source], [target])
+    else:
+        try:
+            os.rename(source, target)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            _move_by_copying(source, target)
+
+
+def _move_by_copying(source: str, target: str) -> None:
+    # Only an object store hides a file until it is whole. Elsewhere it gets a hidden name first.
+    copy = target
+    if FileSystems.get_scheme(target) not in _OBJECT_STORES:
+        copy = f"{folder_of(target)}.{os.path.basename(target)}.part"
+        delete(existing([copy]))
+    with read(source) as original, create(copy) as file:
+        shutil.copyfileobj(original, file, _COPY_BYTES)
+    if copy != target:
+        _move_one(copy, target)
+    delete([source])
+
+
+def delete(paths: Collection[str]) -> None:
+    """Deletes exactly these files, which exist and are on one file system."""
+    if paths and (scheme := FileSystems.get_scheme(next(iter(paths)))):
+        FileSystems.delete([glob.escape(path) if scheme == "gs" else path for path in paths])
+        return
+    for path in paths:
+        with suppress(FileNotFoundError):
+            os.remove(path)
+
+
+def delete_folder(folder: str) -> None:
+    """Deletes a temporary folder if it can. The result stands either way."""
+    if is_local(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        with suppress(Exception):
+            FileSystems.delete([FileSystems.join(folder, "")])
