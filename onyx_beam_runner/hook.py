@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 EXECUTOR_HINT_URN = "onyx:resources:executor_type:v1"
 PRELOAD = "onyx_beam_runner.engine.preload"
+# What the process had before the script ran, to tell later what the script has changed.
+AT_START: "dict[str, Any]" = {"environment": dict(getattr(sys.modules.get("posix"), "environ", {}))}
 
 
 def _add_runner_name(runner_module: "Any") -> None:
@@ -24,7 +26,13 @@ def _add_resource_hint(resources: "Any") -> None:
     resources.ResourceHint.register_resource_hint("onyx_executor", hint)
 
 
+def _note_unseeded_state(random: "Any") -> None:
+    if hasattr(random, "getstate"):  # The user may have a module of this name.
+        AT_START.setdefault("random", random.getstate())
+
+
 _PATCHES: "dict[str, Callable[[Any], None]]" = {
+    "random": _note_unseeded_state,
     "apache_beam.runners.runner": _add_runner_name,
     "apache_beam.transforms.resources": _add_resource_hint,
 }

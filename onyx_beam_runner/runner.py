@@ -22,7 +22,12 @@ from onyx_beam_runner.engine.beam_engine import BeamEngine
 from onyx_beam_runner.hook import PRELOAD
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.options import Settings
-from onyx_beam_runner.planning.dofn_table import BuiltDoFns, DoFnTable, built_dofns
+from onyx_beam_runner.planning.dofn_table import (
+    BuiltDoFns,
+    DoFnTable,
+    applied_transforms,
+    built_dofns,
+)
 from onyx_beam_runner.planning.pass_list import passes_for, runtime_passes_for
 from onyx_beam_runner.planning.passes.hints import check_placements
 from onyx_beam_runner.planning.refusals import (
@@ -37,7 +42,8 @@ from onyx_beam_runner.planning.sinks import adopt_sinks
 from onyx_beam_runner.planning.translate import translate
 from onyx_beam_runner.reports.reporter import Reporter
 from onyx_beam_runner.result import OnyxResult
-from onyx_beam_runner.shipping.session import Session
+from onyx_beam_runner.shipping.session import Session, objects_of_steps
+from onyx_beam_runner.shipping.state.script_state import StepObjects
 from onyx_ir.explain import explain
 from onyx_ir.plan import Plan, expand
 from onyx_ir.policy import optimise
@@ -53,6 +59,7 @@ class OnyxRunner(PipelineRunner):
     def __init__(self) -> None:
         super().__init__()
         self.built_dofns: BuiltDoFns = {}
+        self.step_objects: StepObjects | None = None
         fork_server(PRELOAD)  # It imports Beam while the user builds the pipeline.
 
     def default_environment(self, options: PipelineOptions) -> Environment:
@@ -69,6 +76,7 @@ class OnyxRunner(PipelineRunner):
             os.rmdir(pipeline.local_tempdir)
         runner = copy.copy(self)  # Several threads may share this one.
         runner.built_dofns = built_dofns(pipeline)
+        runner.step_objects = objects_of_steps(applied_transforms(pipeline.transforms_stack[0]))
         result: OnyxResult = PipelineRunner.run_pipeline(runner, pipeline, options)
         return result
 
@@ -79,9 +87,8 @@ class OnyxRunner(PipelineRunner):
         settings = Settings.from_options(options)
         reporter = Reporter(pipeline, options, settings)
         with reporter.submitting():
-            job = Job(
-                _job_spec(pipeline, self.built_dofns, options, settings), on_end=reporter.finish
-            )
+            spec = _job_spec(pipeline, self.built_dofns, self.step_objects, options, settings)
+            job = Job(spec, on_end=reporter.finish)
         result = OnyxResult(job)
         reporter.watch(result.record)
         if not options.view_as(StandardOptions).no_wait_until_finish:
@@ -90,7 +97,11 @@ class OnyxRunner(PipelineRunner):
 
 
 def _job_spec(
-    pipeline: proto.Pipeline, built: BuiltDoFns, options: PipelineOptions, settings: Settings
+    pipeline: proto.Pipeline,
+    built: BuiltDoFns,
+    steps: StepObjects | None,
+    options: PipelineOptions,
+    settings: Settings,
 ) -> JobSpec:
     RuntimeValueProvider.set_runtime_options({})
     if settings.ray:
@@ -101,7 +112,7 @@ def _job_spec(
     runtime_passes = runtime_passes_for(settings.policies)
     if settings.explain:
         print(explain(plan, runtime_passes), flush=True)
-    make_engine = partial(BeamEngine, components, Session.of_driver(options))
+    make_engine = partial(BeamEngine, components, Session.of_driver(options, steps))
     return JobSpec(
         plan,
         engine_for(settings, make_engine),

@@ -1,4 +1,4 @@
-"""The place where Beam's deterministic coder pickles the class of a key."""
+"""The places where Beam pickles the class of a key, and unpickles an enum."""
 
 import functools
 import logging
@@ -14,6 +14,7 @@ from apache_beam.transforms import core
 from cybertron_transforms.compat.probes import probe
 
 StandIn = Callable[[type, Callable[[], bytes]], object]
+MakeEnum = Callable[[str, Mapping[str, Any], Callable[[Any], Any]], Any]
 
 
 def tracked_classes() -> Mapping[type, str]:
@@ -47,6 +48,23 @@ def intercept_key_classes(stand_in: StandIn) -> None:
         return as_beam_would() if found is value else original(found)
 
     cloudpickle_pickler.dumps = dumps
+
+
+def intercept_enums(make: MakeEnum) -> None:
+    """Has an enum that was pickled by value start as `make(id, values, make_it_as_beam_would)`."""
+    original = cloudpickle._make_skeleton_enum
+
+    @functools.wraps(original)
+    def skeleton(bases: Any, name: str, qualname: str, values: Any, *rest: Any) -> Any:
+        return make(rest[1], values, lambda found: original(bases, name, qualname, found, *rest))
+
+    cloudpickle._make_skeleton_enum = skeleton
+
+
+@probe("how an enum is pickled")
+def enum_skeletons() -> bool:
+    parameters = cloudpickle._make_skeleton_enum.__code__.co_varnames[:6]
+    return bool(parameters[3:] == ("members", "module", "class_tracker_id"))
 
 
 @probe("how the class of a key is encoded")

@@ -1,11 +1,13 @@
 """Beam's pickler, and the state of the process that pickled code relies on."""
 
+import io
 import pkgutil
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 from apache_beam import coders
 from apache_beam.internal import cloudpickle_pickler, pickler
@@ -31,18 +33,72 @@ def loads(data: bytes) -> Any:
     return cloudpickle_pickler._loads(data)
 
 
-def dump(value: object, file: IO[bytes]) -> None:
-    cloudpickle.CloudPickler(file).dump(value)
+def dumps_with(
+    value: object, reduce: Callable[[Any], Any], by_value: Sequence[ModuleType] = ()
+) -> bytes:
+    """Pickles as `dumps` does, but asks `reduce` first, and takes the modules for unimportable."""
+    dumps(None)  # Beam adds its reducers for locks and flags to the class's table as it pickles.
+    added = [m for m in by_value if m.__name__ not in cloudpickle.list_registry_pickle_by_value()]
+    file = io.BytesIO()
+    try:
+        for module in added:
+            cloudpickle.register_pickle_by_value(module)
+        _AskingPickler(file, reduce).dump(value)
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
+    return file.getvalue()
 
 
-def registrations() -> Iterator[Callable[[], object]]:
-    """For each custom coder, logical type and schema here, a call that registers it elsewhere."""
+class _AskingPickler(cloudpickle.CloudPickler):
+    def __init__(self, file: io.BytesIO, reduce: Callable[[Any], Any]) -> None:
+        super().__init__(file, config=cloudpickle_pickler.DEFAULT_CONFIG)
+        self._reduce = reduce
+
+    def reducer_override(self, value: object) -> Any:
+        found = self._reduce(value)
+        return super().reducer_override(value) if found is NotImplemented else found
+
+
+class Registration(NamedTuple):
+    """A custom coder, logical type or schema here, with the calls that register it elsewhere."""
+
+    name: str
+    code: object  # What runs when it is used.
+    register: Callable[[], object]
+    refuse: Callable[[Any], object] | None  # Registers an object that raises, in its place.
+
+
+def registrations() -> Iterator[Registration]:
     for kind, coder in coders.registry.get_custom_type_coder_tuples():
-        yield partial(_register_coder, kind, coder)
-    for logical_type in LogicalType._known_logical_types.copy_custom().by_urn.values():
-        yield partial(LogicalType.register_logical_type, logical_type)
+        name = f"the coder {coder.__name__}"
+        yield Registration(
+            name, coder, partial(_register_coder, kind, coder), partial(_refuse_coder, kind)
+        )
+    known = LogicalType._known_logical_types.copy_custom()
+    for urn, logical in known.by_urn.items():
+        kinds = [kind for kind, found in known.by_language_type.items() if found is logical]
+        yield Registration(
+            f"the logical type {logical.__name__}",
+            logical,
+            partial(LogicalType.register_logical_type, logical),
+            partial(_refuse_logical_type, urn, kinds),
+        )
+    # Without its entry, a schema's rows are of a class that Beam makes up.
     for name, (kind, _) in list(SCHEMA_REGISTRY.by_id.items()):
-        yield partial(_register_schema, name, kind)
+        register, refuse = partial(_register_schema, name, kind), partial(_register_schema, name)
+        yield Registration(
+            f"the row type {getattr(kind, '__name__', name)}", None, register, refuse
+        )
+
+
+def _refuse_coder(kind: type, refusal: Any) -> None:
+    coders.registry._coders[coders.registry._normalize_typehint_type(kind)] = refusal
+
+
+def _refuse_logical_type(urn: str, kinds: Sequence[type], refusal: Any) -> None:
+    LogicalType._known_logical_types.by_urn[urn] = refusal
+    LogicalType._known_logical_types.by_language_type.update(dict.fromkeys(kinds, refusal))
 
 
 def _register_coder(kind: type, coder: type) -> None:
@@ -71,5 +127,8 @@ def adopt_options(options: PipelineOptions, main: ModuleType) -> object:
 
 
 @probe("how code and registries are pickled")
-def pickled_code() -> bool:
-    return loads(dumps(lambda: 1))() == 1 and all(map(callable, registrations()))
+def pickled_code() -> object:
+    asked = dumps_with([threading.Lock(), 1j], lambda v: (str, ()) if v == 1j else NotImplemented)
+    is_listed = all(callable(found.register) for found in registrations())
+    has_table = coders.registry._coders[coders.registry._normalize_typehint_type(int)]
+    return loads(dumps(lambda: 1))() == 1 and loads(asked)[1] == "" and is_listed and has_table

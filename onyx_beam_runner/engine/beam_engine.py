@@ -14,10 +14,12 @@ from onyx_beam_runner.engine.steps.base import LiveStep
 from onyx_beam_runner.engine.tracing import tracing
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.shipping.session import Session
+from onyx_beam_runner.shipping.state.random_streams import STREAMS
+from onyx_beam_runner.shipping.state.unsent import UnsentValueUsed
 from onyx_ir.dag import MAIN
 from onyx_ir.plan import Channel
 from onyx_ir.properties import CACHING
-from onyx_runtime.errors import Failure
+from onyx_runtime.errors import Failure, OnyxError
 from onyx_runtime.executor.engine import Engine, Task
 from onyx_runtime.protocol.ids import Attempt
 from onyx_runtime.protocol.messages import StepWork
@@ -27,7 +29,10 @@ _COLLECTION_GAP_SECONDS = 0.1  # Of CPU time: little can be built in less.
 
 class BeamEngine(Engine):
     def __init__(self, components: bytes, session: Session, channels: Sequence[Channel]) -> None:
-        self._kept_alive = session.restore()
+        try:
+            self._kept_alive = session.restore()
+        except UnsentValueUsed as error:
+            raise OnyxError(str(error)) from None
         silence_beams_error_log()
         self._components = Components(proto.Components.FromString(components))
         self._channels = channels
@@ -38,8 +43,15 @@ class BeamEngine(Engine):
         self._finalizers: dict[Attempt, list[Callable[[], None]]] = {}
 
     def run(self, task: Task) -> None:
+        try:
+            self._run(task)
+        except UnsentValueUsed as error:
+            raise OnyxError(str(error)) from None
+
+    def _run(self, task: Task) -> None:
         self._cursor.install()
         self._steps = {}
+        STREAMS.rest()
         stage = self._stage_for(task)
         self._steps = stage.steps
         try:
@@ -86,7 +98,8 @@ class BeamEngine(Engine):
         if number in self._stages and self._stages[number][0] != version:
             self._drop(number)
         if number not in self._stages:
-            stage = LiveStage(task.stage, self._channels, self._components, self._cursor)
+            with STREAMS.watching():
+                stage = LiveStage(task.stage, self._channels, self._components, self._cursor)
             self._stages[number] = version, stage
         return self._stages[number][1]
 

@@ -25,6 +25,7 @@ from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.model.encodings import Encoding
 from onyx_beam_runner.model.operators import Impulse
 from onyx_beam_runner.model.properties import CYBERTRON
+from onyx_beam_runner.shipping.state.random_streams import STREAMS
 from onyx_ir.dag import MAIN, Edge, Vertex
 from onyx_ir.plan import Channel, Stage
 from onyx_ir.properties import CACHING
@@ -66,10 +67,11 @@ class LiveStage:
         for number, sender in self._senders.items():
             sender.start(task.writers[number])
         # From the sinks up, so that whatever a step emits finds its consumers ready.
-        for step in reversed(steps[: len(steps) - len(self._set_up)]):
-            with self._running(step):
-                step.setup()
-            self._set_up.append(step)
+        with STREAMS.starting(task, [step.name for step in steps], is_new=not self._set_up):
+            for step in reversed(steps[: len(steps) - len(self._set_up)]):
+                with self._running(step):
+                    step.setup()
+                self._set_up.append(step)
         for step in reversed(steps):
             with self._running(step):
                 step.start(task)

@@ -17,14 +17,21 @@ from cybertron_transforms.compat.dofns import dofn_marks
 from cybertron_transforms.compat.probes import Probe
 from onyx_beam_runner.compat.composites import is_unbounded_read
 from onyx_beam_runner.compat.dofns import dofn_runner
-from onyx_beam_runner.compat.key_pickling import key_classes
+from onyx_beam_runner.compat.key_pickling import enum_skeletons, key_classes
 from onyx_beam_runner.compat.metrics import user_metrics
 from onyx_beam_runner.compat.pickling import pickled_code
 from onyx_beam_runner.planning.dofn_table import applied_transforms
 from onyx_beam_runner.planning.translate import TRANSLATED_URNS
 
 # Every job depends on what these check.
-ESSENTIAL_PROBES = (dofn_marks, dofn_runner, pickled_code, key_classes, user_metrics)
+ESSENTIAL_PROBES = (
+    dofn_marks,
+    dofn_runner,
+    pickled_code,
+    key_classes,
+    enum_skeletons,
+    user_metrics,
+)
 
 _UNBOUNDED = "is an unbounded source, and only bounded pipelines are supported"
 _REQUIREMENTS = {

@@ -20,15 +20,15 @@ _SUFFIXES = (".py", *EXTENSION_SUFFIXES)
 _IMPORTING_CALLS = ("import_module", "__import__", "resolve_name")
 _ANY = "*"  # An import of a name that is worked out at run time.
 # Every node has these already, even if the driver's are checkouts.
-_PLATFORM = {"apache_beam", "ray", "cybertron_transforms", "onyx_beam_runner", "onyx_ir"}
-_PLATFORM |= {"onyx_runtime", "__main__", "__mp_main__", "sitecustomize", "usercustomize"}
+PLATFORM = {"apache_beam", "ray", "cybertron_transforms", "onyx_beam_runner", "onyx_ir"}
+PLATFORM |= {"onyx_runtime", "__main__", "__mp_main__", "sitecustomize", "usercustomize"}
 
 
 def own_modules(provided: Collection[str], present: Collection[Path]) -> dict[str, bytes]:
     """The user's module files by path, without `provided` names or folders `present` on nodes."""
-    installed = _Installed(present)
+    installed = Installed(present)
     wanted = {name.partition(".")[0] for name in list(sys.modules)} | _imports_of_script()
-    seen = {*_PLATFORM, *provided}
+    seen = {*PLATFORM, *provided}
     files: dict[str, bytes] = {}
     while wanted := wanted - seen:
         seen.add(name := wanted.pop())
@@ -44,8 +44,9 @@ def own_modules(provided: Collection[str], present: Collection[Path]) -> dict[st
     return files
 
 
-class _Installed:
+class Installed:
     def __init__(self, present: Collection[Path]) -> None:
+        self.standard_library = os.path.join(os.path.dirname(os.__file__), "")
         self._folders = [folder.resolve() for folder in (Path(os.__file__).parent, *present)]
 
     def holds(self, location: str) -> bool:
@@ -94,7 +95,7 @@ def _name_in(arguments: list[ast.expr]) -> str:
     return _ANY
 
 
-def _files_of(name: str, installed: _Installed) -> Iterator[tuple[str, Traversable]]:
+def _files_of(name: str, installed: Installed) -> Iterator[tuple[str, Traversable]]:
     if (spec := _spec(name)) is None:
         return
     if spec.submodule_search_locations is not None:

@@ -1,28 +1,26 @@
-"""Making the driver's classes and registries work in a worker that never ran its script."""
+"""Making a worker that never ran the script behave as the script's process did at `run()`."""
 
 import dataclasses
-import functools
-import io
 import logging
-import sys
-import types
-from collections.abc import Mapping
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from apache_beam.io.filesystem import FileSystem
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.pipeline import Pipeline
-from apache_beam.pvalue import PValue
-from apache_beam.runners.runner import PipelineResult
+from apache_beam.pipeline import AppliedPTransform
 
+from onyx_beam_runner import hook
 from onyx_beam_runner.compat import pickling
-from onyx_beam_runner.compat.pickling import dumps, loads
+from onyx_beam_runner.compat.pickling import Registration, dumps, loads
 from onyx_beam_runner.shipping.key_classes import name_key_classes, tracked_key_classes
 from onyx_beam_runner.shipping.module_files import ModuleFinder, module_files
-
-# A function in `__main__` is rarely part of an element, but may well refer to a huge global.
-_LARGEST_FUNCTION = 1 << 18
+from onyx_beam_runner.shipping.state import script_state
+from onyx_beam_runner.shipping.state.random_streams import STREAMS
+from onyx_beam_runner.shipping.state.script_state import ScriptState, StepObjects
+from onyx_beam_runner.shipping.state.unsent import unsent
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -32,56 +30,99 @@ class Session:
     """What a worker needs of the driver's process, each part pickled by itself."""
 
     options: bytes
-    main_names: Mapping[str, bytes]
+    state: ScriptState
     key_classes: Mapping[str, bytes]  # By the id under which Beam's pickler tracks them.
-    registrations: Mapping[int, bytes]
+    registrations: Sequence["_Entry"]
     file_systems: Mapping[int, bytes]
     module_files: Mapping[str, str]
+    environment: Mapping[str, str | None] = dataclasses.field(repr=False)
 
     @classmethod
-    def of_driver(cls, options: PipelineOptions) -> "Session":
+    def of_driver(cls, options: PipelineOptions, steps: StepObjects | None) -> "Session":
         """Call it after the pipeline has been pickled, so that its classes are tracked."""
-        main = dict(vars(sys.modules["__main__"]))
-        # Cloudpickle sends a function's globals with it; dill looks for them in `__main__`.
-        is_wanted = _may_be_global if pickling.uses_dill() else _is_defined_in_main
-        main_names = _pickle_each({n: v for n, v in main.items() if n[:2] != "__" and is_wanted(v)})
-        registrations = _pickle_each(dict(enumerate(pickling.registrations())))
-        key_classes = _pickle_each(tracked_key_classes())
-        custom = (kind for kind in FileSystem.get_all_subclasses() if not _is_beams(kind))
+        registrations = list(pickling.registrations())
+        entries = list(map(_Entry.of, registrations))
+        custom = [kind for kind in FileSystem.get_all_subclasses() if not _is_beams(kind)]
         file_systems = _pickle_each(dict(enumerate(custom)))
+        state = script_state.gather(steps, [*custom, *(found.code for found in registrations)])
+        key_classes = _pickle_each(tracked_key_classes())
+        environment = dict(_variables_set_by_script())
         return cls(
-            dumps(options), main_names, key_classes, registrations, file_systems, module_files()
+            dumps(options), state, key_classes, entries, file_systems, module_files(), environment
         )
 
     def restore(self) -> list[object]:
         """Sets a worker up. Returns what must be kept alive."""
-        main = sys.modules["__main__"] = types.ModuleType("__main__")
-        vars(main)["__getattr__"] = functools.partial(_load_into_main, self.main_names)
+        for name, value in self.environment.items():
+            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+        time.tzset()
         ModuleFinder(self.module_files).install()
         name_key_classes(self.key_classes)
-        kept = [pickling.adopt_options(loads(self.options), main)]
-        # What the job does not use need not be loadable here.
-        for data in self.file_systems.values():
-            with suppress(Exception):
-                kept.append(loads(data))
-        for data in self.registrations.values():
-            with suppress(Exception):
-                loads(data)()
-        for name in self.main_names if pickling.uses_dill() else ():
-            with suppress(Exception):
-                getattr(main, name)
+        main = script_state.apply(self.state)
+        with STREAMS.watching():
+            kept = [pickling.adopt_options(loads(self.options), main)]
+            # Without its file system, a path fails by name.
+            for data in self.file_systems.values():
+                with suppress(Exception):
+                    kept.append(loads(data))
+            for entry in self.registrations:
+                entry.register()
+        script_state.load_main(self.state)
         return kept
 
 
-class _TooLargeError(Exception):
-    pass
+def objects_of_steps(transforms: Iterable[AppliedPTransform]) -> StepObjects:
+    """What each step's code starts from. A composite's own code runs only in the driver."""
+    return {
+        applied.full_label: [
+            applied.transform,
+            *(getattr(output, "element_type", None) for output in applied.outputs.values()),
+        ]
+        for applied in transforms
+        if not applied.parts
+    }
 
 
-class _SmallFile(io.BytesIO):
-    def write(self, data: Any) -> int:
-        if self.tell() + memoryview(data).nbytes > _LARGEST_FUNCTION:
-            raise _TooLargeError
-        return super().write(data)
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    """An entry of one of Beam's registries. One that cannot be sent raises where it is used."""
+
+    name: str
+    call: bytes | str  # Or why it could not be pickled.
+    refusal: bytes | None
+
+    @classmethod
+    def of(cls, registration: Registration) -> "_Entry":
+        refusal = _pickle_each({0: registration.refuse}).get(0) if registration.refuse else None
+        try:
+            return cls(registration.name, dumps(registration.register), refusal)
+        except Exception as error:
+            return cls(registration.name, str(error), refusal)
+
+    def register(self) -> None:
+        reason = self.call
+        if isinstance(self.call, bytes):
+            try:
+                loads(self.call)()
+                return
+            except Exception as error:
+                reason = repr(error)
+        if self.refusal:
+            with suppress(Exception):  # Then the type is missing too, and nothing can look it up.
+                loads(self.refusal)(unsent(self.name, str(reason)))
+
+
+def _variables_set_by_script() -> Iterator[tuple[str, str | None]]:
+    """Yields the environment variables that changed since Python started, with None if deleted.
+
+    A Ray node has its own environment, to which only these are added.
+    """
+    at_start = {os.fsdecode(k): os.fsdecode(v) for k, v in hook.AT_START["environment"].items()}
+    for name in at_start.keys() | os.environ.keys():
+        # Ray sets its own in the driver, for the driver.
+        if at_start.get(name) != os.environ.get(name) and not name.startswith("RAY_"):
+            if name != "PYTHONHASHSEED":
+                yield name, os.environ.get(name)
 
 
 def _pickle_each(values: Mapping[Any, object]) -> dict[Any, bytes]:
@@ -89,28 +130,11 @@ def _pickle_each(values: Mapping[Any, object]) -> dict[Any, bytes]:
     pickled = {}
     for name, value in values.items():
         try:
-            if isinstance(value, types.FunctionType):
-                pickling.dump(value, _SmallFile())
             pickled[name] = dumps(value)
         except Exception as error:
             _LOGGER.debug("Workers will not have %r: %r", value, error)
     return pickled
 
 
-def _is_defined_in_main(value: object) -> bool:
-    return issubclass(type(value), type | types.FunctionType) and value.__module__ == "__main__"
-
-
-def _may_be_global(value: object) -> bool:
-    return not isinstance(value, Pipeline | PValue | PipelineResult)
-
-
 def _is_beams(kind: type) -> bool:
     return kind.__module__.startswith("apache_beam.")
-
-
-def _load_into_main(pickled: Mapping[str, bytes], name: str) -> object:
-    if name not in pickled:
-        raise AttributeError(f"The script's {name!r} was not sent to the workers.")
-    value = vars(sys.modules["__main__"])[name] = loads(pickled[name])
-    return value

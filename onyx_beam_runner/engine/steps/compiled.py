@@ -12,7 +12,7 @@ from cybertron_transforms.compat.dofns import wrapped_callable
 from cybertron_transforms.usercode.wrappers import CallStyle, UserFunction, user_function
 from onyx_beam_runner.compat.calls import CallLayout, Parameter
 from onyx_beam_runner.engine.codegen.code import Code
-from onyx_beam_runner.engine.codegen.inlining import load_json, packing_expression
+from onyx_beam_runner.engine.codegen.inlining import json_loader, packing_expression
 from onyx_beam_runner.engine.steps.base import StepPlace
 from onyx_beam_runner.engine.steps.par_do import DoStep, NoLifeCycle
 from onyx_beam_runner.model.operators import CompiledDoFn
@@ -132,7 +132,7 @@ class CompiledDoStep(DoStep):
         ]
         passed[0] = f"*{passed[0]}" if self._callee.unpacks else passed[0]
         passed += [f"**{kwargs}"] if call.kwargs else []
-        function = load_json if self.operator.parses_json else self._callee.function
+        function = json_loader() if self.operator.parses_json else self._callee.function
         return f"{code.bind(function)}({', '.join(passed)})"
 
 

@@ -1,0 +1,1 @@
+"""Giving a worker the values that the script's process held at `run()`."""

@@ -1,0 +1,118 @@
+"""Telling the user's code from that of Python, of installed packages and of the runner."""
+
+import sys
+from functools import cache
+from types import FunctionType, ModuleType
+from typing import Any
+
+from onyx_beam_runner.shipping.modules import PLATFORM, Installed
+
+MAIN = "__main__"
+_MOCK_MODULES = ("unittest.mock", "mock.mock")
+_installed = Installed(())
+
+
+def namespace(holder: object) -> Any:
+    """An object's `__dict__`, or an empty one. It runs no code of a proxy or a lazy module."""
+    try:
+        getter = type.__getattribute__ if is_class(holder) else object.__getattribute__
+        return getter(holder, "__dict__")  # type: ignore[arg-type]
+    except (AttributeError, TypeError):
+        return {}
+
+
+def is_class(value: object) -> bool:
+    return issubclass(type(value), type)  # `isinstance` would believe a mock's `__class__`.
+
+
+def is_module(value: object) -> bool:
+    return issubclass(type(value), ModuleType)
+
+
+def is_dunder(name: str) -> bool:
+    return name[:2] == name[-2:] == "__"
+
+
+def is_mock_class(kind: type) -> bool:
+    return any(b.__name__ == "Base" and b.__module__ in _MOCK_MODULES for b in kind.__mro__)
+
+
+def find(module: object, qualname: str) -> object:
+    """What a loaded module has under a dotted name, or None."""
+    found: object = sys.modules.get(module) if isinstance(module, str) else None
+    for name in qualname.split("."):
+        found = namespace(found).get(name)
+    return found.__func__ if type(found) is staticmethod else found
+
+
+def module_of(function: FunctionType) -> str | None:
+    """The module whose globals the function uses. None for a copy, or one that `exec` made."""
+    name = function.__globals__.get("__name__")
+    is_live = type(name) is str and namespace(sys.modules.get(name)) is function.__globals__
+    return name if is_live else None
+
+
+class Ownership:
+    """Which of the modules loaded at this moment are the user's."""
+
+    def __init__(self) -> None:
+        self.loaded = {
+            name: module for name, module in sys.modules.copy().items() if is_module(module)
+        }
+        self._verdicts: dict[str, bool] = {}
+        self.modules = {name: m for name, m in self.loaded.items() if self._is_users(name)}
+
+    def owns_name(self, module: object) -> bool:
+        """Whether a `__module__` is the user's. That of a file which `runpy` ran is not loaded."""
+        if type(module) is not str:
+            return False
+        return module in self.modules or module.partition(".")[0] not in self.loaded
+
+    def owns_class(self, kind: type) -> bool:
+        is_python = not kind.__flags__ & (1 << 8)  # Py_TPFLAGS_IMMUTABLETYPE
+        return is_python and self.owns_name(namespace(kind).get("__module__"))
+
+    def owns_function(self, function: FunctionType) -> bool:
+        return self.owns_name(function.__globals__.get("__name__", MAIN))
+
+    def is_built_at_run_time(self, name: str) -> bool:
+        """True for a module of the user's that no import would make."""
+        return name in self.modules and _location(self.modules[name]) is None
+
+    def _is_users(self, name: str) -> bool:
+        top, module = name.partition(".")[0], self.loaded[name]
+        if name == MAIN:
+            return True
+        if top in PLATFORM or (top != name and self._is_library(top)):
+            return False
+        if namespace(module).get("__name__") != name:
+            return False
+        if location := _location(module):
+            return not _is_installed(top, location)
+        # Extension modules make such modules too, but put no Python code or plain values in them.
+        is_made_up = type(module) is ModuleType and namespace(module).get("__spec__") is None
+        is_made_up |= getattr(namespace(module).get("__spec__"), "origin", "") is None
+        return is_made_up and not top.startswith(("_", "cython", "swig", "pyexpat", "pybind"))
+
+    def _is_library(self, top: str) -> bool:
+        """True for an installed package, unless it is a namespace that the user may add to."""
+        if top not in self._verdicts:
+            file = namespace(self.loaded.get(top)).get("__file__")
+            is_installed = type(file) is str and _is_installed(top, file)
+            self._verdicts[top] = is_installed or top in sys.builtin_module_names
+        return self._verdicts[top]
+
+
+def _location(module: ModuleType) -> str | None:
+    names = namespace(module)
+    if type(file := names.get("__file__")) is str and not file.startswith("<"):
+        return file
+    return next(iter(names.get("__path__") or ()), None)
+
+
+@cache
+def _is_installed(top: str, location: str) -> bool:
+    if "/site-packages/" in location or location.startswith(_installed.standard_library):
+        return True
+    above, found, _ = location.rpartition(f"/{top}/")
+    return _installed.holds_module(top, f"{above}/{top}" if found else location)

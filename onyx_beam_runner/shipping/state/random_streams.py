@@ -1,0 +1,181 @@
+"""Giving each task its own stream from the random generators that a worker has copies of.
+
+`setup` sees a generator as the script left it, so what it draws is the same everywhere. Then each
+task gets a stream that depends only on that state and on which task it is. A stage of one task
+goes on with the script's stream. A generator that `setup` seeds is left alone.
+"""
+
+import hashlib
+import random
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import numpy.random._pickle
+
+from onyx_beam_runner import hook
+from onyx_runtime.executor.engine import Task
+
+GENERATORS = (random.Random, np.random.BitGenerator, np.random.RandomState, np.random.Generator)
+_MAKER = "__bit_generator_ctor"  # Every pickle of a NumPy generator calls it.
+_SEARCHED_WORDS = 1 << 22
+
+
+def shared_generators() -> dict[str, Any]:
+    """The generators behind the functions of `random` and `numpy.random`."""
+    return {"random": random.seed.__self__, "numpy": np.random.get_bit_generator()}  # type: ignore[attr-defined]
+
+
+def seeded_states() -> dict[str, Any]:
+    """The states of the shared generators that the script has seeded."""
+    python, numpy = shared_generators().values()
+    states = {}
+    if not _follows(hook.AT_START.get("random", python.getstate()), python.getstate()):
+        states["random"] = python.getstate()
+    if getattr(numpy, "seed_seq", ...) is None:
+        states["numpy"] = numpy.state
+    return states
+
+
+def fingerprint(generator: Any) -> bytes:
+    """Equal for a generator and its copies, until one of them is used."""
+    return hashlib.sha256(repr(_listed(_state(generator))).encode()).digest()
+
+
+class _Copy:
+    def __init__(self, generator: Any) -> None:
+        self.generator, self.origin = generator, _state(generator)
+        self.fingerprint = fingerprint(generator)
+
+    def is_reseeded(self) -> bool:
+        """True if drawing numbers cannot have led to its state. Only a twister has a `seed`."""
+        before, after = _as_twister(self.origin), _as_twister(_state(self.generator))
+        return before is not None and not _follows(before, after)
+
+    def branch(self, name: bytes) -> None:
+        seed = int.from_bytes(hashlib.sha256(self.fingerprint + name).digest())
+        if isinstance(self.generator, random.Random):
+            random.Random.seed(self.generator, seed)
+        else:
+            self.generator.state = type(self.generator)(seed).state
+
+
+class RandomStreams:
+    def __init__(self) -> None:
+        self._copies: list[_Copy] = []
+        self._first_users: Mapping[bytes, Collection[str]] = {}
+        self._task: tuple[bytes, Collection[str]] | None = None
+        self._unpickled: list[Any] | None = None
+
+    def adopt(
+        self, states: Mapping[str, Any], first_users: Mapping[bytes, Collection[str]]
+    ) -> None:
+        """`first_users` names, by fingerprint, the steps that may go on with a generator's stream."""
+        self._first_users = first_users
+        for name, state in states.items():
+            _set_state(generator := shared_generators()[name], state)
+            self._copies.append(_Copy(generator))
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Takes charge of the generators that are unpickled inside."""
+        if self._unpickled is not None:
+            yield
+            return
+        found = self._unpickled = []
+        numpy_pickling = sys.modules["numpy.random._pickle"]
+        make, restore = getattr(numpy_pickling, _MAKER), random.Random.__setstate__  # type: ignore[attr-defined]
+
+        def noting_make(*args: Any) -> Any:
+            found.append(make(*args))
+            return found[-1]
+
+        def noting_restore(generator: Any, state: Any) -> None:
+            found.append(generator)
+            restore(generator, state)
+
+        noting_make.__module__, noting_make.__qualname__ = make.__module__, _MAKER
+        setattr(numpy_pickling, _MAKER, noting_make)
+        random.Random.__setstate__ = noting_restore  # type: ignore[attr-defined]
+        try:
+            yield
+        finally:
+            setattr(numpy_pickling, _MAKER, make)
+            random.Random.__setstate__ = restore  # type: ignore[attr-defined]
+            self._unpickled = None
+            self._copies += (copies := list(map(_Copy, found)))
+            self._branch(copies)
+
+    def rest(self) -> None:
+        """Call it between tasks."""
+        self._task = None
+
+    @contextmanager
+    def starting(self, task: Task, steps: Collection[str], is_new: bool) -> Iterator[None]:
+        """Goes around the `setup` of a task's steps, which is called only if they are new."""
+        is_alone = task.work.parallelism == 1
+        for copy in self._copies if is_new or is_alone else ():
+            _set_state(copy.generator, copy.origin)
+        yield
+        if is_new:
+            self._copies = [copy for copy in self._copies if not copy.is_reseeded()]
+        self._task = f"{task.attempt.stage} {task.attempt.task}".encode(), steps if is_alone else ()
+        self._branch(self._copies)
+
+    def _branch(self, copies: list[_Copy]) -> None:
+        if self._task:
+            name, steps = self._task
+            for copy in copies:
+                if not any(step in steps for step in self._first_users.get(copy.fingerprint, ())):
+                    copy.branch(name)
+
+
+STREAMS = RandomStreams()  # A worker's. Like the generators, it is one for the whole process.
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return random.Random.getstate(generator)
+    if isinstance(generator, np.random.RandomState):
+        return generator._bit_generator.state  # noqa: SLF001 - It has no public name.
+    return getattr(generator, "bit_generator", generator).state
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        random.Random.setstate(generator, state)
+    else:
+        generator.state = state
+
+
+def _listed(state: Any) -> object:
+    if isinstance(state, dict):
+        return {key: _listed(value) for key, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
+
+
+def _as_twister(state: Any) -> Any:
+    """The state in the form that `random.Random` takes, if it is a Mersenne Twister's."""
+    if not isinstance(state, dict):
+        return state
+    if state["bit_generator"] != "MT19937":
+        return None
+    return 3, (*state["state"]["key"].tolist(), state["state"]["pos"]), None
+
+
+def _follows(before: Any, after: Any) -> bool:
+    """Whether drawing up to a few million numbers leads a twister from one state to the other."""
+    if before[1][:-1] == after[1][:-1]:
+        return True
+    twister = random.Random(0)
+    twister.setstate(after)
+    upcoming = twister.randbytes(16)
+    twister.setstate(before)
+    words, tail = 1024, b""
+    while words < _SEARCHED_WORDS:
+        if upcoming in (drawn := tail + twister.randbytes(4 * words)):
+            return True
+        words, tail = 2 * words, drawn[-16:]
+    return False

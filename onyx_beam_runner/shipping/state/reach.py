@@ -1,0 +1,198 @@
+"""Finding the modules, classes and globals of the user's that the pipeline's code can reach.
+
+It follows references between objects, and takes any name that reached code mentions for a possible
+attribute of any reached module or class. So it finds too much rather than too little.
+"""
+
+import gc
+import importlib.util
+import logging
+import threading
+import types
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PValue
+from apache_beam.runners.runner import PipelineResult
+
+from onyx_beam_runner.shipping.state import plain_data
+from onyx_beam_runner.shipping.state.code_names import CodeNames, names_in
+from onyx_beam_runner.shipping.state.ownership import (
+    Ownership,
+    is_dunder,
+    is_module,
+    module_of,
+    namespace,
+)
+from onyx_beam_runner.shipping.state.random_streams import GENERATORS
+
+# Through these, everything in the process can be reached, but no step gets at it that way.
+DEAD_ENDS = (
+    *(types.FrameType, types.CodeType, types.GeneratorType, types.TracebackType, threading.Thread),
+    *(logging.Logger, logging.Handler, beam.Pipeline, PValue, PipelineResult),
+)
+_ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter", "getmembers"}
+_ANY_GLOBAL = {"globals", "eval", "exec"}
+_ANY_MODULE = {"import_module", "__import__", "resolve_name", "locate", "modules", "eval", "exec"}
+_UNPICKLERS = {"pickle", "cloudpickle", "dill", "joblib", "torch", "shelve"}
+
+
+class Reach:
+    def __init__(self, ownership: Ownership) -> None:
+        self.names: set[str] = set()
+        self.made_on_demand: set[str] = set()
+        self.modules: dict[str, set[str]] = {}  # Each with its globals that are reached.
+        self.certain: set[str] = set()  # The modules that are reached by more than a guess.
+        self.classes: dict[type, set[str]] = {}
+        self.generators: list[object] = []
+        self._ownership = ownership
+        self._seen: dict[int, object] = {}
+        self._pending: list[object] = []
+        self._open: set[str] = set()  # Modules of which the code may read any attribute.
+        self._whole: set[str] = set()
+        self._reads_any_attribute = self._reads_any_module = False
+
+    def has_seen(self, value: object) -> bool:
+        return id(value) in self._seen
+
+    def add(self, roots: Iterable[object]) -> None:
+        self._pending += roots
+        while self._pending:
+            while self._pending:
+                level, self._pending = self._pending, []
+                self._visit(level)
+            self._follow_names()
+
+    def add_everything(self) -> None:
+        """For when the pipeline's objects are not known."""
+        self._whole.update(self._ownership.modules)
+        self._reads_any_attribute = self._reads_any_module = True
+        self._follow_names()
+        self.add(())
+
+    def _visit(self, level: list[Any]) -> None:
+        scalars, seen = plain_data.SCALARS, self._seen
+        fresh = {id(v): v for v in level if type(v) not in scalars and id(v) not in seen}
+        seen.update(fresh)
+        by_type: dict[type, list[Any]] = {}
+        for value in fresh.values():
+            by_type.setdefault(type(value), []).append(value)
+        for kind, values in by_type.items():
+            if kind is types.FunctionType:
+                for function in values:
+                    self._visit_function(function)
+            elif issubclass(kind, type):
+                for found in filter(self._ownership.owns_class, values):
+                    self.classes[found] = set()
+                    self._add_module(found.__module__)
+                    self._pending += [type(found), *found.__bases__]
+            elif issubclass(kind, types.ModuleType):  # Held as a value, so any code may get it.
+                for module in values:
+                    self._add_module(name := namespace(module).get("__name__"))
+                    self._whole.add(name)
+            elif kind is types.BuiltinFunctionType:
+                self._pending += [f.__self__ for f in values if not is_module(f.__self__)]
+            elif not issubclass(kind, DEAD_ENDS):
+                if issubclass(kind, GENERATORS):
+                    self.generators += values
+                parts = gc.get_referents(*values)
+                if len(parts) <= plain_data.SMALL or plain_data.count_parts(parts) is None:
+                    self._pending += parts
+                self._pending.append(kind)
+
+    def _visit_function(self, function: types.FunctionType) -> None:
+        self._pending += [function.__defaults__, function.__kwdefaults__, function.__dict__ or None]
+        held = gc.get_referents(*function.__closure__ or ())
+        if not self._ownership.owns_function(function):
+            self._pending += held
+            return
+        said, scope = names_in(function.__code__), function.__globals__
+        self.names |= said.names | said.strings
+        self.made_on_demand |= said.made_on_demand
+        is_open = not _ANY_ATTRIBUTE.isdisjoint(said.names)
+        self._reads_any_attribute |= is_open
+        self._reads_any_module |= _may_import_anything(said)
+        used = said.names & scope.keys()
+        if home := module_of(function):
+            self._add_module(home)
+            self.modules.get(home, set()).update(used)
+            if not _ANY_GLOBAL.isdisjoint(said.names):
+                self._whole.add(home)
+        for value in [*held, *map(scope.get, used), *self._imported(said, scope)]:
+            self._add_value(value, is_open)
+
+    def _imported(self, said: CodeNames, scope: dict[str, Any]) -> list[object]:
+        """The user's modules that an `import` in a function, or one of its strings, may name."""
+        names = set(said.names | {text.partition(":")[0] for text in said.strings})
+        if package := scope.get("__package__"):
+            for dots in (".", "..", "..."):
+                with suppress(ImportError):
+                    above = importlib.util.resolve_name(dots, package)
+                    names |= {above, *(f"{above}.{name}" for name in said.names)}
+        modules = self._ownership.modules
+        return [modules[name] for name in names & modules.keys()]
+
+    def _add_value(self, value: object, is_open: bool) -> None:
+        """Adds what code refers to by name. Of a module, that means only the names it mentions."""
+        if not is_module(value):
+            self._pending.append(value)
+            return
+        self._add_module(name := namespace(value).get("__name__"))
+        if is_open:
+            self._open.add(name)
+
+    def _add_module(self, name: Any) -> None:
+        while name in self._ownership.modules and name not in self.certain:
+            self.certain.add(name)
+            self.modules.setdefault(name, set())
+            name = name.rpartition(".")[0]
+
+    def _follow_names(self) -> None:
+        """Adds the attributes of reached modules and classes that reached code mentions."""
+        if self._reads_any_module:
+            for name in self._ownership.modules:
+                self.modules.setdefault(name, set())
+        known = -1
+        while known != (known := len(self.modules) + len(self._open)):
+            for name in list(self.modules):
+                self._follow_module(name)
+        for kind, reached in list(self.classes.items()):
+            for name, value in list(namespace(kind).items()):
+                is_code = callable(value) or hasattr(type(value), "__get__")
+                is_named = name in self.names or self._reads_any_attribute
+                # A library's base class reads attributes that no code of the user's mentions.
+                is_inherited = any(name in namespace(base) for base in kind.__mro__[1:])
+                if name not in reached and (is_code or is_named or is_inherited):
+                    reached.add(name)
+                    self._pending.append(value)
+
+    def _follow_module(self, name: str) -> None:
+        scope, reached = namespace(self._ownership.modules[name]), self.modules[name]
+        if name == "__main__" and not self._reaches_main():
+            return
+        wanted = (self.names | {"__getattr__"}) & scope.keys()
+        is_open = name in self._open or name in self._whole
+        if is_open or (self._reads_any_module and self._reads_any_attribute):
+            wanted |= {found for found in list(scope) if not is_dunder(found)}
+        elif self._reads_any_module:  # An unpickled object may be of any class.
+            wanted |= {found for found, value in list(scope.items()) if isinstance(value, type)}
+        reached |= wanted
+        for found in wanted:
+            value = scope.get(found)
+            if is_module(value):
+                inner = namespace(value).get("__name__", "")
+                self._add_value(value, is_open and inner.startswith(f"{name}."))
+            elif type(value) not in plain_data.SCALARS and id(value) not in self._seen:
+                self._pending.append(value)
+
+    def _reaches_main(self) -> bool:
+        """Steps hold copies of the script's globals. Few look at the module itself."""
+        by_name = {"modules", "__name__"} <= self.names or "__main__" in self.names
+        return by_name or "__main__" in self._whole
+
+
+def _may_import_anything(said: CodeNames) -> bool:
+    unpickles = said.names & _UNPICKLERS and said.names & {"load", "loads", "open"}
+    return bool(unpickles or said.names & _ANY_MODULE)

@@ -1,0 +1,261 @@
+"""All that a worker takes over from the script's modules and libraries: gathered, then applied."""
+
+import importlib
+import logging
+import os
+import sys
+import types
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from onyx_beam_runner.compat import pickling
+from onyx_beam_runner.shipping.state import plain_data, random_streams
+from onyx_beam_runner.shipping.state.enums import Member, complete_enums, members_of_enums
+from onyx_beam_runner.shipping.state.imports import AfterImport
+from onyx_beam_runner.shipping.state.library_settings import SETTINGS, Clues
+from onyx_beam_runner.shipping.state.nodes import Attributes, Graph, Named
+from onyx_beam_runner.shipping.state.ownership import (
+    MAIN,
+    Ownership,
+    is_class,
+    is_dunder,
+    is_module,
+    namespace,
+)
+from onyx_beam_runner.shipping.state.patches import Place, changes_in_libraries, is_users_code
+from onyx_beam_runner.shipping.state.reach import Reach
+from onyx_beam_runner.shipping.state.rebuilding import Rebuilder
+from onyx_beam_runner.shipping.state.script_code import ScriptCode
+from onyx_beam_runner.shipping.state.snapshot import Snapshot
+from onyx_runtime.secret_patterns import is_secret_name
+
+_LOGGER = logging.getLogger(__name__)
+_NAMES_OF_DRAWING = {"random", "numpy.random", "rand", "randint", "choice", "shuffle", "uniform"}
+
+# The objects that each step is made of, by its name, in the pipeline's order.
+StepObjects = Mapping[str, Sequence[object]]
+
+
+class ModuleState(NamedTuple):
+    file: str | None  # None if no import would make the module.
+    is_certain: (
+        bool  # Whether the steps are known to reach it. Others wait until they are imported.
+    )
+    attributes: Attributes
+    classes: Sequence[tuple[int, Attributes]]
+
+
+class ScriptState(NamedTuple):
+    graph: Graph
+    main: Mapping[str, int]
+    modules: Mapping[str, ModuleState]
+    patches: Mapping[Place, Attributes]
+    settings: Mapping[str, int]
+    enums: Mapping[str, Mapping[str, Member]]
+    seeded: Mapping[str, Any]
+    first_users: Mapping[bytes, Collection[str]]  # Of each generator, by its fingerprint.
+
+
+def gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
+    """Reads the driver's state. `others` are further objects that any step may use."""
+    ownership = Ownership()
+    script, reach = ScriptCode(ownership), Reach(ownership)
+    seeded = random_streams.seeded_states()
+    first_users = _walk_steps(steps, reach, seeded)
+    script.add_modules(reach.certain)
+    patches = changes_in_libraries(ownership, script)
+    settings = _read_settings(ownership, script)
+    reach.add([*others, *patches.values(), *settings.values()])
+    snapshot = Snapshot(
+        ownership, _homes(ownership, reach, script), script.assigned, reach.made_on_demand
+    )
+    main = {name: snapshot.add(value) for name, value in _main_values(ownership, reach).items()}
+    modules = {
+        name: _module_state(name, ownership, reach, script, snapshot)
+        for name in ownership.modules
+        if name in reach.modules and name != MAIN
+    }
+    patched = {place: snapshot.attributes({place.name: value}) for place, value in patches.items()}
+    numbers = {name: snapshot.add(value) for name, value in settings.items()}
+    enums = members_of_enums(snapshot)
+    return ScriptState(
+        snapshot.graph(), main, modules, patched, numbers, enums, seeded, first_users
+    )
+
+
+def _walk_steps(
+    steps: StepObjects | None, reach: Reach, seeded: Collection[str]
+) -> dict[bytes, list[str]]:
+    """Adds the steps to `reach`. Returns the first step to reach each generator."""
+    if steps is None:
+        reach.add_everything()
+    first_users: dict[bytes, list[str]] = {}
+    shared = [random_streams.shared_generators()[name] for name in seeded]
+    for step, objects in (steps or {}).items():
+        reach.add(objects)
+        if shared and not _NAMES_OF_DRAWING.isdisjoint(reach.names):
+            reach.generators += shared
+            shared = []
+        while reach.generators:
+            fingerprint = random_streams.fingerprint(reach.generators.pop())
+            first_users.setdefault(fingerprint, []).append(step)
+    return first_users
+
+
+def _read_settings(ownership: Ownership, script: ScriptCode) -> dict[str, object]:
+    clues = Clues(partial(is_users_code, ownership=ownership), script.names, script.strings)
+    found = {}
+    for name, setting in SETTINGS.items():
+        if setting.module in ownership.loaded and setting.module not in ownership.modules:
+            try:
+                found[name] = setting.read(ownership.loaded[setting.module], clues)
+            except Exception as error:
+                _LOGGER.warning("Workers will not have %s: %r", name, error)
+    return {name: value for name, value in found.items() if value}
+
+
+def _homes(ownership: Ownership, reach: Reach, script: ScriptCode) -> dict[int, Named]:
+    """For each global of the reached modules, by its id, the first name that it was given."""
+    homes: dict[int, Named] = {}
+    for module in ownership.modules:
+        if module in reach.certain and module != MAIN:
+            for name, value in list(namespace(ownership.modules[module]).items()):
+                if name not in script.assigned and type(value) not in plain_data.SCALARS:
+                    homes.setdefault(id(value), Named(module, name))
+    return homes
+
+
+def _main_values(ownership: Ownership, reach: Reach) -> dict[str, object]:
+    """The script's globals that a worker may look up in `__main__`, as pickle does."""
+    reached = reach.modules.get(MAIN, ())
+    return {
+        name: value
+        for name, value in list(namespace(ownership.modules[MAIN]).items())
+        if (is_class(value) and value.__module__ == MAIN)
+        or (not is_dunder(name) and name in reached)
+        or (reach.has_seen(value) and _is_pickled_by_name(value))
+    }
+
+
+def _is_pickled_by_name(value: Any) -> bool:
+    if type(value) is types.FunctionType:
+        return True
+    with suppress(Exception):
+        has_own_way = type(value).__reduce__ is not object.__reduce__
+        return has_own_way and value.__module__ == MAIN and isinstance(value.__reduce__(), str)
+    return False
+
+
+def _module_state(
+    name: str, ownership: Ownership, reach: Reach, script: ScriptCode, snapshot: Snapshot
+) -> ModuleState:
+    scope = dict(namespace(ownership.modules[name]))
+    is_built = ownership.is_built_at_run_time(name)
+    values = _carried(scope, reach.modules[name])
+    classes = [
+        (snapshot.add(kind), snapshot.attributes(_carried_of_class(kind, reached), vars(kind)))
+        for kind, reached in reach.classes.items()
+        if kind.__module__ == name and not is_built and "<locals>" not in kind.__qualname__
+    ]
+    return ModuleState(
+        None if is_built else scope.get("__file__") or "",
+        name in reach.certain,
+        snapshot.attributes(values, scope, script.rebinds(name)),
+        classes,
+    )
+
+
+def _carried(scope: Mapping[str, Any], reached: Collection[str]) -> dict[str, object]:
+    """What is reached, and small plain values in case code gets at them in a way not foreseen."""
+    return {
+        name: value
+        for name, value in list(scope.items())
+        if (name in reached and not (is_dunder(name) and not callable(value)))
+        or (not is_dunder(name) and plain_data.is_small(value) and not is_secret_name(name))
+    }
+
+
+def _carried_of_class(kind: type, reached: Collection[str]) -> dict[str, object]:
+    """Leaves out the workings of enums, abstract classes and slots."""
+    members = getattr(kind, "__members__", ())
+    return {
+        name: value
+        for name, value in _carried(vars(kind), reached).items()
+        if name not in members
+        and name != "_abc_impl"
+        and (is_dunder(name) or not name[0] == name[-1] == "_")
+        and type(value).__name__ not in ("member_descriptor", "_tuplegetter")
+    }
+
+
+def apply(state: ScriptState) -> types.ModuleType:
+    """Sets a worker up, and returns its `__main__`."""
+    rebuilder, watcher = Rebuilder(state.graph), AfterImport()
+    main = sys.modules[MAIN] = types.ModuleType(MAIN)
+    vars(main)["__getattr__"] = partial(_load_into_main, state.main, rebuilder)
+    complete_enums(state.enums, rebuilder)
+    _build_modules([name for name, module in state.modules.items() if module.file is None])
+    if "absl flags" in state.settings:  # A module may read them as it is imported.
+        _write_setting("absl flags", state.settings["absl flags"], rebuilder)
+    with watcher.holding_back():
+        for name, module in state.modules.items():
+            watcher.add(name, partial(_update_module, name, module, rebuilder))
+        for name, number in state.settings.items():
+            watcher.add(SETTINGS[name].module, partial(_write_setting, name, number, rebuilder))
+        for place, attributes in state.patches.items():
+            watcher.add(place.module, partial(_patch, place, attributes, rebuilder))
+        # All are imported before any is changed, since an import may add to another's registry.
+        for name in [name for name, module in state.modules.items() if module.is_certain]:
+            with suppress(Exception):  # A step that needs it will try again, and fail.
+                importlib.import_module(name)
+    random_streams.STREAMS.adopt(state.seeded, state.first_users)
+    return main
+
+
+def load_main(state: ScriptState) -> None:
+    """Dill's functions look for their globals in `__main__`, and never ask its `__getattr__`."""
+    for name in state.main if pickling.uses_dill() else ():
+        getattr(sys.modules[MAIN], name)
+
+
+def _load_into_main(numbers: Mapping[str, int], rebuilder: Rebuilder, name: str) -> object:
+    if name not in numbers:
+        raise AttributeError(f"The script's {name!r} was not sent to the workers.")
+    value = vars(sys.modules[MAIN])[name] = rebuilder.value(numbers[name], name)
+    return value
+
+
+def _build_modules(names: Iterable[str]) -> None:
+    for name in sorted(names):
+        module = sys.modules[name] = types.ModuleType(name)
+        module.__path__ = []  # It may be a package.
+
+
+def _update_module(name: str, state: ModuleState, rebuilder: Rebuilder) -> None:
+    module = sys.modules[name]
+    own_file = namespace(module).get("__file__")
+    if state.file and own_file and own_file != state.file:
+        drivers, own = state.file, own_file
+        while os.path.basename(drivers) == os.path.basename(own) != "":
+            drivers, own = os.path.dirname(drivers), os.path.dirname(own)
+        rebuilder.moved_folders.add((drivers, own))
+    rebuilder.update(module, state.attributes, name)
+    for number, attributes in state.classes:
+        if is_class(kind := rebuilder.value(number, name)):
+            rebuilder.update(kind, attributes, f"{name}.{kind.__qualname__}")
+
+
+def _write_setting(name: str, number: int, rebuilder: Rebuilder) -> None:
+    setting = SETTINGS[name]
+    setting.write(importlib.import_module(setting.module), rebuilder.value(number, name))
+
+
+def _patch(place: Place, attributes: Attributes, rebuilder: Rebuilder) -> None:
+    try:
+        holder = rebuilder.imported(Named(place.module, place.holder))
+    except AttributeError:  # The library made it on demand in the driver.
+        return
+    if not (is_class(holder) and holder.__flags__ & (1 << 8)) or is_module(holder):
+        rebuilder.update(holder, attributes, ".".join(filter(None, place[:2])))
