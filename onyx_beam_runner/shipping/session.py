@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from apache_beam import Create
 from apache_beam.io.filesystem import FileSystem
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pipeline import AppliedPTransform
@@ -79,7 +80,7 @@ def objects_of_steps(transforms: Iterable[AppliedPTransform]) -> StepObjects:
             *(getattr(output, "element_type", None) for output in applied.outputs.values()),
         ]
         for applied in transforms
-        if not applied.parts
+        if not applied.parts or isinstance(applied.transform, Create)  # Its parts hold only bytes.
     }
 
 

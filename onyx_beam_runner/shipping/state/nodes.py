@@ -41,6 +41,7 @@ class Pickled(NamedTuple):
     data: bytes
     kind: str
     is_random: bool = False  # It holds a generator of random numbers.
+    class_id: str | None = None  # If it is a class: the id under which Beam's pickler tracks it.
 
 
 class ProcessBound(NamedTuple):
@@ -62,6 +63,7 @@ class Composite(NamedTuple):
     attributes: Attributes
     copy: int | None = None  # For an object whose class says how it is to be pickled.
     class_attributes: Attributes | None = None  # Each mock has a class to itself.
+    reassigned_keys: frozenset[str] = frozenset()
 
 
 class Function(NamedTuple):

@@ -2,13 +2,14 @@
 
 import sys
 from functools import cache
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from onyx_beam_runner.shipping.modules import PLATFORM, Installed
 
 MAIN = "__main__"
-_MOCK_MODULES = ("unittest.mock", "mock.mock")
+MOCK_MODULES = ("unittest.mock", "mock.mock")
+_IMMUTABLE_TYPE = 1 << 8
 _installed = Installed(())
 
 
@@ -25,6 +26,10 @@ def is_class(value: object) -> bool:
     return issubclass(type(value), type)  # `isinstance` would believe a mock's `__class__`.
 
 
+def is_immutable(kind: Any) -> bool:
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
+
+
 def is_module(value: object) -> bool:
     return issubclass(type(value), ModuleType)
 
@@ -34,7 +39,9 @@ def is_dunder(name: str) -> bool:
 
 
 def is_mock_class(kind: type) -> bool:
-    return any(b.__name__ == "Base" and b.__module__ in _MOCK_MODULES for b in kind.__mro__)
+    return any(
+        b.__name__ == "NonCallableMock" and b.__module__ in MOCK_MODULES for b in kind.__mro__
+    )
 
 
 def find(module: object, qualname: str) -> object:
@@ -69,8 +76,9 @@ class Ownership:
         return module in self.modules or module.partition(".")[0] not in self.loaded
 
     def owns_class(self, kind: type) -> bool:
-        is_python = not kind.__flags__ & (1 << 8)  # Py_TPFLAGS_IMMUTABLETYPE
-        return is_python and self.owns_name(namespace(kind).get("__module__"))
+        names = namespace(kind)
+        is_built_in = is_immutable(kind) or type(names.get("__new__")) is BuiltinFunctionType
+        return not is_built_in and self.owns_name(names.get("__module__"))
 
     def owns_function(self, function: FunctionType) -> bool:
         return self.owns_name(function.__globals__.get("__name__", MAIN))

@@ -12,6 +12,7 @@ from onyx_beam_runner.shipping.modules import PLATFORM
 from onyx_beam_runner.shipping.state import ownership as own
 from onyx_beam_runner.shipping.state import plain_data
 from onyx_beam_runner.shipping.state.ownership import Ownership, is_class, is_module, namespace
+from onyx_beam_runner.shipping.state.reach import DEAD_ENDS
 from onyx_beam_runner.shipping.state.script_code import ScriptCode
 
 # What these hold describes the driver's process, or the tool that runs the script.
@@ -72,7 +73,7 @@ def _patches(ownership: Ownership) -> Iterator[tuple[Place, object]]:
     scopes = {(name, ""): namespace(module) for name, module in _libraries(ownership).items()}
     for (module, _), scope in list(scopes.items()):
         for name, value in list(scope.items()):
-            if issubclass(type(value), type) and not value.__flags__ & (1 << 8):
+            if issubclass(type(value), type) and not own.is_immutable(value):
                 attributes = type.__getattribute__(value, "__dict__")
                 home = attributes.get("__module__")
                 if home == module or (home not in ownership.modules and not own.find(home, name)):
@@ -121,13 +122,15 @@ def _assigned(ownership: Ownership, script: ScriptCode) -> Iterator[tuple[Place,
                 module, path = scope["__module__"], holder.__qualname__  # type: ignore[attr-defined]
         if module not in libraries or id(holder) in seen or is_users_code(holder, ownership):
             continue
+        if issubclass(type(holder), DEAD_ENDS):
+            continue
         seen.add(id(holder))
         for name in names & scope.keys():
             value = scope[name]
             if type(value) in (dict, list, set) and not own.is_dunder(name):
                 if _is_small_table(value) or name in script.assigned:
                     yield Place(module, path, name), value
-            elif name in script.assigned and not is_module(value) and not own.is_dunder(name):
+            elif name in script.assigned and not own.is_dunder(name):
                 yield Place(module, path, name), value
             if is_module(value) or is_class(value) or not (path or callable(value)):
                 pending.append((value, module, f"{path}.{name}".lstrip(".")))

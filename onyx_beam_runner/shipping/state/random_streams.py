@@ -8,9 +8,9 @@ goes on with the script's stream. A generator that `setup` seeds is left alone.
 import hashlib
 import random
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.random._pickle
@@ -21,16 +21,51 @@ from onyx_runtime.executor.engine import Task
 GENERATORS = (random.Random, np.random.BitGenerator, np.random.RandomState, np.random.Generator)
 _MAKER = "__bit_generator_ctor"  # Every pickle of a NumPy generator calls it.
 _SEARCHED_WORDS = 1 << 22
+_NAMES_OF_DRAWING = {"random", "numpy.random", "rand", "randint", "choice", "shuffle", "uniform"}
+# The driver's generators that jobs have had, by id and fingerprint, once for each job.
+_sent: dict[tuple[int, bytes], list[object]] = {}
 
 
-def shared_generators() -> dict[str, Any]:
+class StepDraws(NamedTuple):
+    step: str
+    generators: Iterable[Any]  # That no earlier step reaches.
+    names: Collection[str]  # That it or an earlier step mentions.
+
+
+class Randomness(NamedTuple):
+    """What a worker must know of the driver's generators. A copy is known by its fingerprint."""
+
+    seeded: Mapping[str, Any]  # The states of the shared generators, if the script seeded them.
+    first_users: Mapping[bytes, Collection[str]]  # The steps that may go on with the same stream.
+    earlier_jobs: Mapping[bytes, int]  # That began from this state: their draws never came back.
+
+    @classmethod
+    def of_driver(cls, steps: Iterable[StepDraws], script_seeds: bool) -> "Randomness":
+        seeded = _seeded_states()
+        unused = [_shared_generators()[name] for name in seeded]
+        first_users: dict[bytes, list[str]] = {}
+        earlier_jobs = {}
+        for step, generators, names in steps:
+            while unused and not _NAMES_OF_DRAWING.isdisjoint(names):
+                first_users.setdefault(_fingerprint(unused.pop()), []).append(step)
+            for generator in generators:
+                first_users.setdefault(fingerprint := _fingerprint(generator), []).append(step)
+                is_reseeded = script_seeds and _as_twister(_state(generator)) is not None
+                if not is_reseeded:
+                    jobs = _sent.setdefault((id(generator), fingerprint), [])
+                    earlier_jobs[fingerprint] = len(jobs)
+                    jobs.append(generator)
+        return cls(seeded, first_users, earlier_jobs)
+
+
+def _shared_generators() -> dict[str, Any]:
     """The generators behind the functions of `random` and `numpy.random`."""
     return {"random": random.seed.__self__, "numpy": np.random.get_bit_generator()}  # type: ignore[attr-defined]
 
 
-def seeded_states() -> dict[str, Any]:
+def _seeded_states() -> dict[str, Any]:
     """The states of the shared generators that the script has seeded."""
-    python, numpy = shared_generators().values()
+    python, numpy = _shared_generators().values()
     states = {}
     if not _follows(hook.AT_START.get("random", python.getstate()), python.getstate()):
         states["random"] = python.getstate()
@@ -39,7 +74,7 @@ def seeded_states() -> dict[str, Any]:
     return states
 
 
-def fingerprint(generator: Any) -> bytes:
+def _fingerprint(generator: Any) -> bytes:
     """Equal for a generator and its copies, until one of them is used."""
     return hashlib.sha256(repr(_listed(_state(generator))).encode()).digest()
 
@@ -47,7 +82,7 @@ def fingerprint(generator: Any) -> bytes:
 class _Copy:
     def __init__(self, generator: Any) -> None:
         self.generator, self.origin = generator, _state(generator)
-        self.fingerprint = fingerprint(generator)
+        self.fingerprint = _fingerprint(generator)
 
     def is_reseeded(self) -> bool:
         """True if drawing numbers cannot have led to its state. Only a twister has a `seed`."""
@@ -65,17 +100,14 @@ class _Copy:
 class RandomStreams:
     def __init__(self) -> None:
         self._copies: list[_Copy] = []
-        self._first_users: Mapping[bytes, Collection[str]] = {}
+        self._randomness = Randomness({}, {}, {})
         self._task: tuple[bytes, Collection[str]] | None = None
         self._unpickled: list[Any] | None = None
 
-    def adopt(
-        self, states: Mapping[str, Any], first_users: Mapping[bytes, Collection[str]]
-    ) -> None:
-        """`first_users` names, by fingerprint, the steps that may go on with a generator's stream."""
-        self._first_users = first_users
-        for name, state in states.items():
-            _set_state(generator := shared_generators()[name], state)
+    def adopt(self, randomness: Randomness) -> None:
+        self._randomness = randomness
+        for name, state in randomness.seeded.items():
+            _set_state(generator := _shared_generators()[name], state)
             self._copies.append(_Copy(generator))
 
     @contextmanager
@@ -128,8 +160,10 @@ class RandomStreams:
         if self._task:
             name, steps = self._task
             for copy in copies:
-                if not any(step in steps for step in self._first_users.get(copy.fingerprint, ())):
-                    copy.branch(name)
+                earlier_jobs = self._randomness.earlier_jobs.get(copy.fingerprint, 0)
+                first_users = self._randomness.first_users.get(copy.fingerprint, ())
+                if earlier_jobs or not any(step in steps for step in first_users):
+                    copy.branch(name + b" %d" % earlier_jobs)
 
 
 STREAMS = RandomStreams()  # A worker's. Like the generators, it is one for the whole process.

@@ -7,6 +7,7 @@ attribute of any reached module or class. So it finds too much rather than too l
 import gc
 import importlib.util
 import logging
+import random
 import threading
 import types
 from collections.abc import Iterable
@@ -95,7 +96,7 @@ class Reach:
             elif kind is types.BuiltinFunctionType:
                 self._pending += [f.__self__ for f in values if not is_module(f.__self__)]
             elif not issubclass(kind, DEAD_ENDS):
-                if issubclass(kind, GENERATORS):
+                if issubclass(kind, GENERATORS) and not issubclass(kind, random.SystemRandom):
                     self.generators += values
                 parts = gc.get_referents(*values)
                 if len(parts) <= plain_data.SMALL or plain_data.count_parts(parts) is None:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from onyx_beam_runner.compat import pickling
+from onyx_beam_runner.compat import key_pickling, pickling
 from onyx_beam_runner.shipping.state import nodes as n
 from onyx_beam_runner.shipping.state.ownership import is_class, is_dunder, is_module, namespace
 from onyx_beam_runner.shipping.state.random_streams import STREAMS
@@ -39,6 +39,7 @@ class Rebuilder:
         self._originals: dict[tuple[int, str], object] = {}  # Of attributes that were replaced.
         self._scopes: dict[int, dict[str, Any]] = {}
         self._deferred: list[Callable[[], None]] = []
+        self._started: set[str] = set()
         self._depth = 0
         self.moved_folders: set[tuple[str, str]] = set()  # The driver's, and this machine's.
         _active[:] = [self]
@@ -136,6 +137,8 @@ class Rebuilder:
         match node:
             case n.Named():
                 return self.imported(node)
+            case n.Pickled(class_id=str(class_id)):
+                return self._tracked_class(node, class_id)
             case n.Pickled():
                 found = own if _is_same(node, own) else _unpickled(node)
                 return own if self._is_moved(found, own) else found
@@ -153,6 +156,13 @@ class Rebuilder:
                 return self._variable(node, name, own)
         raise TypeError(f"{node!r} has no value by itself")
 
+    def _tracked_class(self, node: n.Pickled, class_id: str) -> Any:
+        if class_id in self._started:  # Its methods refer to one of its own instances.
+            tracked = key_pickling.tracked_classes().items()
+            return next(kind for kind, found in tracked if found == class_id)
+        self._started.add(class_id)
+        return _unpickled(node)
+
     def _process_bound(self, node: n.ProcessBound, name: str, own: Any, is_doubtful: bool) -> Any:
         is_alike = n.kind_of(own) == node.kind
         if is_alike and node.identity is not None:
@@ -168,6 +178,8 @@ class Rebuilder:
         kind, base = self.value(node.kind, f"the class of {name}"), node.base
         if issubclass(type(kind), Unsent):
             return kind
+        if number in self._values:  # Its class has led back to it.
+            return self._values[number]
         if node.class_attributes:
             mock = self._keep(number, kind())
             self.update(mock, node.attributes, name)
@@ -203,7 +215,8 @@ class Rebuilder:
             for key_number, number in zip(node.items[::2], node.items[1::2], strict=True):
                 key = self.value(key_number, f"a key of {name}")
                 place = f"{name}[{key!r}]" if type(key) in (str, int) else f"a value in {name}"
-                contents[key] = self.value(number, place, dict.get(own, key, MISSING), is_doubtful)
+                doubt = is_doubtful or key in node.reassigned_keys
+                contents[key] = self.value(number, place, dict.get(own, key, MISSING), doubt)
             return contents
         held = n.items_of(own, base)
         padded = [] if issubclass(base, set | frozenset) else held

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import SourceFileLoader
@@ -22,12 +22,16 @@ class ScriptCode:
         self.assigned: set[str] = set()
         self.scopes: list[dict[str, Any]] = []
         self._ownership = ownership
+        self._keys: set[str] = set()
         self._read: set[str] = set()
         main = namespace(sys.modules[MAIN])
-        self._add_running()
+        running = self._add_running()
         for source in main.get("_ih", ()):  # A notebook's cells.
             self._add(_compiled(source))
-        self.add_modules([name for name in ownership.modules if name.endswith("conftest")])
+        self._called, self._replaced = set(self.names), self.assigned | self._keys
+        self.add_modules(
+            running | {name for name in ownership.modules if name.endswith("conftest")}
+        )
         self.add_modules(self.names | self.strings)
 
     def add_modules(self, names: Collection[str]) -> None:
@@ -39,14 +43,24 @@ class ScriptCode:
             inner = [namespace(v).get("__name__") for v in list(scope.values()) if is_module(v)]
             self.add_modules([found for found in inner if found in self.names])
 
-    def rebinds(self, module: str) -> set[str]:
-        """The module's globals that are assigned by those of its functions that the script calls."""
-        scope = namespace(self._ownership.modules[module])
-        called = (scope[name] for name in self._called & scope.keys())
-        functions = [found for found in called if type(found) is FunctionType]
-        return {name for function in functions for name in names_in(function.__code__).rebound}
+    def replaced(self, holders: Iterable[object], used_by_steps: Collection[str]) -> set[str]:
+        """The names and keys that may no longer hold what an import gave them.
 
-    def _add_running(self) -> None:
+        Those are what the running code assigns, itself or by calling a function of the `holders`.
+        """
+        found, called = set(self._replaced), self._called.difference(used_by_steps)
+        for scope in map(namespace, holders):
+            for name in called & scope.keys():
+                function = scope[name]
+                if type(function) in (classmethod, staticmethod):
+                    function = function.__func__
+                if type(function) is FunctionType:
+                    said = names_in(function.__code__)
+                    found |= said.assigned | said.rebound | said.keys
+        return found
+
+    def _add_running(self) -> set[str]:
+        """Returns the modules whose code is running."""
         running = set()
         frame: FrameType | None
         for frame in sys._current_frames().values():  # noqa: SLF001 - Documented.
@@ -56,8 +70,7 @@ class ScriptCode:
                     self.scopes.append(frame.f_globals)
                     running.add(module)
                 frame = frame.f_back
-        self._called = set(self.names)
-        self.add_modules(running)
+        return running
 
     def _add(self, code: CodeType | None) -> None:
         if code:
@@ -65,6 +78,7 @@ class ScriptCode:
             self.names |= said.names
             self.strings |= said.strings
             self.assigned |= said.assigned
+            self._keys |= said.keys
 
     def mentions(self) -> Iterator[object]:
         """The modules and global values that it names."""

@@ -1,38 +1,41 @@
 """All that a worker takes over from the script's modules and libraries: gathered, then applied."""
 
+import builtins
 import importlib
 import logging
 import os
 import sys
 import types
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from onyx_beam_runner.compat import pickling
-from onyx_beam_runner.shipping.state import plain_data, random_streams
+from onyx_beam_runner.shipping.state import plain_data
 from onyx_beam_runner.shipping.state.enums import Member, complete_enums, members_of_enums
 from onyx_beam_runner.shipping.state.imports import AfterImport
+from onyx_beam_runner.shipping.state.large_values import without_unchanged
 from onyx_beam_runner.shipping.state.library_settings import SETTINGS, Clues
-from onyx_beam_runner.shipping.state.nodes import Attributes, Graph, Named
+from onyx_beam_runner.shipping.state.nodes import Attributes, Class, Graph, Named
 from onyx_beam_runner.shipping.state.ownership import (
     MAIN,
     Ownership,
     is_class,
     is_dunder,
-    is_module,
+    is_immutable,
     namespace,
 )
 from onyx_beam_runner.shipping.state.patches import Place, changes_in_libraries, is_users_code
+from onyx_beam_runner.shipping.state.random_streams import STREAMS, Randomness, StepDraws
 from onyx_beam_runner.shipping.state.reach import Reach
 from onyx_beam_runner.shipping.state.rebuilding import Rebuilder
 from onyx_beam_runner.shipping.state.script_code import ScriptCode
+from onyx_beam_runner.shipping.state.shielding import shield_from
 from onyx_beam_runner.shipping.state.snapshot import Snapshot
 from onyx_runtime.secret_patterns import is_secret_name
 
 _LOGGER = logging.getLogger(__name__)
-_NAMES_OF_DRAWING = {"random", "numpy.random", "rand", "randint", "choice", "shuffle", "uniform"}
 
 # The objects that each step is made of, by its name, in the pipeline's order.
 StepObjects = Mapping[str, Sequence[object]]
@@ -54,54 +57,55 @@ class ScriptState(NamedTuple):
     patches: Mapping[Place, Attributes]
     settings: Mapping[str, int]
     enums: Mapping[str, Mapping[str, Member]]
-    seeded: Mapping[str, Any]
-    first_users: Mapping[bytes, Collection[str]]  # Of each generator, by its fingerprint.
+    randomness: Randomness
 
 
 def gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
     """Reads the driver's state. `others` are further objects that any step may use."""
     ownership = Ownership()
     script, reach = ScriptCode(ownership), Reach(ownership)
-    seeded = random_streams.seeded_states()
-    first_users = _walk_steps(steps, reach, seeded)
+    randomness = Randomness.of_driver(_walk_steps(steps, reach), "seed" in script.names)
     script.add_modules(reach.certain)
     patches = changes_in_libraries(ownership, script)
     settings = _read_settings(ownership, script)
     reach.add([*others, *patches.values(), *settings.values()])
+    holders = [*(ownership.modules[name] for name in reach.modules), *reach.classes]
+    replaced = script.replaced(holders, reach.names)
     snapshot = Snapshot(
-        ownership, _homes(ownership, reach, script), script.assigned, reach.made_on_demand
+        ownership, _homes(ownership, reach, replaced), replaced, reach.made_on_demand
     )
     main = {name: snapshot.add(value) for name, value in _main_values(ownership, reach).items()}
     modules = {
-        name: _module_state(name, ownership, reach, script, snapshot)
+        name: _module_state(name, ownership, reach, snapshot)
         for name in ownership.modules
         if name in reach.modules and name != MAIN
     }
     patched = {place: snapshot.attributes({place.name: value}) for place, value in patches.items()}
     numbers = {name: snapshot.add(value) for name, value in settings.items()}
     enums = members_of_enums(snapshot)
-    return ScriptState(
-        snapshot.graph(), main, modules, patched, numbers, enums, seeded, first_users
-    )
+    graph = _lightened(snapshot.graph(), modules)
+    return ScriptState(graph, main, modules, patched, numbers, enums, randomness)
 
 
-def _walk_steps(
-    steps: StepObjects | None, reach: Reach, seeded: Collection[str]
-) -> dict[bytes, list[str]]:
-    """Adds the steps to `reach`. Returns the first step to reach each generator."""
+def _walk_steps(steps: StepObjects | None, reach: Reach) -> Iterator[StepDraws]:
+    """Adds the steps to `reach`, and yields what each is the first to draw numbers from."""
     if steps is None:
         reach.add_everything()
-    first_users: dict[bytes, list[str]] = {}
-    shared = [random_streams.shared_generators()[name] for name in seeded]
     for step, objects in (steps or {}).items():
+        reach.generators = []
         reach.add(objects)
-        if shared and not _NAMES_OF_DRAWING.isdisjoint(reach.names):
-            reach.generators += shared
-            shared = []
-        while reach.generators:
-            fingerprint = random_streams.fingerprint(reach.generators.pop())
-            first_users.setdefault(fingerprint, []).append(step)
-    return first_users
+        yield StepDraws(step, reach.generators, reach.names)
+
+
+def _lightened(graph: Graph, modules: Mapping[str, ModuleState]) -> Graph:
+    holders = {
+        Named(name, ""): module.attributes for name, module in modules.items() if module.file
+    }
+    for module in modules.values():
+        for number, attributes in module.classes:
+            if isinstance(node := graph.nodes[number], Class):
+                holders[node.name] = attributes
+    return graph._replace(nodes=without_unchanged(graph.nodes, holders))
 
 
 def _read_settings(ownership: Ownership, script: ScriptCode) -> dict[str, object]:
@@ -116,13 +120,13 @@ def _read_settings(ownership: Ownership, script: ScriptCode) -> dict[str, object
     return {name: value for name, value in found.items() if value}
 
 
-def _homes(ownership: Ownership, reach: Reach, script: ScriptCode) -> dict[int, Named]:
+def _homes(ownership: Ownership, reach: Reach, replaced: Collection[str]) -> dict[int, Named]:
     """For each global of the reached modules, by its id, the first name that it was given."""
     homes: dict[int, Named] = {}
     for module in ownership.modules:
         if module in reach.certain and module != MAIN:
             for name, value in list(namespace(ownership.modules[module]).items()):
-                if name not in script.assigned and type(value) not in plain_data.SCALARS:
+                if name not in replaced and type(value) not in plain_data.SCALARS:
                     homes.setdefault(id(value), Named(module, name))
     return homes
 
@@ -148,9 +152,7 @@ def _is_pickled_by_name(value: Any) -> bool:
     return False
 
 
-def _module_state(
-    name: str, ownership: Ownership, reach: Reach, script: ScriptCode, snapshot: Snapshot
-) -> ModuleState:
+def _module_state(name: str, ownership: Ownership, reach: Reach, snapshot: Snapshot) -> ModuleState:
     scope = dict(namespace(ownership.modules[name]))
     is_built = ownership.is_built_at_run_time(name)
     values = _carried(scope, reach.modules[name])
@@ -162,7 +164,7 @@ def _module_state(
     return ModuleState(
         None if is_built else scope.get("__file__") or "",
         name in reach.certain,
-        snapshot.attributes(values, scope, script.rebinds(name)),
+        snapshot.attributes(values, scope),
         classes,
     )
 
@@ -194,7 +196,9 @@ def apply(state: ScriptState) -> types.ModuleType:
     """Sets a worker up, and returns its `__main__`."""
     rebuilder, watcher = Rebuilder(state.graph), AfterImport()
     main = sys.modules[MAIN] = types.ModuleType(MAIN)
+    vars(main)["__builtins__"] = builtins
     vars(main)["__getattr__"] = partial(_load_into_main, state.main, rebuilder)
+    shield_from(state.patches)
     complete_enums(state.enums, rebuilder)
     _build_modules([name for name, module in state.modules.items() if module.file is None])
     if "absl flags" in state.settings:  # A module may read them as it is imported.
@@ -210,7 +214,7 @@ def apply(state: ScriptState) -> types.ModuleType:
         for name in [name for name, module in state.modules.items() if module.is_certain]:
             with suppress(Exception):  # A step that needs it will try again, and fail.
                 importlib.import_module(name)
-    random_streams.STREAMS.adopt(state.seeded, state.first_users)
+    STREAMS.adopt(state.randomness)
     return main
 
 
@@ -257,5 +261,5 @@ def _patch(place: Place, attributes: Attributes, rebuilder: Rebuilder) -> None:
         holder = rebuilder.imported(Named(place.module, place.holder))
     except AttributeError:  # The library made it on demand in the driver.
         return
-    if not (is_class(holder) and holder.__flags__ & (1 << 8)) or is_module(holder):
+    if not (is_class(holder) and is_immutable(holder)):
         rebuilder.update(holder, attributes, ".".join(filter(None, place[:2])))

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from onyx_beam_runner.compat import pickling
+from onyx_beam_runner.compat import key_pickling, pickling
 from onyx_beam_runner.shipping.state import nodes as n
 from onyx_beam_runner.shipping.state import ownership as own
 from onyx_beam_runner.shipping.state import plain_data, rebuilding
@@ -22,7 +22,7 @@ from onyx_beam_runner.shipping.state.code_names import names_in
 from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_class, namespace
 from onyx_beam_runner.shipping.state.random_streams import GENERATORS
 from onyx_beam_runner.shipping.state.reach import DEAD_ENDS
-from onyx_beam_runner.shipping.state.wrappers import WRAPPERS
+from onyx_beam_runner.shipping.state.wrappers import CACHE_WRAPPER, WRAPPERS
 
 _MOST_NODES = 20_000  # For one value. A larger one is pickled whole.
 # A copy of one of their objects would be cut off from the threads or files that it serves.
@@ -30,7 +30,6 @@ _PROCESS_BOUND = {"threading", "_thread", "queue", "_queue", "concurrent", "mult
 _PROCESS_BOUND |= {"asyncio", "socket", "subprocess", "tempfile", "weakref", "_weakrefset"}
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__module__")
-_CALL_RECORDS = {"_mock_call_args", "_mock_call_args_list", "_mock_mock_calls", "method_calls"}
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
 
 
@@ -92,12 +91,11 @@ class Snapshot:
         self,
         values: Mapping[str, object],
         present: Iterable[str] | None = None,
-        reassigned: Iterable[str] = (),
     ) -> n.Attributes:
         return n.Attributes(
             {name: self.add(value) for name, value in list(values.items())},
             None if present is None else frozenset(present),
-            self._assigned.union(reassigned).intersection(values),
+            self._assigned.intersection(values),
             self._on_demand.intersection(values),
         )
 
@@ -115,6 +113,8 @@ class Snapshot:
             return self._class(value)
         if own.is_mock_class(kind):
             return self._mock(value)
+        if kind.__module__ in own.MOCK_MODULES and kind.__name__ in ("_Call", "_CallList"):
+            return self._pickled(kind()) if issubclass(kind, list) else n.Constant(None)  # History.
         for label, recipe in WRAPPERS.items():
             if recipe.applies(value):
                 extra = {k: v for k, v in namespace(value).items() if k[0] != "_"}
@@ -144,7 +144,11 @@ class Snapshot:
         if module == "builtins" or self._ownership.owns_name(module):
             return None
         if (name := _own_name(value)) and not self._ownership.owns_name(name.module):
-            return None if "__wrapped__" in namespace(value) and self._is_patch(value) else name
+            return (
+                None
+                if "__wrapped__" in namespace(value) and self._wraps_users_code(value)
+                else name
+            )
         while module:  # One of a kind, such as `os.environ`, or the generator behind `random`.
             for found, held in list(namespace(sys.modules.get(module)).items()):
                 if held is value and found not in self._assigned:
@@ -152,7 +156,7 @@ class Snapshot:
             module = module.rpartition(".")[0]
         return None
 
-    def _is_patch(self, wrapper: object) -> bool:
+    def _wraps_users_code(self, wrapper: object) -> bool:
         inner = namespace(wrapper)["__wrapped__"]
         return type(inner) is types.FunctionType and self._ownership.owns_function(inner)
 
@@ -206,7 +210,7 @@ class Snapshot:
 
     def _mock(self, mock: Any) -> n.Composite:
         kind = type(mock)
-        values = {k: v for k, v in namespace(mock).items() if k not in _CALL_RECORDS}
+        values = namespace(mock)
         configured = {k: v for k, v in vars(kind).items() if own.is_mock_class(type(v))}
         configured |= {k: v for k, v in vars(kind).items() if type(v) is types.FunctionType}
         public = self.add(kind.__bases__[-1])
@@ -257,7 +261,8 @@ class Snapshot:
         if is_bound and any(getattr(kind, how) is not getattr(base, how) for how in _PICKLING):
             with suppress(Exception):
                 copy = self._extra(self._pickled(value))
-        return n.Composite(self.add(kind), base, items, attributes, copy)
+        keys = {key for key in self._assigned if base is dict and dict.__contains__(value, key)}
+        return n.Composite(self.add(kind), base, items, attributes, copy, None, frozenset(keys))
 
     def _whole(self, value: Any, shares_parts: bool = True) -> n.Node:
         kind, pickled, reason = type(value), None, "it belongs to the driver's process"
@@ -303,7 +308,8 @@ class Snapshot:
         by_value = filter(self._ownership.is_built_at_run_time, self._ownership.modules)
         modules = [self._ownership.modules[name] for name in by_value] if is_class(value) else []
         data = pickling.dumps_with(value, reduce, modules)
-        return n.Pickled(data, n.kind_of(value), bool(generators))
+        tracked = key_pickling.tracked_classes().get(value) if is_class(value) else None  # type: ignore[call-overload]
+        return n.Pickled(data, n.kind_of(value), bool(generators), tracked)
 
     def _has_own_node(self, part: Any) -> bool:
         """True for a part of a pickled value that pickle would refuse, or wrongly make a copy of."""
@@ -312,6 +318,8 @@ class Snapshot:
             return not _own_name(part) and own.module_of(part) not in (None, MAIN)
         if kind is types.BuiltinFunctionType or is_class(part):
             return not _own_name(part) and self._library_name(part) is not None
+        if kind is CACHE_WRAPPER:  # By name, a method's would need its class to be whole already.
+            return self._wraps_users_code(part)
         if id(part) in self._homes:
             return kind is object or self._base(part) in n.FILLABLE
         return kind is contextvars.ContextVar or own.is_mock_class(kind)

@@ -3,11 +3,13 @@
 import enum
 import functools
 import gc
+import importlib
+import marshal
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from onyx_beam_runner.shipping.state.ownership import is_module
+from onyx_beam_runner.shipping.state.ownership import MOCK_MODULES, is_module
 
 CACHE_WRAPPER: Any = type(functools.cache(len))
 
@@ -31,7 +33,25 @@ def _is_member(value: Any) -> bool:
     return issubclass(type(value), enum.Enum) and value._name_ in type(value).__members__
 
 
+def _is_reader_of_mock_open(value: Any) -> bool:
+    frame = value.gi_frame if type(value) is types.GeneratorType else None
+    return frame is not None and frame.f_globals.get("__name__") in MOCK_MODULES
+
+
+def _parts_of_reader(reader: Any) -> Sequence[Any]:
+    """It keeps its position in a closure, so a new one goes on where this one is."""
+    frame, code = reader.gi_frame, reader.gi_code
+    closure = tuple(frame.f_locals[name] for name in code.co_freevars)
+    return frame.f_globals["__name__"], marshal.dumps(code), closure
+
+
+def _make_reader(module: str, code: bytes, closure: Sequence[Any]) -> Any:
+    scope, cells = vars(importlib.import_module(module)), tuple(map(types.CellType, closure))
+    return types.FunctionType(marshal.loads(code), scope, closure=cells)()
+
+
 WRAPPERS = {
+    "reader": Recipe(_is_reader_of_mock_open, _parts_of_reader, _make_reader),
     "cache": Recipe(
         _exactly(CACHE_WRAPPER),
         lambda cached: (cached.__wrapped__, *cached.cache_parameters().values()),
@@ -53,7 +73,7 @@ WRAPPERS = {
     "member": Recipe(_is_member, lambda m: (type(m), m._name_), lambda kind, name: kind[name]),
     "wrapt": Recipe(
         lambda value: type(value).__name__ == "FunctionWrapper",
-        lambda proxy: (type(proxy), proxy.__wrapped__, proxy._self_wrapper),  # noqa: SLF001
-        lambda kind, function, wrapper: kind(function, wrapper),
+        lambda proxy: (proxy.__wrapped__, proxy._self_wrapper),  # noqa: SLF001
+        lambda *parts: importlib.import_module("wrapt").FunctionWrapper(*parts),
     ),
 }

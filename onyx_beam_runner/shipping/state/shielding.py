@@ -1,0 +1,27 @@
+"""Keeping the script's patches away from the code that runs a job in parallel.
+
+With `time.sleep` mocked, a worker's timers would spin. With `uuid.uuid4` fixed, all the tasks of a
+sink would write to one temporary file.
+"""
+
+import builtins
+import sys
+from collections.abc import Collection
+from types import ModuleType
+
+from onyx_beam_runner.shipping.state.patches import Place
+
+_NEED_UNIQUE_NAMES = ("apache_beam.io.iobase", "apache_beam.io.fileio", "onyx_beam_runner.files")
+
+
+def shield_from(places: Collection[Place]) -> None:
+    """Gives that code its own copies of the modules that are about to be patched."""
+    for name in {place.module for place in places if not place.holder} & sys.modules.keys():
+        patched, unpatched = sys.modules[name], ModuleType(name)
+        vars(unpatched).update(vars(patched))
+        shielded = ("onyx_runtime.", *(_NEED_UNIQUE_NAMES if name == "uuid" else ()))
+        for scope in [vars(m) for found, m in sys.modules.items() if found.startswith(shielded)]:
+            scope.update({key: unpatched for key, value in scope.items() if value is patched})
+            if patched is builtins:
+                names = {place.name for place in places if place.module == name} - scope.keys()
+                scope.update({key: vars(builtins)[key] for key in names & vars(builtins).keys()})
