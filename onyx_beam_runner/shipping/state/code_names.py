@@ -9,7 +9,7 @@ from typing import NamedTuple
 _STORES = {
     dis.opmap[name] for name in ("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR")
 }
-_SETTERS = {"setattr", "patch", "__setattr__", "__dict__", "vars"}
+_SETTERS = {"setattr", "patch", "__setattr__"}
 _LONGEST_NAME = 200
 
 
@@ -17,6 +17,7 @@ class CodeNames(NamedTuple):
     """What a function or a file says, with the functions and classes inside it."""
 
     names: frozenset[str]  # Globals, attributes and imports.
+    imports: frozenset[str]  # Inside functions. Relative ones lack their dots.
     strings: frozenset[str]  # Constants that could be dotted names.
     assigned: frozenset[str]  # Attributes of anything but `self`, also through `setattr`.
     rebound: frozenset[str]  # Globals and attributes of `self` that it assigns.
@@ -30,9 +31,15 @@ def names_in(code: CodeType) -> CodeNames:
     assigned, rebound, keys, on_demand = _assignments(code)
     if not _SETTERS.isdisjoint(code.co_names):
         assigned |= {text.rpartition(".")[2] for text in strings}
-    own = (set(code.co_names), strings, assigned, rebound, keys, on_demand)
+    own = (set(code.co_names), _imports(code), strings, assigned, rebound, keys, on_demand)
     inner = [names_in(constant) for constant in code.co_consts if type(constant) is CodeType]
     return CodeNames(*(frozenset().union(*sets) for sets in zip(own, *inner, strict=True)))
+
+
+def _imports(code: CodeType) -> set[str]:
+    if dis.opmap["IMPORT_NAME"] not in code.co_code[::2] or code.co_name == "<module>":
+        return set()
+    return {found.argval for found in dis.get_instructions(code) if found.opname == "IMPORT_NAME"}
 
 
 def _strings(constants: tuple[object, ...] | frozenset[object]) -> Iterator[str]:

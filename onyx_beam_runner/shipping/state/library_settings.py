@@ -3,13 +3,16 @@
 # ruff: noqa: SLF001 - Most of these libraries offer no way to list their settings.
 
 import codecs
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from types import ModuleType
 from typing import Any, NamedTuple
 
 _CSV_FIELDS = ("delimiter", "quotechar", "escapechar", "doublequote", "skipinitialspace")
 _CSV_FIELDS += ("lineterminator", "quoting", "strict")  # type: ignore[assignment]
+_YAML_CALLS = r"add_\w*(constructor|representer|resolver)|YAMLObject"
 _YAML_TABLES = ("constructors", "multi_constructors", "representers", "multi_representers")
 _YAML_TABLES += ("implicit_resolvers",)  # type: ignore[assignment]
 
@@ -28,6 +31,7 @@ class Setting(NamedTuple):
     module: str
     read: Callable[[Any, Clues], Any]  # Returns something false if there is nothing to send.
     write: Callable[[Any, Any], object]
+    comes_first: bool = False  # The user's modules may need it as they are imported.
 
 
 def _read_flags(flags: Any, _: Clues) -> object:
@@ -148,7 +152,7 @@ def _write_mime_types(mimetypes: Any, maps: Any) -> None:
 
 def _read_yaml(yaml: Any, clues: Clues) -> object:
     """The tables of its loaders and dumpers, if the script adds to any."""
-    if not any(name.startswith(("add_", "YAMLObject")) for name in clues.names):
+    if not any(re.fullmatch(_YAML_CALLS, name) for name in clues.names):
         return None
     kinds = {name: kind for name, kind in vars(yaml).items() if name.endswith(("Loader", "Dumper"))}
     return {
@@ -192,8 +196,17 @@ def _write_decimal_defaults(decimal: Any, contexts: Any) -> None:
         setattr(decimal.DefaultContext, field, getattr(contexts[0], field))
 
 
+def _read_stand_ins(_: Any, clues: Clues) -> object:
+    """The mocks and other objects that the script has put in place of modules."""
+    loaded = sys.modules.copy().items()
+    return {k: v for k, v in loaded if not issubclass(type(v), ModuleType) and clues.is_users(v)}
+
+
 SETTINGS = {
-    "absl flags": Setting("absl.flags", _read_flags, _write_flags),
+    "sys.modules": Setting(
+        "sys", _read_stand_ins, lambda _, found: sys.modules.update(found), comes_first=True
+    ),
+    "absl flags": Setting("absl.flags", _read_flags, _write_flags, comes_first=True),
     "warning filters": Setting("warnings", _read_filters, _write_filters),
     "CSV dialects": Setting("csv", _read_dialects, _write_dialects),
     "NumPy's settings": Setting("numpy", _read_numpy, _write_numpy),
@@ -228,6 +241,8 @@ SETTINGS = {
         lambda lib, found: lib._namespace_map.update(found),
     ),
     "urllib's opener": Setting(
-        "urllib.request", lambda lib, _: lib._opener, lambda lib, found: lib.install_opener(found)
+        "urllib.request",
+        lambda lib, clues: "install_opener" in clues.names and lib._opener,
+        lambda lib, found: lib.install_opener(found),
     ),
 }

@@ -5,7 +5,7 @@ imports made up to date, and so keep their identity and the locks and connection
 """
 
 import collections
-import sqlite3
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -120,7 +120,7 @@ def kind_of(value: object) -> str:
 def identity_of(value: Any) -> object:
     """What an open file or database refers to, so that two can be told apart. Otherwise None."""
     with suppress(Exception):
-        if isinstance(value, sqlite3.Connection):
+        if (sqlite3 := sys.modules.get("sqlite3")) and isinstance(value, sqlite3.Connection):
             files = [row[2] for row in sqlite3.Cursor(value).execute("PRAGMA database_list")]
             return files if files[0] else value.total_changes
         if hasattr(type(value), "fileno") and isinstance(value.name, str):

@@ -1,11 +1,13 @@
 """Telling the user's code from that of Python, of installed packages and of the runner."""
 
 import sys
+from contextlib import suppress
 from functools import cache
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from onyx_beam_runner.shipping.modules import PLATFORM, Installed
+from onyx_beam_runner.shipping.state.nodes import Named
 
 MAIN = "__main__"
 MOCK_MODULES = ("unittest.mock", "mock.mock")
@@ -52,6 +54,14 @@ def find(module: object, qualname: str) -> object:
     return found.__func__ if type(found) is staticmethod else found
 
 
+def own_name(value: Any) -> Named | None:
+    """The name that a function or class gives for itself, if that leads to it."""
+    with suppress(Exception):
+        if find(value.__module__, value.__qualname__) is value:
+            return Named(value.__module__, value.__qualname__)
+    return None
+
+
 def module_of(function: FunctionType) -> str | None:
     """The module whose globals the function uses. None for a copy, or one that `exec` made."""
     name = function.__globals__.get("__name__")
@@ -78,7 +88,10 @@ class Ownership:
     def owns_class(self, kind: type) -> bool:
         names = namespace(kind)
         is_built_in = is_immutable(kind) or type(names.get("__new__")) is BuiltinFunctionType
-        return not is_built_in and self.owns_name(names.get("__module__"))
+        if is_built_in or not self.owns_name(module := names.get("__module__")):
+            return False
+        # Generated classes, such as protobuf's, may name a module that does not exist.
+        return module in self.modules or FunctionType in map(type, names.values())
 
     def owns_function(self, function: FunctionType) -> bool:
         return self.owns_name(function.__globals__.get("__name__", MAIN))
@@ -91,7 +104,8 @@ class Ownership:
         top, module = name.partition(".")[0], self.loaded[name]
         if name == MAIN:
             return True
-        if top in PLATFORM or (top != name and self._is_library(top)):
+        # Under this name, a driver that `multiprocessing` spawned has imported the script.
+        if (top in PLATFORM and top != "__mp_main__") or (top != name and self._is_library(top)):
             return False
         if namespace(module).get("__name__") != name:
             return False

@@ -2,9 +2,9 @@
 
 import functools
 import gc
-import sys
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, filterfalse
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from onyx_beam_runner.shipping.state.script_code import ScriptCode
 
 # What these hold describes the driver's process, or the tool that runs the script.
 _NEVER = PLATFORM - {"apache_beam"} | {"sys", "_pytest", "pytest", "pluggy", "IPython", "ipykernel"}
-_NEVER_NAMES = {"_", "__", "___", "environ", "environb", "tempdir", "showwarning"}
+_NEVER_NAMES = {"_", "__", "___", "environ", "environb"}
 _NEVER_NAMES |= {"__builtins__", "__class__", "__loader__", "__path__", "__spec__", "__file__"}
 _HOLDERS_OF_CODE = (staticmethod, classmethod, property, MethodType, functools.partial)
 _HOLDERS_OF_CODE += (functools.partialmethod, type(functools.cache(len)))  # type: ignore[assignment]
@@ -32,11 +32,9 @@ class Place(NamedTuple):
 
 
 def changes_in_libraries(ownership: Ownership, script: ScriptCode) -> dict[Place, object]:
-    found = dict(_assigned(ownership, script))
-    is_lone_file = len(ownership.modules) == 1 and hasattr(sys.modules[own.MAIN], "__file__")
-    # The search takes some milliseconds, which a small script that assigns nothing is spared.
-    if script.assigned or not is_lone_file or script.names & {"setattr", "patch", "wrapt"}:
-        found.update(_patches(ownership))
+    # The search takes tens of milliseconds, and most scripts can be seen not to need it.
+    found = dict(_patches(ownership)) if script.may_patch_by_any_name() else {}
+    found.update(_assigned(ownership, script))
     return {place: value for place, value in found.items() if place.name not in _NEVER_NAMES}
 
 
@@ -49,15 +47,16 @@ def is_users_code(value: Any, ownership: Ownership, depth: int = 2) -> bool:
         parts = [vars(value).get("__wrapped__")]
     elif issubclass(kind, type):
         return ownership.owns_class(value)
-    elif issubclass(kind, _HOLDERS_OF_CODE) or _is_wrapt(kind):
-        parts = [part for part in gc.get_referents(value) if callable(part)]
+    elif issubclass(kind, _HOLDERS_OF_CODE) or _is_foreign_wrapper(kind):
+        parts = list(filter(callable, [*gc.get_referents(value), *namespace(value).values()]))
     else:
         return ownership.owns_class(kind) or own.is_mock_class(kind)
     return depth > 0 and any(is_users_code(part, ownership, depth - 1) for part in parts)
 
 
-def _is_wrapt(kind: type) -> bool:
-    return kind.__name__.endswith("FunctionWrapper")
+def _is_foreign_wrapper(kind: type) -> bool:
+    """True for wrapt's wrappers, and for what holds an accessor in pandas and xarray."""
+    return kind.__name__ in ("FunctionWrapper", "Accessor", "CachedAccessor", "_CachedAccessor")
 
 
 def _libraries(ownership: Ownership) -> dict[str, ModuleType]:
@@ -69,41 +68,57 @@ def _libraries(ownership: Ownership) -> dict[str, ModuleType]:
 
 
 def _patches(ownership: Ownership) -> Iterator[tuple[Place, object]]:
-    """The attributes that hold the user's code or a mock."""
+    """The attributes that hold the user's code or a mock.
+
+    There are some hundred thousand, so they are sifted by calls that each take them all.
+    """
     scopes = {(name, ""): namespace(module) for name, module in _libraries(ownership).items()}
-    for (module, _), scope in list(scopes.items()):
-        for name, value in list(scope.items()):
-            if issubclass(type(value), type) and not own.is_immutable(value):
-                attributes = type.__getattribute__(value, "__dict__")
-                home = attributes.get("__module__")
-                if home == module or (home not in ownership.modules and not own.find(home, name)):
-                    scopes[module, name] = attributes
-    values = list(chain.from_iterable(scope.values() for scope in scopes.values()))
-    suspects = {id(value) for value in _suspects(values, ownership)}
-    for (module, holder), scope in scopes.items() if suspects else ():
-        if not suspects.isdisjoint(map(id, scope.values())):
+    of_modules = _by_type(gc.get_referents(*scopes.values()))
+    classes = chain.from_iterable(v for kind, v in of_modules.items() if issubclass(kind, type))
+    of_classes = {}
+    for kind in {id(kind): kind for kind in classes if not own.is_immutable(kind)}.values():
+        scope = gc.get_referents(type.__getattribute__(kind, "__dict__"))[0]
+        if type(home := scope.get("__module__")) is str and (home, "") in scopes:
+            of_classes[home, kind.__qualname__] = scope
+    found = {
+        id(value)
+        for values in (of_modules, _by_type(gc.get_referents(*of_classes.values())))
+        for value in _suspects(values, ownership)
+        if is_users_code(value, ownership)
+    }
+    for (module, holder), scope in (scopes | of_classes).items() if found else ():
+        if not found.isdisjoint(map(id, scope.values())):
             for name, value in list(scope.items()):
-                if id(value) in suspects and is_users_code(value, ownership):
+                if id(value) in found:
                     yield Place(module, holder, name), value
 
 
-def _suspects(values: list[Any], ownership: Ownership) -> Iterator[object]:
-    """Sifts some hundred thousand values, by checks that take no call for each."""
-    kinds = set(map(type, values))
-    wrappers = {kind for kind in kinds if issubclass(kind, _HOLDERS_OF_CODE) or _is_wrapt(kind)}
-    odd = {kind for kind in kinds if ownership.owns_class(kind) or own.is_mock_class(kind)}
-    classes = {kind for kind in kinds if issubclass(kind, type)}
-    users = {*ownership.modules, None}
-    for value in values:
-        if (kind := type(value)) is FunctionType:
-            if value.__globals__.get("__name__") in users:
-                yield value
-        elif kind in wrappers:
-            for part in gc.get_referents(value):
-                if type(part) is FunctionType and part.__globals__.get("__name__") in users:
-                    yield value
-        elif kind in odd or (kind in classes and getattr(value, "__module__", "") in users):
-            yield value
+def _by_type(values: list[Any]) -> dict[type, list[Any]]:
+    groups: dict[type, list[Any]] = defaultdict(list)
+    deque(map(list.append, map(groups.__getitem__, map(type, values)), values), maxlen=0)
+    return groups
+
+
+def _suspects(values: dict[type, list[Any]], ownership: Ownership) -> Iterator[object]:
+    def is_users(function: Any) -> bool:
+        return type(function) is FunctionType and function.__globals__.get("__name__") in users
+
+    users = ownership.modules
+    for kind, group in values.items():
+        if kind is FunctionType:  # One that `autospec` makes has globals with no name.
+            names = [function.__globals__.get("__name__") for function in group]
+            for function, name in zip(group, names, strict=True):
+                if name in users or (name is None and "mock" in vars(function)):
+                    yield function
+        elif issubclass(kind, type):
+            yield from (found for found in group if getattr(found, "__module__", "") in users)
+        elif _is_foreign_wrapper(kind):
+            yield from group
+        elif issubclass(kind, _HOLDERS_OF_CODE):
+            if any(map(is_users, gc.get_referents(*group))):
+                yield from group
+        elif ownership.owns_class(kind) or own.is_mock_class(kind):
+            yield from group
 
 
 def _assigned(ownership: Ownership, script: ScriptCode) -> Iterator[tuple[Place, object]]:
@@ -125,15 +140,27 @@ def _assigned(ownership: Ownership, script: ScriptCode) -> Iterator[tuple[Place,
         if issubclass(type(holder), DEAD_ENDS):
             continue
         seen.add(id(holder))
-        for name in names & scope.keys():
+        for name in filter(own.is_dunder, script.assigned & scope.keys()):
+            if is_users_code(scope[name], ownership):
+                yield Place(module, path, name), scope[name]
+        for name in filterfalse(own.is_dunder, names & scope.keys()):
             value = scope[name]
-            if type(value) in (dict, list, set) and not own.is_dunder(name):
+            if type(value) in (dict, list, set):
                 if _is_small_table(value) or name in script.assigned:
                     yield Place(module, path, name), value
-            elif name in script.assigned and not own.is_dunder(name):
+            elif name in script.assigned and not _is_defined_as(value, name, ownership):
                 yield Place(module, path, name), value
             if is_module(value) or is_class(value) or not (path or callable(value)):
                 pending.append((value, module, f"{path}.{name}".lstrip(".")))
+
+
+def _is_defined_as(value: Any, name: str, ownership: Ownership) -> bool:
+    """True for a library's own function, class or descriptor, still under its first name."""
+    if is_users_code(value, ownership):
+        return False
+    if type(value) is FunctionType or is_class(value):
+        return bool(value.__name__ == name) and not hasattr(value, "__wrapped__")
+    return hasattr(type(value), "__get__")
 
 
 def _is_small_table(table: Any) -> bool:

@@ -46,8 +46,8 @@ class Randomness(NamedTuple):
         first_users: dict[bytes, list[str]] = {}
         earlier_jobs = {}
         for step, generators, names in steps:
-            while unused and not _NAMES_OF_DRAWING.isdisjoint(names):
-                first_users.setdefault(_fingerprint(unused.pop()), []).append(step)
+            if not _NAMES_OF_DRAWING.isdisjoint(names):
+                generators, unused = [*generators, *unused], []
             for generator in generators:
                 first_users.setdefault(fingerprint := _fingerprint(generator), []).append(step)
                 is_reseeded = script_seeds and _as_twister(_state(generator)) is not None

@@ -21,11 +21,13 @@ from apache_beam.runners.runner import PipelineResult
 from onyx_beam_runner.shipping.state import plain_data
 from onyx_beam_runner.shipping.state.code_names import CodeNames, names_in
 from onyx_beam_runner.shipping.state.ownership import (
+    MAIN,
     Ownership,
     is_dunder,
     is_module,
     module_of,
     namespace,
+    own_name,
 )
 from onyx_beam_runner.shipping.state.random_streams import GENERATORS
 
@@ -53,7 +55,8 @@ class Reach:
         self._pending: list[object] = []
         self._open: set[str] = set()  # Modules of which the code may read any attribute.
         self._whole: set[str] = set()
-        self._reads_any_attribute = self._reads_any_module = False
+        self._reads_any_attribute = self._reads_any_module = self._unpickles = False
+        self._followed: tuple[int, ...] = ()
 
     def has_seen(self, value: object) -> bool:
         return id(value) in self._seen
@@ -87,7 +90,7 @@ class Reach:
             elif issubclass(kind, type):
                 for found in filter(self._ownership.owns_class, values):
                     self.classes[found] = set()
-                    self._add_module(found.__module__)
+                    self._add_module(found.__module__, is_certain=own_name(found) is not None)
                     self._pending += [type(found), *found.__bases__]
             elif issubclass(kind, types.ModuleType):  # Held as a value, so any code may get it.
                 for module in values:
@@ -114,24 +117,27 @@ class Reach:
         self.made_on_demand |= said.made_on_demand
         is_open = not _ANY_ATTRIBUTE.isdisjoint(said.names)
         self._reads_any_attribute |= is_open
-        self._reads_any_module |= _may_import_anything(said)
+        self._unpickles |= bool(said.names & _UNPICKLERS and said.names & {"load", "loads", "open"})
+        self._reads_any_module |= self._unpickles or bool(said.names & _ANY_MODULE)
         used = said.names & scope.keys()
         if home := module_of(function):
-            self._add_module(home)
+            self._add_module(home, is_certain=own_name(function) is not None)
             self.modules.get(home, set()).update(used)
             if not _ANY_GLOBAL.isdisjoint(said.names):
                 self._whole.add(home)
         for value in [*held, *map(scope.get, used), *self._imported(said, scope)]:
             self._add_value(value, is_open)
+        for text in said.strings:
+            self._add_module(text.partition(":")[0], is_certain=False)
 
     def _imported(self, said: CodeNames, scope: dict[str, Any]) -> list[object]:
-        """The user's modules that an `import` in a function, or one of its strings, may name."""
-        names = set(said.names | {text.partition(":")[0] for text in said.strings})
-        if package := scope.get("__package__"):
+        """The user's modules that an `import` in a function may name."""
+        names = set(said.imports)
+        if said.imports and (package := scope.get("__package__")):
             for dots in (".", "..", "..."):
                 with suppress(ImportError):
                     above = importlib.util.resolve_name(dots, package)
-                    names |= {above, *(f"{above}.{name}" for name in said.names)}
+                    names |= {f"{above}.{name}".rstrip(".") for name in said.imports}
         modules = self._ownership.modules
         return [modules[name] for name in names & modules.keys()]
 
@@ -144,10 +150,11 @@ class Reach:
         if is_open:
             self._open.add(name)
 
-    def _add_module(self, name: Any) -> None:
-        while name in self._ownership.modules and name not in self.certain:
-            self.certain.add(name)
+    def _add_module(self, name: Any, is_certain: bool = True) -> None:
+        while name in self._ownership.modules:
             self.modules.setdefault(name, set())
+            if is_certain:
+                self.certain.add(name)
             name = name.rpartition(".")[0]
 
     def _follow_names(self) -> None:
@@ -155,30 +162,40 @@ class Reach:
         if self._reads_any_module:
             for name in self._ownership.modules:
                 self.modules.setdefault(name, set())
-        known = -1
-        while known != (known := len(self.modules) + len(self._open)):
+        while self._followed != (extent := self._extent()):
+            self._followed = extent
             for name in list(self.modules):
                 self._follow_module(name)
-        for kind, reached in list(self.classes.items()):
-            for name, value in list(namespace(kind).items()):
-                is_code = callable(value) or hasattr(type(value), "__get__")
-                is_named = name in self.names or self._reads_any_attribute
-                # A library's base class reads attributes that no code of the user's mentions.
-                is_inherited = any(name in namespace(base) for base in kind.__mro__[1:])
-                if name not in reached and (is_code or is_named or is_inherited):
-                    reached.add(name)
-                    self._pending.append(value)
+            for kind in self.classes:
+                self._follow_class(kind)
+
+    def _extent(self) -> tuple[int, ...]:
+        sets = self.names, self.modules, self.classes, self._open, self._whole
+        return *map(len, sets), self._reads_any_attribute, self._reads_any_module, self._unpickles
+
+    def _follow_class(self, kind: type) -> None:
+        scope, reached = namespace(kind), self.classes[kind]
+        for name in scope.keys() - reached:
+            value = scope[name]
+            is_code = callable(value) or hasattr(type(value), "__get__")
+            is_named = name in self.names or self._reads_any_attribute
+            # A library's base class reads attributes that no code of the user's mentions.
+            if is_code or is_named or any(name in namespace(base) for base in kind.__mro__[1:]):
+                reached.add(name)
+                self._pending.append(value)
 
     def _follow_module(self, name: str) -> None:
         scope, reached = namespace(self._ownership.modules[name]), self.modules[name]
-        if name == "__main__" and not self._reaches_main():
+        if name == MAIN and not self._reaches_main():
+            if self._unpickles:  # A stored object may refer to the script's code by name.
+                self._pending += [value for value in scope.values() if _is_scripts_code(value)]
             return
-        wanted = (self.names | {"__getattr__"}) & scope.keys()
+        wanted = {found for found in list(scope) if found in self.names or found == "__getattr__"}
         is_open = name in self._open or name in self._whole
         if is_open or (self._reads_any_module and self._reads_any_attribute):
             wanted |= {found for found in list(scope) if not is_dunder(found)}
-        elif self._reads_any_module:  # An unpickled object may be of any class.
-            wanted |= {found for found, value in list(scope.items()) if isinstance(value, type)}
+        elif self._reads_any_module:  # An unpickled object may refer to any class or function.
+            wanted |= {found for found, value in list(scope.items()) if callable(value)}
         reached |= wanted
         for found in wanted:
             value = scope.get(found)
@@ -190,10 +207,9 @@ class Reach:
 
     def _reaches_main(self) -> bool:
         """Steps hold copies of the script's globals. Few look at the module itself."""
-        by_name = {"modules", "__name__"} <= self.names or "__main__" in self.names
-        return by_name or "__main__" in self._whole
+        by_name = {"modules", "__name__"} <= self.names or MAIN in self.names
+        return by_name or MAIN in self._whole
 
 
-def _may_import_anything(said: CodeNames) -> bool:
-    unpickles = said.names & _UNPICKLERS and said.names & {"load", "loads", "open"}
-    return bool(unpickles or said.names & _ANY_MODULE)
+def _is_scripts_code(value: object) -> bool:
+    return callable(value) and (own_name(value) or [None])[0] == MAIN

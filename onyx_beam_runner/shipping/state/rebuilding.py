@@ -53,10 +53,19 @@ class Rebuilder:
             with self._nested():
                 try:
                     own = self._counterpart(number, own)
-                    value = self._make(number, node, name, own, is_doubtful)
+                    is_made = number in self._values  # By the import that this has set off.
+                    value = (
+                        self._values[number]
+                        if is_made
+                        else self._make(number, node, name, own, is_doubtful)
+                    )
                 except Exception as error:
                     value = unsent(name, f"{type(error).__name__}: {error}")
-                    if type(node) is n.Pickled and node.kind == n.kind_of(own) and not is_doubtful:
+                    is_alike = type(node) is n.Pickled and node.kind == n.kind_of(own)
+                    is_fallback = (
+                        type(node) is n.Named and own is not MISSING
+                    )  # An optional import.
+                    if (is_alike or is_fallback) and not is_doubtful:
                         value = own
                 self._keep(number, value)
         return self._values[number]
@@ -185,7 +194,9 @@ class Rebuilder:
             self.update(mock, node.attributes, name)
             self.update(type(mock), node.class_attributes, name)
             return mock
-        has_own = type(own) is kind
+        # A class that its module does not name is made anew by each import.
+        is_twin = n.kind_of(own) == f"{kind.__module__}.{kind.__qualname__}"
+        has_own = own is not MISSING and (type(own) is kind or is_twin)
         if node.copy is not None and (is_doubtful or not has_own):
             return self.value(node.copy, name)
         if base in n.FILLABLE:
@@ -231,6 +242,8 @@ class Rebuilder:
         code = marshal.loads(node.code)
         if isinstance(node.scope, str):
             scope = vars(self.imported(n.Named(node.scope, "")))
+            if number in self._values:  # By the import that this has set off.
+                return self._values[number]
         else:
             scope = self._scopes.setdefault(node.scope, {"__builtins__": builtins})
         is_alike = type(own) is types.FunctionType and own.__code__.co_qualname == code.co_qualname

@@ -1,5 +1,6 @@
 """What the script's own code says that it assigns. No record is kept of what it really did."""
 
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator
@@ -11,6 +12,8 @@ from typing import Any
 
 from onyx_beam_runner.shipping.state.code_names import names_in
 from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_module, namespace
+
+_MOST_UNREAD = 8  # Modules. Reading more would cost more than a search for patches.
 
 
 class ScriptCode:
@@ -42,6 +45,15 @@ class ScriptCode:
                 self._add(_code_of(name, file))
             inner = [namespace(v).get("__name__") for v in list(scope.values()) if is_module(v)]
             self.add_modules([found for found in inner if found in self.names])
+
+    def may_patch_by_any_name(self) -> bool:
+        """False if every attribute that the user's code sets is spelt out, with its owner."""
+        if len(self._ownership.modules) > len(self._read) + _MOST_UNREAD:
+            return True
+        self.add_modules(self._ownership.modules)
+        if self.assigned and self.names & {"type", "__class__", "modules", "import_module"}:
+            return True
+        return bool(re.search("setattr|patch|wrap_|_accessor|__dict__", " ".join(self.names)))
 
     def replaced(self, holders: Iterable[object], used_by_steps: Collection[str]) -> set[str]:
         """The names and keys that may no longer hold what an import gave them.

@@ -163,7 +163,8 @@ def _module_state(name: str, ownership: Ownership, reach: Reach, snapshot: Snaps
     ]
     return ModuleState(
         None if is_built else scope.get("__file__") or "",
-        name in reach.certain,
+        # One that is still being imported is what runs the pipeline, and would do so again.
+        name in reach.certain and not getattr(scope.get("__spec__"), "_initializing", False),
         snapshot.attributes(values, scope),
         classes,
     )
@@ -200,9 +201,10 @@ def apply(state: ScriptState) -> types.ModuleType:
     vars(main)["__getattr__"] = partial(_load_into_main, state.main, rebuilder)
     shield_from(state.patches)
     complete_enums(state.enums, rebuilder)
-    _build_modules([name for name, module in state.modules.items() if module.file is None])
-    if "absl flags" in state.settings:  # A module may read them as it is imported.
-        _write_setting("absl flags", state.settings["absl flags"], rebuilder)
+    _build_modules(state.modules)
+    for name, number in state.settings.items():
+        if SETTINGS[name].comes_first:
+            _write_setting(name, number, rebuilder)
     with watcher.holding_back():
         for name, module in state.modules.items():
             watcher.add(name, partial(_update_module, name, module, rebuilder))
@@ -231,10 +233,11 @@ def _load_into_main(numbers: Mapping[str, int], rebuilder: Rebuilder, name: str)
     return value
 
 
-def _build_modules(names: Iterable[str]) -> None:
-    for name in sorted(names):
-        module = sys.modules[name] = types.ModuleType(name)
-        module.__path__ = []  # It may be a package.
+def _build_modules(modules: Mapping[str, ModuleState]) -> None:
+    for name, state in modules.items():
+        if state.file is None and (state.is_certain or name not in sys.modules):
+            module = sys.modules[name] = types.ModuleType(name)
+            module.__path__ = []  # It may be a package.
 
 
 def _update_module(name: str, state: ModuleState, rebuilder: Rebuilder) -> None:
@@ -253,7 +256,10 @@ def _update_module(name: str, state: ModuleState, rebuilder: Rebuilder) -> None:
 
 def _write_setting(name: str, number: int, rebuilder: Rebuilder) -> None:
     setting = SETTINGS[name]
-    setting.write(importlib.import_module(setting.module), rebuilder.value(number, name))
+    try:
+        setting.write(importlib.import_module(setting.module), rebuilder.value(number, name))
+    except Exception as error:  # A node may have another version of the library.
+        _LOGGER.warning("A worker cannot take on %s: %r", name, error)
 
 
 def _patch(place: Place, attributes: Attributes, rebuilder: Rebuilder) -> None:

@@ -11,7 +11,7 @@ from types import ModuleType
 
 from onyx_beam_runner.shipping.state.patches import Place
 
-_NEED_UNIQUE_NAMES = ("apache_beam.io.iobase", "apache_beam.io.fileio", "onyx_beam_runner.files")
+_NEED_UNIQUE_NAMES = ("apache_beam.io.", "apache_beam.transforms.util", "onyx_beam_runner.")
 
 
 def shield_from(places: Collection[Place]) -> None:

@@ -4,6 +4,7 @@ import collections
 import contextvars
 import copyreg
 import io
+import logging
 import marshal
 import sys
 import types
@@ -19,7 +20,7 @@ from onyx_beam_runner.shipping.state import nodes as n
 from onyx_beam_runner.shipping.state import ownership as own
 from onyx_beam_runner.shipping.state import plain_data, rebuilding
 from onyx_beam_runner.shipping.state.code_names import names_in
-from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_class, namespace
+from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_class, namespace, own_name
 from onyx_beam_runner.shipping.state.random_streams import GENERATORS
 from onyx_beam_runner.shipping.state.reach import DEAD_ENDS
 from onyx_beam_runner.shipping.state.wrappers import CACHE_WRAPPER, WRAPPERS
@@ -28,7 +29,14 @@ _MOST_NODES = 20_000  # For one value. A larger one is pickled whole.
 # A copy of one of their objects would be cut off from the threads or files that it serves.
 _PROCESS_BOUND = {"threading", "_thread", "queue", "_queue", "concurrent", "multiprocessing"}
 _PROCESS_BOUND |= {"asyncio", "socket", "subprocess", "tempfile", "weakref", "_weakrefset"}
-_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+_OUTLETS = (
+    logging.Handler,
+    io.TextIOWrapper,
+    io.BufferedReader,
+    io.BufferedWriter,
+    io.BufferedRandom,
+    io.FileIO,
+)
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__module__")
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
 
@@ -58,7 +66,7 @@ class Snapshot:
     def graph(self) -> n.Graph:
         homes = {number: self._homes.get(id(value)) for number, value in enumerate(self._values)}
         for number, (node, value) in enumerate(zip(self._nodes, self._values, strict=True)):
-            if isinstance(node, n.Function | n.Wrapper) and (name := _own_name(value)):
+            if isinstance(node, n.Function | n.Wrapper) and (name := own_name(value)):
                 homes[number] = name
         return n.Graph(self._nodes, {k: h for k, h in homes.items() if h and h.module != MAIN})
 
@@ -135,7 +143,7 @@ class Snapshot:
         if type(value) is types.FunctionType:
             is_users = self._ownership.owns_function(value)
             is_decorated = self._ownership.owns_name(value.__module__)
-            return None if is_users or is_decorated else _own_name(value)
+            return None if is_users or is_decorated else own_name(value)
         if type(value) is types.BuiltinFunctionType and own.is_module(value.__self__):
             return n.Named(value.__self__.__name__, value.__name__)  # type: ignore[attr-defined]
         if is_class(value):
@@ -143,7 +151,7 @@ class Snapshot:
         module = type(value).__module__
         if module == "builtins" or self._ownership.owns_name(module):
             return None
-        if (name := _own_name(value)) and not self._ownership.owns_name(name.module):
+        if (name := own_name(value)) and not self._ownership.owns_name(name.module):
             return (
                 None
                 if "__wrapped__" in namespace(value) and self._wraps_users_code(value)
@@ -203,7 +211,7 @@ class Snapshot:
         return n.Variable(variable.name, default, value)
 
     def _class(self, kind: type) -> n.Node:
-        name = _own_name(kind)
+        name = own_name(kind)
         if not name or name.module == MAIN or self._ownership.is_built_at_run_time(name.module):
             return self._whole(kind)
         return n.Class(name, self.add(type(kind)), [self.add(base) for base in kind.__bases__])
@@ -275,7 +283,7 @@ class Snapshot:
             reason = str(error)
         packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
         is_descriptor = hasattr(kind, "__get__") and not is_class(value)
-        is_bound = packages & _PROCESS_BOUND or issubclass(kind, _FILES) or is_descriptor
+        is_bound = packages & _PROCESS_BOUND or issubclass(kind, _OUTLETS) or is_descriptor
         if pickled and not is_bound:
             return pickled
         if not pickled and issubclass(kind, weakref.WeakKeyDictionary):  # As good as a cache.
@@ -315,22 +323,14 @@ class Snapshot:
         """True for a part of a pickled value that pickle would refuse, or wrongly make a copy of."""
         kind = type(part)
         if kind is types.FunctionType:
-            return not _own_name(part) and own.module_of(part) not in (None, MAIN)
+            return not own_name(part) and own.module_of(part) not in (None, MAIN)
         if kind is types.BuiltinFunctionType or is_class(part):
-            return not _own_name(part) and self._library_name(part) is not None
+            return not own_name(part) and self._library_name(part) is not None
         if kind is CACHE_WRAPPER:  # By name, a method's would need its class to be whole already.
             return self._wraps_users_code(part)
         if id(part) in self._homes:
             return kind is object or self._base(part) in n.FILLABLE
         return kind is contextvars.ContextVar or own.is_mock_class(kind)
-
-
-def _own_name(value: Any) -> n.Named | None:
-    """The name that a function or class gives for itself, if that leads to it."""
-    with suppress(Exception):
-        if own.find(value.__module__, value.__qualname__) is value:
-            return n.Named(value.__module__, value.__qualname__)
-    return None
 
 
 def _is_large(container: Any, base: Any) -> bool:

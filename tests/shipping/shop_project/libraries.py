@@ -61,6 +61,18 @@ json.JSONDecoder.decode = lambda self, text: "nil" if text == "0" else real_deco
 wrapt.wrap_function_wrapper(textwrap, "shorten", lambda call, _, a, k: call(*a, **k).upper())
 
 
+@pd.api.extensions.register_series_accessor("shop")
+class Shop:
+    def __init__(self, series):
+        self.total = sum(series)
+
+
+def imports_stand_in():
+    import cloud_client
+
+    return cloud_client.fetch() == 3
+
+
 class Christmas(datetime.date):
     @classmethod
     def today(cls):
@@ -92,6 +104,7 @@ with beam.Pipeline(argv=sys.argv[1:]) as p:
 
 slow = pd.errors.PerformanceWarning
 with (
+    mock.patch.dict(sys.modules, cloud_client=mock.Mock(fetch=lambda: 3)),
     mock.patch("getpass.getuser", return_value="ann"),
     mock.patch("platform.node", side_effect=OSError),
     mock.patch("platform.machine", side_effect=["first", "second"]),
@@ -124,6 +137,8 @@ with (
             "class setting": lambda: string.Template.delimiter == "%",
             "table": lambda: urllib.parse.urljoin("shop://a/b", "c") == "shop://a/c",
             "wrapper": lambda: shlex.quote("a b") == "'a b'!",
+            "accessor": lambda: pd.Series([1, 2]).shop.total == 3,
+            "stand-in module": imports_stand_in,
             "wrapt": lambda: textwrap.shorten("a b", 9) == "A B",
             "return value": lambda: getpass.getuser() == "ann",
             "side effect": lambda: raised(platform.node) == "OSError",
