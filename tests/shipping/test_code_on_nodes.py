@@ -46,12 +46,13 @@ def test_modules_packages_and_requirements_reach_the_node(on_spot, unshared, tmp
 
         sys.path[:] = ["first", *sys.path, "last"]
         import project, twin
+        os.environ["SET_BY_SCRIPT"] = "yes"
 
         def look(_):
             import extra, lazy.part, listed
             table = importlib.resources.files(project).joinpath("table.txt").read_text()
             print([twin.NAME, lazy.part.NAME, listed.NAME, extra.NAME, table])
-            print([os.environ.get(name) for name in ("TEST_NODE", "DRIVERS_SECRET")])
+            print([os.environ.get(name) for name in ("TEST_NODE", "DRIVERS_SECRET", "SET_BY_SCRIPT")])
 
         with beam.Pipeline(argv=sys.argv[1:]) as p:
             p | beam.Create([0]) | beam.Map(look)
@@ -61,7 +62,9 @@ def test_modules_packages_and_requirements_reach_the_node(on_spot, unshared, tmp
     done = run_script(unshared, script, *on_spot, *flags, f"--extra_package={extra}")
 
     assert done.returncode == 0, done.stderr
-    assert "['first', 'lazy', 'listed', 'needed', 'packaged']\n['spot', None]\n" in done.stdout
+    assert (
+        "['first', 'lazy', 'listed', 'needed', 'packaged']\n['spot', None, 'yes']\n" in done.stdout
+    )
 
 
 def test_another_version_of_beam_on_a_node_is_an_error(on_spot, tmp_path):

@@ -3,10 +3,9 @@
 Beam's pickler sends only their names and values.
 """
 
-# ruff: noqa: SLF001 - An enum has no public way to add a member.
-
 import enum
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -74,5 +73,5 @@ def _add_member(kind: Any, name: str, value: object, arguments: tuple[Any, ...])
     type.__setattr__(kind, name, member)
     kind._member_names_.append(name)
     kind._member_map_[name] = member
-    if type(value).__hash__:
+    with suppress(TypeError):  # It is not hashable.
         kind._value2member_map_[value] = member

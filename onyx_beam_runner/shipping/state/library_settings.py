@@ -10,11 +10,22 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, NamedTuple
 
-_CSV_FIELDS = ("delimiter", "quotechar", "escapechar", "doublequote", "skipinitialspace")
-_CSV_FIELDS += ("lineterminator", "quoting", "strict")  # type: ignore[assignment]
+_CSV_FIELDS: tuple[str, ...] = (
+    "delimiter",
+    "quotechar",
+    "escapechar",
+    "doublequote",
+    "skipinitialspace",
+)
+_CSV_FIELDS += ("lineterminator", "quoting", "strict")
 _YAML_CALLS = r"add_\w*(constructor|representer|resolver)|YAMLObject"
-_YAML_TABLES = ("constructors", "multi_constructors", "representers", "multi_representers")
-_YAML_TABLES += ("implicit_resolvers",)  # type: ignore[assignment]
+_YAML_TABLES: tuple[str, ...] = (
+    "constructors",
+    "multi_constructors",
+    "representers",
+    "multi_representers",
+)
+_YAML_TABLES += ("implicit_resolvers",)
 
 
 class Clues(NamedTuple):
@@ -26,7 +37,7 @@ class Clues(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """`read` is called only if the driver has imported the module, and `write` once a worker has."""
+    """`read` is called if the driver has imported the module, and `write` once a worker has."""
 
     module: str
     read: Callable[[Any, Clues], Any]  # Returns something false if there is nothing to send.
@@ -69,11 +80,12 @@ class _CategoryByName(type):
 
 
 def _read_filters(warnings: Any, _: Clues) -> object:
-    return [
+    filters: list[object] = [
         [action, message, (kind.__module__, kind.__qualname__), module, line]
         for action, message, kind, module, line in warnings.filters
         if isinstance(kind, type)
-    ] or [None]
+    ]
+    return filters or [None]  # An empty list must be sent too.
 
 
 def _write_filters(warnings: Any, filters: Any) -> None:
@@ -134,6 +146,11 @@ def _read_error_handlers(_: Any, clues: Clues) -> object:
         with suppress(LookupError, ValueError):
             handlers[name] = codecs.lookup_error(name)
     return {name: handler for name, handler in handlers.items() if clues.is_users(handler)}
+
+
+def _write_error_handlers(_: Any, handlers: Any) -> None:
+    for name, handler in handlers.items():
+        codecs.register_error(name, handler)
 
 
 def _read_mime_types(mimetypes: Any, clues: Clues) -> object:
@@ -217,7 +234,7 @@ SETTINGS = {
     "codec error handlers": Setting(
         "codecs",
         _read_error_handlers,
-        lambda _, handlers: [codecs.register_error(*pair) for pair in handlers.items()],
+        _write_error_handlers,
     ),
     "copyreg's table": _table("copyreg", "dispatch_table", "copyreg"),
     "SQLite's adapters": _table("sqlite3", "adapters", "register_adapter"),

@@ -19,7 +19,7 @@ def namespace(holder: object) -> Any:
     """An object's `__dict__`, or an empty one. It runs no code of a proxy or a lazy module."""
     try:
         getter = type.__getattribute__ if is_class(holder) else object.__getattribute__
-        return getter(holder, "__dict__")  # type: ignore[arg-type]
+        return getter(holder, "__dict__")
     except (AttributeError, TypeError):
         return {}
 
@@ -57,8 +57,8 @@ def find(module: object, qualname: str) -> object:
 def own_name(value: Any) -> Named | None:
     """The name that a function or class gives for itself, if that leads to it."""
     with suppress(Exception):
-        if find(value.__module__, value.__qualname__) is value:
-            return Named(value.__module__, value.__qualname__)
+        name = Named(value.__module__, value.__qualname__)
+        return name if find(*name) is value else None
     return None
 
 

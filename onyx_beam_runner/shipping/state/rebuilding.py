@@ -88,7 +88,7 @@ class Rebuilder:
 
     def imported(self, name: n.Named) -> Any:
         """What a module's import made, though it may have been replaced since."""
-        found = sys.modules.get(name.module) or importlib.import_module(name.module)
+        found: Any = sys.modules.get(name.module) or importlib.import_module(name.module)
         for key in name.qualname.split(".") if name.qualname else ():
             original = self._originals.get((id(found), key), MISSING)
             found = getattr(found, key) if original is MISSING else original
@@ -303,7 +303,7 @@ class Rebuilder:
 
     def _variable(self, node: n.Variable, name: str, own: Any) -> Any:
         if type(own) is not contextvars.ContextVar:
-            default = {"default": self.value(number, name) for number in node.default}
+            default = {"default": self.value(node.default[0], name)} if node.default else {}
             own = contextvars.ContextVar(node.name, **default)
         for number in node.value:
             own.set(self.value(number, f"the value of {name}", own.get(MISSING)))

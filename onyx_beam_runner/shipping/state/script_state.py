@@ -147,7 +147,7 @@ def _is_pickled_by_name(value: Any) -> bool:
     if type(value) is types.FunctionType:
         return True
     with suppress(Exception):
-        has_own_way = type(value).__reduce__ is not object.__reduce__
+        has_own_way = any("__reduce__" in vars(kind) for kind in type(value).__mro__[:-1])
         return has_own_way and value.__module__ == MAIN and isinstance(value.__reduce__(), str)
     return False
 

@@ -320,7 +320,7 @@ class Snapshot:
         return n.Pickled(data, n.kind_of(value), bool(generators), tracked)
 
     def _has_own_node(self, part: Any) -> bool:
-        """True for a part of a pickled value that pickle would refuse, or wrongly make a copy of."""
+        """True for a part of a pickled value that pickle would refuse, or wrongly copy."""
         kind = type(part)
         if kind is types.FunctionType:
             return not own_name(part) and own.module_of(part) not in (None, MAIN)
