@@ -52,7 +52,7 @@ def test_modules_packages_and_requirements_reach_the_node(on_spot, unshared, tmp
             import extra, lazy.part, listed
             table = importlib.resources.files(project).joinpath("table.txt").read_text()
             print([twin.NAME, lazy.part.NAME, listed.NAME, extra.NAME, table])
-            print([os.environ.get(name) for name in ("TEST_NODE", "DRIVERS_SECRET", "SET_BY_SCRIPT")])
+            print([*map(os.environ.get, ["TEST_NODE", "DRIVERS_SECRET", "SET_BY_SCRIPT"])])
 
         with beam.Pipeline(argv=sys.argv[1:]) as p:
             p | beam.Create([0]) | beam.Map(look)

@@ -92,6 +92,39 @@ def test_an_absl_app_has_its_flags_and_those_of_its_modules(tmp_path):
     assert sorted(read_shards(tmp_path / "out")) == ["8km", "9km"], done.stderr
 
 
+@pytest.mark.long
+def test_an_installed_package_that_runs_the_pipeline_counts_as_the_users(tmp_path):
+    main = """
+        import apache_beam as beam
+        from shop import config
+
+        def main():
+            config.configure(8)
+            with beam.Pipeline("OnyxRunner") as p:
+                p | beam.Create(range(10)) | beam.Filter(config.keep) | beam.io.WriteToText("out")
+    """
+    config = """
+        LIMIT = 0
+
+        def configure(limit):
+            global LIMIT
+            LIMIT = limit
+
+        def keep(n):
+            return n >= LIMIT
+    """
+    files = {"shop/__init__.py": "", "shop/main.py": main, "shop/config.py": config}
+    write_files(tmp_path / "site-packages", files)
+    script = """
+        import os, sys
+        sys.path.append(os.path.abspath("site-packages"))
+        from shop.main import main
+        main()
+    """
+    done = run_script(tmp_path, script)
+    assert sorted(read_shards(tmp_path / "out")) == ["8", "9"], done.stderr
+
+
 @pytest.fixture
 def imported(tmp_path, monkeypatch):
     """Imports source as the user's module `settings`."""

@@ -1,8 +1,12 @@
 """Telling the user's code from that of Python, of installed packages and of the runner."""
 
+import inspect
 import sys
+import traceback
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
+from itertools import dropwhile
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -11,6 +15,8 @@ from onyx_beam_runner.shipping.state.nodes import Named
 
 MAIN = "__main__"
 MOCK_MODULES = ("unittest.mock", "mock.mock")
+_RUNNING_PIPELINES = ("apache_beam.pipeline", "apache_beam.testing.test_pipeline")
+_LARGEST_APPLICATION = 150  # Loaded modules. A larger package is taken for a framework.
 _IMMUTABLE_TYPE = 1 << 8
 _installed = Installed(())
 
@@ -77,6 +83,7 @@ class Ownership:
             name: module for name, module in sys.modules.copy().items() if is_module(module)
         }
         self._verdicts: dict[str, bool] = {}
+        self._application = _calling_package(self.loaded)
         self.modules = {name: m for name, m in self.loaded.items() if self._is_users(name)}
 
     def owns_name(self, module: object) -> bool:
@@ -105,12 +112,14 @@ class Ownership:
         if name == MAIN:
             return True
         # Under this name, a driver that `multiprocessing` spawned has imported the script.
-        if (top in PLATFORM and top != "__mp_main__") or (top != name and self._is_library(top)):
+        if (top in PLATFORM and top != "__mp_main__") or (
+            top not in (name, self._application) and self._is_library(top)
+        ):
             return False
         if namespace(module).get("__name__") != name:
             return False
         if location := _location(module):
-            return not _is_installed(top, location)
+            return top == self._application or not _is_installed(top, location)
         # Extension modules make such modules too, but put no Python code or plain values in them.
         is_made_up = type(module) is ModuleType and namespace(module).get("__spec__") is None
         is_made_up |= getattr(namespace(module).get("__spec__"), "origin", "") is None
@@ -123,6 +132,21 @@ class Ownership:
             is_installed = type(file) is str and _is_installed(top, file)
             self._verdicts[top] = is_installed or top in sys.builtin_module_names
         return self._verdicts[top]
+
+
+def _calling_package(loaded: Collection[str]) -> str | None:
+    """The package that runs the pipeline. It is the user's even if installed, unless it is vast."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in frames)
+    outside = dropwhile(lambda name: name not in _RUNNING_PIPELINES, modules)
+    caller = next((name for name in outside if name not in _RUNNING_PIPELINES), "")
+    if caller == MAIN:  # As under `python -m`.
+        caller = namespace(sys.modules[MAIN]).get("__package__") or ""
+    top = caller.partition(".")[0]
+    if not top or top in sys.stdlib_module_names:
+        return None
+    size = sum(name.startswith(f"{top}.") for name in loaded)
+    return top if size <= _LARGEST_APPLICATION else None
 
 
 def _location(module: ModuleType) -> str | None:

@@ -6,10 +6,11 @@ import gc
 import importlib
 import marshal
 import types
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from onyx_beam_runner.shipping.state.ownership import MOCK_MODULES, is_module
+from onyx_beam_runner.shipping.state.ownership import MAIN, MOCK_MODULES, is_module
 
 CACHE_WRAPPER: Any = type(functools.cache(len))
 
@@ -50,7 +51,21 @@ def _make_reader(module: str, code: bytes, closure: Sequence[Any]) -> Any:
     return types.FunctionType(marshal.loads(code), scope, closure=cells)()
 
 
+def _is_scripts_type_variable(value: Any) -> bool:
+    """True for the kinds that Beam's pickler can only look up by name."""
+    return type(value) in (typing.ParamSpec, typing.TypeVarTuple) and value.__module__ == MAIN
+
+
+def _make_type_variable(kind: Any, name: str) -> Any:
+    variable = kind(name)
+    variable.__module__ = MAIN
+    return variable
+
+
 WRAPPERS = {
+    "type variable": Recipe(
+        _is_scripts_type_variable, lambda v: (type(v), v.__name__), _make_type_variable
+    ),
     "reader": Recipe(_is_reader_of_mock_open, _parts_of_reader, _make_reader),
     "cache": Recipe(
         _exactly(CACHE_WRAPPER),
