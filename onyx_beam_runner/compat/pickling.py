@@ -131,4 +131,5 @@ def pickled_code() -> object:
     asked = dumps_with([threading.Lock(), 1j], lambda v: (str, ()) if v == 1j else NotImplemented)
     is_listed = all(callable(found.register) for found in registrations())
     has_table = coders.registry._coders[coders.registry._normalize_typehint_type(int)]
-    return loads(dumps(lambda: 1))() == 1 and loads(asked)[1] == "" and is_listed and has_table
+    has_tables = has_table and LogicalType._known_logical_types.by_language_type
+    return loads(dumps(lambda: 1))() == 1 and loads(asked)[1] == "" and is_listed and has_tables

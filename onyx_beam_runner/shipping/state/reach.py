@@ -31,10 +31,11 @@ from onyx_beam_runner.shipping.state.ownership import (
 )
 from onyx_beam_runner.shipping.state.random_streams import GENERATORS
 
+PIPELINE_PARTS = (beam.Pipeline, PValue, PipelineResult)
 # Through these, everything in the process can be reached, but no step gets at it that way.
 DEAD_ENDS = (
     *(types.FrameType, types.CodeType, types.GeneratorType, types.TracebackType, threading.Thread),
-    *(logging.Logger, logging.Handler, beam.Pipeline, PValue, PipelineResult),
+    *(logging.Logger, logging.Handler, *PIPELINE_PARTS),
 )
 _ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter", "getmembers"}
 _ANY_GLOBAL = {"globals", "eval", "exec"}

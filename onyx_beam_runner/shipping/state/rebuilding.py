@@ -7,6 +7,7 @@ import importlib
 import marshal
 import os
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -120,8 +121,8 @@ class Rebuilder:
         if is_class(holder) or is_module(holder):
             self._originals.setdefault((id(holder), key), _attribute(holder, key))
         base: Any = type if is_class(holder) else object
-        if isinstance(holder, n.FILLABLE[-2]):
-            base = n.FILLABLE[-2]
+        if isinstance(holder, threading.local):
+            base = threading.local
         if base is object and (key in namespace(holder) or is_module(holder)):
             namespace(holder).pop(key) if value is MISSING else namespace(holder).update(
                 {key: value}

@@ -7,6 +7,7 @@ import io
 import logging
 import marshal
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Collection, Iterable, Mapping
@@ -22,7 +23,7 @@ from onyx_beam_runner.shipping.state import plain_data, rebuilding
 from onyx_beam_runner.shipping.state.code_names import names_in
 from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_class, namespace, own_name
 from onyx_beam_runner.shipping.state.random_streams import GENERATORS
-from onyx_beam_runner.shipping.state.reach import DEAD_ENDS
+from onyx_beam_runner.shipping.state.reach import DEAD_ENDS, PIPELINE_PARTS
 from onyx_beam_runner.shipping.state.wrappers import CACHE_WRAPPER, WRAPPERS
 
 _MOST_NODES = 20_000  # For one value. A larger one is pickled whole.
@@ -228,9 +229,9 @@ class Snapshot:
 
     def _base(self, value: Any) -> Any:
         """The built-in class by which the value is taken apart, or None if it goes whole."""
-        kind, bases = type(value), (*n.FILLABLE, tuple, frozenset)
+        kind, bases = type(value), (tuple, frozenset, *n.FILLABLE)
         if kind in bases or kind is collections.Counter:
-            return next(b for b in (*bases[-2:], *bases) if issubclass(kind, b))
+            return next(b for b in bases if issubclass(kind, b))
         is_users = self._ownership.owns_class(kind) or kind.__module__ == "argparse"
         if not (is_users or self._is_named_by_user(value)) or issubclass(kind, DEAD_ENDS):
             return None
@@ -240,7 +241,7 @@ class Snapshot:
         maker = next(found for found in makers if type(found) is types.BuiltinFunctionType)
         if maker.__self__ not in bases:
             return None
-        return next(b for b in (*bases[-2:], *bases) if issubclass(kind, b))
+        return next(b for b in bases if issubclass(kind, b))
 
     def _is_named_by_user(self, value: Any) -> bool:
         """True for a library's object that is pickled as a name in the user's code: a `NewType`."""
@@ -257,7 +258,7 @@ class Snapshot:
                 items = self._pickled(n.contents_of(value, base))
         if items is None:
             items = [self.add(item) for item in n.items_of(value, base)]
-        values = dict(vars(value) if base is n.FILLABLE[-2] else namespace(value))
+        values = dict(vars(value) if base is threading.local else namespace(value))
         slots = copyreg._slotnames(kind) if hasattr(kind, "__slots__") else []  # type: ignore[attr-defined]
         for name in slots + ["default_factory"] * (base is collections.defaultdict):
             with suppress(AttributeError):
@@ -275,7 +276,7 @@ class Snapshot:
     def _whole(self, value: Any, shares_parts: bool = True) -> n.Node:
         kind, pickled, reason = type(value), None, "it belongs to the driver's process"
         try:
-            if not issubclass(kind, DEAD_ENDS[-3:]):
+            if not issubclass(kind, PIPELINE_PARTS):
                 pickled = self._pickled(value, shares_parts)
         except _TooManyNodesError:
             raise
