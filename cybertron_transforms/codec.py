@@ -17,6 +17,7 @@ from apache_beam.coders import Coder
 from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.wire import boxes, delivery, ranges
 from cybertron_transforms.wire.classes import Classes
+from cybertron_transforms.wire.key_sets import Legend
 from cybertron_transforms.wire.marker import DROPPED
 from cybertron_transforms.wire.packing import Packer
 
@@ -33,23 +34,30 @@ def escaped(whole: bytes) -> bytes:
     return _ESCAPE + whole if whole[:1] == MAGIC else whole
 
 
-class Codec:
-    """One edge's encoder and decoder. Only one thread at a time may encode."""
+def is_shrunk(record: bytes) -> bool:
+    return record[:1] == MAGIC and record[:2] != _ESCAPE
 
-    def __init__(self, plan: ShrinkPlan, coder: Coder) -> None:
+
+class Codec:
+    """One edge's encoder and decoder. Only one thread at a time may encode.
+
+    Before it decodes, its `legend` must learn the entries of every sender's.
+    """
+
+    def __init__(self, plan: ShrinkPlan, coder: Coder, code_bytes: int = 2) -> None:
+        """`code_bytes` is the size of the code that stands for a dict's keys: see `Legend`."""
+        self.legend = Legend(code_bytes)
+        self.classes = Classes(plan.classes, delivery.row_classes(coder))
         self.encode_whole: Callable[[Any], bytes] = coder.get_impl().encode
         self.decode_whole: Callable[[bytes], Any] = coder.get_impl().decode
         self.needs_escapes = delivery.may_start_with_any_byte(coder)
-        self._plan, self._coder, self._program = plan, coder, _load(plan, coder)
+        self.plan, self._coder = plan, coder
+        self._program = _load(plan, coder, self.classes, self.legend)
         self.decode = _decoder(self._program.get("restore"), self.decode_whole)
 
     @cached_property
     def can_shrink(self) -> bool:
-        return (
-            self._plan.shrinks
-            and delivery.custom_coder_in(self._coder) is None
-            and all(assumption.holds() for assumption in self._plan.assumptions)
-        )
+        return self.plan.shrinks and delivery.custom_coder_in(self._coder) is None
 
     @cached_property
     def shrink(self) -> Callable[[Any, bytes], bytes]:
@@ -140,12 +148,11 @@ def _compiled(source: str) -> CodeType:
     return compile(source, "<cybertron shadow>", "exec")
 
 
-def _load(plan: ShrinkPlan, coder: Coder) -> dict[str, Any]:
+def _load(plan: ShrinkPlan, coder: Coder, classes: Classes, legend: Legend) -> dict[str, Any]:
     """Runs the plan's generated source, and returns its globals, with `shadow` and `restore`."""
     if plan.shadow is None:
         return {}
     rows = delivery.row_classes(coder)
-    classes = Classes(plan.classes, rows)
     program = {
         "WHOLE": WHOLE,
         "DROPPED": DROPPED,
@@ -162,6 +169,7 @@ def _load(plan: ShrinkPlan, coder: Coder) -> dict[str, Any]:
         "build_sequence": classes.build_sequence,
         "object_shapes": classes.object_shapes,
         "object_builders": classes.object_builders,
+        "key_sets": legend.key_sets,
         "Packer": Packer,
         **dict(inspect.getmembers(ranges, inspect.isfunction)),
     }

@@ -28,7 +28,9 @@ class Gate:
         clock: Callable[[], int] = time.perf_counter_ns,
     ) -> None:
         """`nanoseconds_per_byte` is the cost of shuffling one byte. With None, always shrinks."""
-        self.shrink: Callable[[Any, bytes], bytes] | None = self._begin
+        self.shrink: Callable[[Any, bytes], bytes] | None = self._sample
+        if nanoseconds_per_byte is None:
+            self.shrink = codec.shrink
         self.switches = 0
         self._codec, self._price, self._clock = codec, nanoseconds_per_byte, clock
         self._samples: list[tuple[int, int]] = []
@@ -42,10 +44,9 @@ class Gate:
             self._decided_at = None
             self.shrink = self._sample
 
-    def _begin(self, value: Any, whole: bytes) -> bytes:
-        """Handles the first record. Only now, after every `setup`, are assumptions checked."""
-        self.shrink = self._codec.shrink if self._price is None else self._sample
-        return self.shrink(value, whole)
+    def close(self) -> None:
+        """Stops shrinking for good."""
+        self.shrink = self._decided_at = None
 
     def _sample(self, value: Any, whole: bytes) -> bytes:
         codec, start = self._codec, self._clock()

@@ -1,9 +1,9 @@
 """The outcome of analysing one shuffle edge, which travels from the driver to the workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
-from cybertron_transforms.usercode.assumptions import Assumption
+from cybertron_transforms.usercode.guards import Guards
 
 
 @dataclass(frozen=True)
@@ -14,15 +14,17 @@ class ShrinkPlan:
       explanation: Lines that say what is kept and dropped, or what forced the whole record.
       shadow: The generated program, or None if every record goes whole.
       classes: Record classes that are sent as an index into this table instead of by name.
-      assumptions: The module globals that the analysis took as fixed.
+      guards: The bindings that the analysis took as fixed.
       carriers: Labels of the steps whose outputs may hold shrunk values.
+      shrinks_text: Whether it may cut parts out of strings, which leaves no marker.
     """
 
     explanation: tuple[str, ...]
     shadow: str | None = None
     classes: tuple[str, ...] = ()
-    assumptions: tuple[Assumption, ...] = ()
+    guards: Guards = field(default_factory=Guards)
     carriers: tuple[str, ...] = ()
+    shrinks_text: bool = False
 
     @classmethod
     def taken_whole_by(cls, reader: str) -> Self:

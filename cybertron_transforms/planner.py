@@ -12,12 +12,12 @@ from cybertron_transforms.analysis.consumers import UnanalysableError, find_uses
 from cybertron_transforms.compat import dofns, parts
 from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.readers import Reader
-from cybertron_transforms.shadow.program import can_shrink, generate
+from cybertron_transforms.shadow.program import can_shrink, generate, text_alphabets
 from cybertron_transforms.shadow.summary import describe_place, summarize
-from cybertron_transforms.shadow.usage import UsageTree
+from cybertron_transforms.shadow.usage import UsageTree, loaded_fields
 from cybertron_transforms.techniques import ALL_TECHNIQUES, Techniques
+from cybertron_transforms.usercode.origins import name_of
 from cybertron_transforms.usercode.wrappers import function_wrappers
-from cybertron_transforms.wire.classes import name_of
 from cybertron_transforms.wire.delivery import custom_coder_in, row_classes
 
 _LOGGER = logging.getLogger(__name__)
@@ -71,7 +71,11 @@ def _plan(
         return ShrinkPlan(("whole record: the shadow would be too large",))
     compile(shadow, "<shadow>", "exec")  # If it nests too deeply, find out here, not in a worker.
     classes = tuple(map(name_of, findings.classes[:MAX_CLASSES]))
-    return ShrinkPlan(explanation, shadow, classes, (*findings.assumptions,), (*findings.carriers,))
+    fields = (usage for record in tree.records for usage in loaded_fields(record))
+    has_text = any(text_alphabets(usage, techniques) for usage in fields)
+    return ShrinkPlan(
+        explanation, shadow, classes, findings.guards, (*findings.carriers,), has_text
+    )
 
 
 def _classes_in(hint: Any) -> Iterator[type]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+
+from cybertron_transforms.usercode.guards import StepObjects
 
 
 @dataclass(frozen=True)
@@ -30,5 +32,18 @@ class Step:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     outputs: Mapping[str | None, Sequence[Reader]] = field(default_factory=dict)
 
+    @property
+    def objects(self) -> StepObjects:
+        return StepObjects(self.dofn, self.args, self.kwargs)
+
 
 Reader: TypeAlias = Step | OpaqueReader
+
+
+def steps_among(readers: Sequence[Reader]) -> Iterator[Step]:
+    """The ParDos among the readers, and all those that are fused after them."""
+    for reader in readers:
+        if isinstance(reader, Step):
+            yield reader
+            for later in reader.outputs.values():
+                yield from steps_among(later)

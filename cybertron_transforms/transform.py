@@ -12,15 +12,23 @@ from apache_beam.pipeline import AppliedPTransform
 from apache_beam.transforms import ptransform, userstate
 from apache_beam.typehints import trivial_inference, typehints
 
-from cybertron_transforms.codec import Codec
+from cybertron_transforms.codec import Codec, escaped, is_shrunk
 from cybertron_transforms.compat.parts import tagged_collections
 from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.planner import plan_edge
-from cybertron_transforms.readers import OpaqueReader, Reader, Step
+from cybertron_transforms.readers import OpaqueReader, Reader, Step, steps_among
+from cybertron_transforms.sightings import Sightings
 from cybertron_transforms.techniques import ALL_TECHNIQUES, Techniques
-from cybertron_transforms.wire.marker import raise_if_touched
+from cybertron_transforms.watch import Watch
+from cybertron_transforms.wire.marker import Alarm
 
 METRICS_NAMESPACE = "cybertron"
+_LEGEND = "legend"
+_CODE_BYTES = 4  # Longer than on OnyxRunner, since here a clash of codes fails the job.
+
+
+class BrokenGuardError(RuntimeError):
+    """The consumer is not the code that was analysed, and its records have been shrunk."""
 
 
 class GroupAndConsume(beam.PTransform):
@@ -29,6 +37,9 @@ class GroupAndConsume(beam.PTransform):
     The consumer is any transform. The ParDos at its start are analysed, and whatever comes after
     them, or leaves the consumer, counts as wholly used. Once applied, `plan` says what is kept.
     The counters `bytes_before` and `bytes_after` in the namespace "cybertron" give the saving.
+
+    Beam cannot run the producers again, so if a guard fails once records have been shrunk, the
+    bundle raises `BrokenGuardError`.
     """
 
     def __init__(self, consumer: beam.PTransform, techniques: Techniques = ALL_TECHNIQUES) -> None:
@@ -46,26 +57,36 @@ class GroupAndConsume(beam.PTransform):
         key_type, value_type = trivial_inference.key_value_types(pair_type)
         coder = self.coder = beam.coders.registry.get_coder(value_type)
 
+        sightings = Sightings()
+
         @functools.cache
         def final_plan() -> ShrinkPlan:
             # By the time the pipeline runs, it may have more readers and its globals new values.
             return make_plan(_Graph(pairs.pipeline, result))
 
         def make_plan(graph: _Graph) -> ShrinkPlan:
+            readers = graph.readers_of(decoded)
             self.plan = plan_edge(
-                graph.readers_of(decoded),
+                readers,
                 grouped=True,
                 coder=coder,
                 value_type=value_type,
                 techniques=self._techniques,
             )
+            for step in steps_among(readers) if self.plan.shrinks else ():
+                if not sightings.tag(step):
+                    self.plan = ShrinkPlan((f"whole record: {step.label} cannot be guarded",))
             return self.plan
 
-        encode = _PlannedParDo(_Encode(coder), final_plan)
-        encoded = pairs | "Encode" >> encode.with_output_types(typehints.Tuple[key_type, bytes])
-        decoded = (
-            encoded | beam.GroupByKey() | "Decode" >> _PlannedParDo(_Decode(coder), final_plan)
-        )
+        # A side input waits for all of its input, so in a stream each record carries its keys.
+        code_bytes = _CODE_BYTES if pairs.is_bounded else 0
+        encode = _PlannedParDo(_Encode(coder, code_bytes), final_plan)
+        outputs = pairs | "Encode" >> encode.with_outputs(_LEGEND, main="records")
+        encoded, entries = outputs.records, outputs[_LEGEND]
+        encoded.element_type, entries.element_type = typehints.Tuple[key_type, bytes], bytes
+        legend = [beam.pvalue.AsIter(entries | "Legend" >> _Gather())] if code_bytes else []
+        decode = _PlannedParDo(_Decode(coder, sightings), final_plan, *legend)
+        decoded = encoded | beam.GroupByKey() | "Decode" >> decode
         decoded.element_type = typehints.Tuple[key_type, typehints.Iterable[value_type]]
         result = decoded | self._consumer
 
@@ -78,11 +99,16 @@ class GroupAndConsume(beam.PTransform):
         return result
 
 
+class _Gather(beam.PTransform):
+    def expand(self, entries: beam.PCollection) -> Any:
+        return entries | beam.WindowInto(beam.window.GlobalWindows()) | beam.Distinct()
+
+
 class _PlannedParDo(beam.ParDo):
     """Gives its DoFn the plan at the last moment, when the pipeline is serialised."""
 
-    def __init__(self, dofn: _CodecDoFn, get_plan: Callable[[], ShrinkPlan]) -> None:
-        super().__init__(dofn)
+    def __init__(self, dofn: _CodecDoFn, get_plan: Callable[[], ShrinkPlan], *args: Any) -> None:
+        super().__init__(dofn, *args)
         self._get_plan = get_plan
 
     def to_runner_api_parameter(self, context: Any, **options: Any) -> Any:
@@ -91,26 +117,32 @@ class _PlannedParDo(beam.ParDo):
 
 
 class _CodecDoFn(beam.DoFn):
-    def __init__(self, coder: beam.coders.Coder) -> None:
+    def __init__(self, coder: beam.coders.Coder, code_bytes: int = 0) -> None:
         super().__init__()
         self.plan = ShrinkPlan(())
-        self._coder = coder
+        self._coder, self._code_bytes = coder, code_bytes
 
     def setup(self) -> None:
-        self._codec = Codec(self.plan, self._coder)
+        self._codec = Codec(self.plan, self._coder, self._code_bytes)
 
 
 class _Encode(_CodecDoFn):
     def start_bundle(self) -> None:
-        self._before = self._after = 0
+        self._before = self._after = self._entries_sent = 0
+        # Sends records whole if this worker's modules already differ from the driver's.
+        self._may_shrink = self.plan.guards.failure({}) is None
 
     def process(self, pair: Any) -> Iterator[Any]:
         key, value = pair
         whole = self._codec.encode_whole(value)
-        shrunk = self._codec.shrink(value, whole)
+        shrunk = self._codec.shrink(value, whole) if self._may_shrink else escaped(whole)
         self._before += len(whole)
         self._after += len(shrunk)
         yield key, shrunk
+        entries = self._codec.legend.entries
+        while self._entries_sent < len(entries):
+            yield pvalue.TaggedOutput(_LEGEND, entries[self._entries_sent])
+            self._entries_sent += 1
 
     def finish_bundle(self) -> None:
         beam.metrics.Metrics.counter(METRICS_NAMESPACE, "bytes_before").inc(self._before)
@@ -118,15 +150,44 @@ class _Encode(_CodecDoFn):
 
 
 class _Decode(_CodecDoFn):
-    def process(self, group: Any) -> Iterator[Any]:
+    def __init__(self, coder: beam.coders.Coder, sightings: Sightings) -> None:
+        super().__init__(coder)
+        self._sightings = sightings
+
+    def start_bundle(self) -> None:
+        self._watches: list[Watch] = []
+
+    def process(self, group: Any, legend: Iterable[bytes] = ()) -> Iterator[Any]:
         key, records = group
+        if not self._watches and self.plan.shrinks and any(map(is_shrunk, records)):
+            self._begin(legend)
         if isinstance(records, list):
             yield key, self._codec.decode_all(records)
         else:
             yield key, _LazyGroup(records, self._codec)
 
     def finish_bundle(self) -> None:
-        raise_if_touched()
+        for watch in self._watches:
+            _raise_for(watch.end() or watch.check(thorough=True))
+
+    def _begin(self, legend: Iterable[bytes]) -> None:
+        Alarm.lets_coders_pass = True
+        _raise_for(self._codec.legend.learn(legend))
+        copies = self._sightings.steps(self.plan.guards.labels)
+        if not copies:
+            _raise_for("the consumer does not run in the process that decodes its records")
+        self._watches = [Watch(self._codec, steps) for steps in copies]
+        for watch in self._watches:
+            _raise_for(watch.check())
+        self._watches[0].begin()
+
+
+def _raise_for(failure: str | None) -> None:
+    if failure:
+        raise BrokenGuardError(
+            f"GroupAndConsume shrank records for code that has changed: {failure}. "
+            "Use a plain GroupByKey for this consumer."
+        )
 
 
 class _LazyGroup:

@@ -5,10 +5,10 @@ import functools
 import operator
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 
 from cybertron_transforms.analysis import containers, models, operations
-from cybertron_transforms.analysis.bindings import check_leaves_frames_alone, lifted, value_of
+from cybertron_transforms.analysis.bindings import lifted, value_of
 from cybertron_transforms.analysis.conditions import NEVER
 from cybertron_transforms.analysis.frames import Arguments, CallFrame
 from cybertron_transforms.analysis.methods import call_on_record
@@ -31,10 +31,9 @@ from cybertron_transforms.analysis.values import (
     is_tracked,
     live,
 )
-from cybertron_transforms.usercode.resolver import is_library_function
+from cybertron_transforms.usercode.origins import is_class, is_standard_function, name_of
 from cybertron_transforms.usercode.scopes import parameters, scope_of
 from cybertron_transforms.usercode.source import FunctionNode, source_file, syntax_of
-from cybertron_transforms.wire.classes import name_of
 
 MAX_CALL_DEPTH = 10
 _PLACEHOLDER = getattr(functools, "Placeholder", object())  # New in Python 3.14.
@@ -63,8 +62,6 @@ class Interpreter(Statements):
             callee = self.evaluate(node.func)
             return self.call(callee, self._arguments(node, models.runs_at_once(callee)), site)
         owner, name = self.evaluate(node.func.value), node.func.attr
-        if name in ("query", "eval") and "@" in ast.unparse(node):
-            raise RefusalError("a pandas expression can read any local variable")
         if isinstance(owner, Live):
             callee = self.attribute(owner, name)
             return self.call(callee, self._arguments(node, models.runs_at_once(callee)), site)
@@ -157,27 +154,30 @@ class Interpreter(Statements):
         if type(target) in (operator.itemgetter, operator.attrgetter):
             return models.call_getter(self, target, arguments)
         if type(target) is MethodType:
-            bound = Partial(live(target.__func__), (live(target.__self__),))
-            return self.call(bound, arguments, site)
+            function, owner = (
+                live(self.resolver.part(target, n)) for n in ("__func__", "__self__")
+            )
+            return self.call(Partial(function, (owner,)), arguments, site)
         if type(target) is functools.partial:
-            if any(one is _PLACEHOLDER for one in target.args):
+            if any(one is _PLACEHOLDER for one in target.args) or not self.resolver.enter(target):
                 return None
             keywords = {name: const(value) for name, value in target.keywords.items()}
             given = replace(arguments, keywords=keywords | arguments.keywords)
-            return self.call(Partial(lifted(target.func), (*map(const, target.args),)), given, site)
-        if not isinstance(target, FunctionType):
-            if isinstance(target, type):
+            inner = lifted(self.resolver.part(target, "func"))
+            return self.call(Partial(inner, (*map(const, target.args),)), given, site)
+        if type(target) is not FunctionType:  # Not `isinstance`, which a proxy would pass.
+            if is_class(target) or type(target) is ModuleType:
                 return None
-            return self.call(value_of(self.resolver.method(target, "__call__")), arguments, site)
-        check_leaves_frames_alone(target)
-        if is_library_function(target) or not any(map(is_tracked, arguments.values())):
+            return self.call(value_of(self.resolver.attribute(target, "__call__")), arguments, site)
+        if is_standard_function(target) or not any(map(is_tracked, arguments.values())):
             return None
         node = syntax_of(target)
         if node is None:
             if not self._running:
                 self.tracker.place = Place(f"the source of {target.__name__} is missing or stale")
             return None
-        self.resolver.enter(target)
+        if not self.resolver.enter(target):
+            raise RefusalError("its code may replace a function's code or defaults")
         return self._follow(node, target, (), arguments, _defaults(node, target), site)
 
     def _follow(

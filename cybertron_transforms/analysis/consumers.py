@@ -9,6 +9,7 @@ from types import FunctionType
 from cybertron_transforms.analysis import beam_steps
 from cybertron_transforms.analysis.bindings import value_of
 from cybertron_transforms.analysis.calls import Interpreter
+from cybertron_transforms.analysis.conditions import ALWAYS
 from cybertron_transforms.analysis.frames import Arguments
 from cybertron_transforms.analysis.operations import collect, item, iterate, truth, unpack
 from cybertron_transforms.analysis.terms import Ref, Term
@@ -24,8 +25,8 @@ from cybertron_transforms.analysis.values import (
     live,
 )
 from cybertron_transforms.compat import dofns
-from cybertron_transforms.readers import OpaqueReader, Reader, Step
-from cybertron_transforms.usercode.assumptions import Assumption
+from cybertron_transforms.readers import OpaqueReader, Reader, Step, steps_among
+from cybertron_transforms.usercode.guards import Guards
 from cybertron_transforms.usercode.wrappers import CallStyle, UserFunction, user_function
 
 MAX_RUNS = 24
@@ -36,7 +37,7 @@ class Findings:
     records: list[Term]  # One, or one for each side of a CoGroupByKey.
     uses: list[Use]
     classes: list[type]
-    assumptions: list[Assumption]
+    guards: Guards
     carriers: list[str]
 
 
@@ -48,17 +49,23 @@ class UnanalysableError(Exception):
 
 def find_uses(readers: Sequence[Reader], grouped: bool, classes: Iterable[type]) -> Findings:
     feeder = _Feeder(Interpreter(classes))
-    tracker = feeder.tracker
+    tracker, resolver = feeder.tracker, feeder.run.resolver
     try:
         for _ in range(MAX_RUNS):
             tracker.start_run()
+            resolver.start_run()
             records = feeder.feed_edge(readers, grouped)
-            if tracker.settled:
-                assumptions = list(feeder.run.resolver.assumptions)
-                likely = feeder.run.classes.likely()
-                return Findings(
-                    records, list(tracker.uses), likely, assumptions, [*feeder.carriers]
-                )
+            likely = feeder.run.classes.likely()
+            whole = {use.term for use in tracker.uses if use.whole and use.condition == ALWAYS}
+            if not whole.issuperset(records):  # Or else it is not worth loading the other steps.
+                for step in steps_among(readers):
+                    resolver.add_step(step.label, step.objects)
+                resolver.add_record_classes(likely)
+                if reader := resolver.reach.frame_reader:
+                    raise UnanalysableError("it can read any local variable", Place(reader))
+            if tracker.settled and resolver.answers_stand():
+                uses, carriers = list(tracker.uses), list(feeder.carriers)
+                return Findings(records, uses, likely, resolver.guards(), carriers)
     except RefusalError as refusal:
         raise UnanalysableError(str(refusal), tracker.place) from None
     raise UnanalysableError("the analysis did not settle", Place("the consumer"))
@@ -107,7 +114,9 @@ class _Feeder:
 
     def _process(self, step: Step, element: Value, path: tuple[int, ...]) -> None:
         tracker, site = self.tracker, (step.label, path)
-        callee = user_function(step.dofn)
+        self.run.resolver.enter_step(step.label, step.objects)
+        if callee := user_function(step.dofn):
+            self.run.resolver.guard_callee(step.dofn)
         style = callee.style if callee else CallStyle.FLAT_MAP
         extra = Arguments([], is_open=True)
         if beam_steps.passes_arguments_as_given(step.dofn):
@@ -122,7 +131,7 @@ class _Feeder:
             function = (
                 live(callee.function)
                 if callee
-                else value_of(self.run.resolver.process_method(step.dofn))
+                else value_of(self.run.resolver.attribute(step.dofn, "process"))
             )
             arguments = Arguments([element, *extra.positional], extra.keywords, extra.is_open)
             result = self.run.call(function, arguments, site)
@@ -186,7 +195,7 @@ class _Feeder:
 
 
 def _exact_arity(function: object) -> int | None:
-    if not isinstance(function, FunctionType) or function.__defaults__:
+    if type(function) is not FunctionType or function.__defaults__:
         return None
     code = function.__code__
     return None if code.co_flags & CO_VARARGS else code.co_argcount

@@ -36,7 +36,7 @@ class Expressions(ABC):
 
     def __init__(self) -> None:
         self.tracker = Tracker()
-        self.resolver = Resolver(on_retraction=self.tracker.unsettle)
+        self.resolver = Resolver()
         self._skippable = 0  # Above zero inside an operand that short-circuiting may skip.
 
     @abstractmethod

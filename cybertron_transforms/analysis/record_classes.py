@@ -1,11 +1,11 @@
 """Guesses which classes the records have. The shadow checks each guess against each record."""
 
 import dataclasses
-import inspect
 from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
+from cybertron_transforms.usercode.origins import is_class
 from cybertron_transforms.usercode.resolver import Resolver
 from cybertron_transforms.wire.classes import field_names
 
@@ -32,14 +32,9 @@ class RecordClasses:
                 break
         if not owners or any(name in field_names(cls) for cls in owners):
             return None
-        found = inspect.getattr_static(owners[0], name, None)
-        if is_property:
-            found = found.fget if type(found) is property else None
-        if isinstance(found, FunctionType) and self._resolver.is_fixed_member(owners[0], name):
-            return owners[0], found
-        return None
+        found = self._resolver.record_member(owners[0], name, is_property)
+        return None if found is None else (owners[0], found)
 
 
 def _is_record_class(value: Any) -> bool:
-    is_class = issubclass(type(value), type)  # `isinstance` could run a proxy's code.
-    return is_class and (dataclasses.is_dataclass(value) or bool(field_names(value)))
+    return is_class(value) and (dataclasses.is_dataclass(value) or bool(field_names(value)))

@@ -89,10 +89,6 @@ class Tracker:
         for pool in self._pools.values():
             pool.was_read = False
 
-    def unsettle(self) -> None:
-        """Asks for another run, since this one relied on something that has changed."""
-        self.settled = False
-
     def spend(self) -> None:
         self._work += 1
         if self._work > MAX_WORK:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from types import FunctionType
@@ -11,8 +10,7 @@ from typing import Any, TypeAlias
 
 from cybertron_transforms.analysis.conditions import ALWAYS, Condition
 from cybertron_transforms.analysis.terms import Ref
-
-MAX_CONSTANT_ITEMS = 256
+from cybertron_transforms.usercode.constants import is_constant, spelled
 
 
 @dataclass(frozen=True)
@@ -105,25 +103,6 @@ Value: TypeAlias = (
 ) | Choice
 
 UNKNOWN = Unknown()
-
-
-def spelled(value: Any) -> str:
-    """A repr that does not depend on the hash seed."""
-    if type(value) is frozenset:
-        return f"frozenset([{', '.join(sorted(map(spelled, value)))}])"
-    if type(value) is tuple:
-        return f"({''.join(spelled(item) + ', ' for item in value)})"
-    return repr(value)
-
-
-def is_constant(value: object) -> bool:
-    if type(value) is tuple or type(value) is frozenset:
-        return len(value) <= MAX_CONSTANT_ITEMS and all(map(is_constant, value))
-    if type(value) is float:
-        return math.isfinite(value)
-    if type(value) is int:
-        return value.bit_length() <= 256
-    return value is None or type(value) in (str, bytes, bool)
 
 
 def const(value: object) -> Const | Unknown:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from apache_beam import coders, pvalue
+from apache_beam.internal import pickler
 from apache_beam.typehints import typehints
 
 from cybertron_transforms.compat.probes import probe
@@ -22,6 +23,11 @@ def tagged_collections(outputs: pvalue.DoOutputsTuple) -> list[pvalue.PCollectio
     return list(getattr(outputs, "_pcolls", {}).values())
 
 
+def copied_as_a_step(dofn: Any) -> Any:
+    """What a worker would get for this DoFn."""
+    return pickler.loads(pickler.dumps(dofn))
+
+
 @probe("how coders, type hints or tagged outputs hold their parts")
 def nested_parts() -> bool:
     text, number = coders.StrUtf8Coder(), coders.VarIntCoder()
@@ -31,4 +37,5 @@ def nested_parts() -> bool:
         and inner_coders(coders.NullableCoder(text)) == [text]
         and inner_hints(typehints.List[int]) == [int]
         and pvalue.DoOutputsTuple(None, None, (), None)._pcolls == {}
+        and copied_as_a_step([1]) == [1]
     )

@@ -2,7 +2,7 @@
 
 A scalar is sent as itself, any other value that is kept whole as {"": pickle}, and a missing dict
 key as {}. A container is a list: the fields that are sent, a usage bitmap if any field is sent
-only for some records, and what it takes to rebuild the container.
+only for some records, and what it takes to rebuild the container: its class, length or keys.
 """
 
 from collections.abc import Sequence
@@ -116,6 +116,8 @@ class _Program:
         variables = [self._names[field.term].variable for field in usage.fields]
         pairs = zip(variables, keys, strict=True)
         if usage.layout is Layout.DICT:
+            self._header.append(f"{shape}_keys = key_sets()")
+            self._header.append(f"{shape}_blanks = {shape}_keys.blanks")
             out.line(f"{shape} = type({value}) is dict")
             loads = [f"{variable} = {value}.get({key!r}, ABSENT)" for variable, key in pairs]
         elif usage.layout is Layout.TUPLE:
@@ -127,8 +129,10 @@ class _Program:
             loads = [f"{variable} = {value}[{key}]" for variable, key in pairs]
         else:
             members = [child.term.args for child in usage if child.term.op == "class"]
-            self._header.append(f"{shape}_of = object_shapes({tuple(keys)!r}, {members!r})")
-            self._header.append(f"{shape}_builders = object_builders({tuple(keys)!r})")
+            given = f"{tuple(keys)!r}, {shape}_keys"
+            self._header.append(f"{shape}_keys = key_sets()")
+            self._header.append(f"{shape}_of = object_shapes({given}, {members!r})")
+            self._header.append(f"{shape}_builders = object_builders({given})")
             out.line(f"{shape} = {shape}_of[type({value})]")
             loads = [f"{', '.join(variables) or '_'} = {shape}.read({value})"]
         if loads:
@@ -155,8 +159,12 @@ class _Program:
     def _trailer(self, usage: Usage) -> list[str]:
         """What the decoder needs to rebuild the container."""
         names = self._names[usage.term]
-        length = [f"len({names.variable})"] * (usage.layout is Layout.TUPLE)
-        return [] if usage.layout is Layout.DICT else [*length, f"{names.shape}.code"]
+        value, shape = names.variable, names.shape
+        if usage.layout is Layout.DICT:
+            return [f"{shape}_keys[tuple({value})]"]
+        if usage.layout is Layout.TUPLE:
+            return [f"len({value})", f"{shape}.code"]
+        return [f"{shape}.keys and {shape}.keys({value})", f"{shape}.code"]
 
     def _encode(self, usage: Usage, target: str) -> None:
         out, names = self._out, self._names[usage.term]
@@ -173,7 +181,7 @@ class _Program:
                 self._encode_text(usage, alphabet, target)
             keyword = "elif"
         if usage.layout is not None:
-            with out.block(f"{keyword} {names.shape}{unless_whole}{self._keeps_truth(usage)}"):
+            with out.block(f"{keyword} {names.shape}{unless_whole}"):
                 self._encode_container(usage, target)
             keyword = "elif"
         whole = f"{target} = {value} if type({value}) in SCALARS else box({value}, mutables)"
@@ -184,13 +192,6 @@ class _Program:
         else:
             with out.block("else"):
                 out.line(whole)
-
-    def _keeps_truth(self, usage: Usage) -> str:
-        """A test that a dict stays true when shrunk. With none of the keys read, it is empty."""
-        if usage.layout is not Layout.DICT or not usage.has("truth"):
-            return ""
-        present = (f"{self._names[field.term].variable} is not ABSENT" for field in usage.fields)
-        return f" and ({' or '.join([f'not {self._names[usage.term].variable}', *present])})"
 
     def _encode_text(self, usage: Usage, alphabet: Alphabet, target: str) -> None:
         out, names = self._out, self._names[usage.term]
@@ -261,7 +262,7 @@ class _Program:
         out, names = self._out, self._names[usage.term]
         value, shape, bits, sent = names.variable, names.shape, _bits(usage), _sent(usage)
         variables = {field.term.args[0]: self._names[field.term].variable for field in usage.fields}
-        trailer = [f"{shape}_length", shape][2 - len(self._trailer(usage)) :]
+        trailer = [f"{shape}_extent", shape][2 - len(self._trailer(usage)) :]
         if usage.layout is Layout.DICT:
             out.line(f"{shape}_has_gaps = False")
         if bits:
@@ -283,15 +284,18 @@ class _Program:
                 if bits:
                     out.line(f"{variable} = {value}.pop()")
                 self._decode(field)
-        pairs = "{" + ", ".join(f"{key!r}: {name}" for key, name in variables.items()) + "}"
         if usage.layout is Layout.DICT:
-            out.line(f"{value} = {pairs}")
+            out.line(f"{value} = {shape}_blanks[{shape}].copy()")
+            for key, variable in variables.items():
+                out.line(f"{value}[{key!r}] = {variable}")
             with out.block(f"if {shape}_has_gaps"):
                 out.line(f"{value} = without_absent({value})")
         elif usage.layout is Layout.TUPLE:
-            out.line(f"{value} = build_sequence({shape}, {shape}_length, {pairs})")
+            pairs = "{" + ", ".join(f"{key!r}: {name}" for key, name in variables.items()) + "}"
+            out.line(f"{value} = build_sequence({shape}, {shape}_extent, {pairs})")
         else:
-            out.line(f"{value} = {shape}_builders[{shape}]({', '.join(variables.values())})")
+            given = ", ".join([f"{shape}_extent", *variables.values()])
+            out.line(f"{value} = {shape}_builders[{shape}]({given})")
 
 
 def _sent(usage: Usage) -> list[Usage]:

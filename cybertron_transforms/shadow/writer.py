@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from cybertron_transforms.analysis.conditions import ALWAYS, Clause, Condition, Literal, both, given
 from cybertron_transforms.analysis.terms import Term
-from cybertron_transforms.analysis.values import spelled
+from cybertron_transforms.usercode.constants import spelled
 
 
 class Writer:

@@ -1,20 +1,32 @@
-"""Finds the live object that a name in user code refers to, and whether that will stay so."""
+"""Finds the live object that a name in user code refers to, and records a guard for it."""
 
-import inspect
 import sys
-from collections.abc import Callable
-from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple, cast
 
-from cybertron_transforms.usercode.assumptions import Assumption, fingerprint
-from cybertron_transforms.usercode.rebinding import Rebindings, assigned_from_outside, rebindings
-from cybertron_transforms.usercode.source import notebook_cells, source_file, source_text
-
-_MISSING = object()
+from cybertron_transforms.usercode.constants import is_constant
+from cybertron_transforms.usercode.guards import (
+    GuardRecorder,
+    Guards,
+    StepObjects,
+    may_be_changed,
+    may_be_rebound,
+)
+from cybertron_transforms.usercode.lookups import NOTHING, Link, defined_in, follow
+from cybertron_transforms.usercode.origins import (
+    has_its_name,
+    is_class,
+    is_framework,
+    is_standard,
+    name_of,
+    package_of,
+)
+from cybertron_transforms.usercode.reach import Reach
 
 
 class Fixed(NamedTuple):
-    """The name will refer to `target` whenever the code runs."""
+    """The name refers to `target` whenever the code runs, or else a guard fails."""
 
     target: object
     bound_to: tuple[object, ...] = ()  # A bound method's `self` or `cls`.
@@ -29,135 +41,118 @@ class Unfixed(NamedTuple):
 Referent = Fixed | Unfixed
 
 
-def is_standard(module_name: object) -> bool:
-    """Whether the module belongs to the standard library."""
-    return str(module_name).split(".")[0] in sys.stdlib_module_names and module_name != "__main__"
-
-
-def is_library_function(function: FunctionType) -> bool:
-    return is_standard(function.__globals__.get("__name__"))
-
-
 class Resolver:
-    """Resolves names. One is fixed unless a source file seen so far may assign to it.
+    """Resolves names. One is fixed unless code that the steps can reach may assign to it.
 
     Attributes:
-      assumptions: The module globals given as fixed, which each worker must find the same.
+      reach: That code, as far as it is known yet.
       namespaces: The globals of the functions entered, by id.
     """
 
-    def __init__(self, on_retraction: Callable[[], None]) -> None:
-        """`on_retraction` is called when a new file casts doubt on an earlier answer: ask again."""
-        self.assumptions: dict[Assumption, None] = {}
+    def __init__(self) -> None:
+        self.reach = Reach()
         self.namespaces: dict[int, dict[str, Any]] = {}
-        self._on_retraction = on_retraction
-        self._files: dict[str, Rebindings] = {}
-        self._outside: dict[str, frozenset[str]] = {}
-        self._trusted: set[tuple[str, bool]] = set()
+        self._steps: dict[str, StepObjects] = {}
+        self.start_run()
 
-    def enter(self, function: FunctionType) -> None:
-        """Searches the function's file for assignments. Call this before resolving its names."""
-        module = sys.modules.get(function.__globals__.get("__name__", ""))
-        for namespace in (function.__globals__, vars(module) if module else {}):
-            self.namespaces[id(namespace)] = namespace
-        self._search(source_file(function))
-        if "__file__" not in function.__globals__:  # Any cell of a notebook may assign to them.
-            for cell in notebook_cells():
-                self._search(cell)
+    def start_run(self) -> None:
+        """Forgets the guards, for an analysis that starts again."""
+        self._recorder = GuardRecorder()
+        self._links: list[tuple[object, Link, str]] = []
+        self._called: list[object] = []
+
+    def answers_stand(self) -> bool:
+        """False if code that was found later casts doubt on an answer of this run."""
+        is_rebound = any(may_be_rebound(self.reach, *link) for link in self._links)
+        return not is_rebound and not any(may_be_changed(self.reach, one) for one in self._called)
+
+    def guards(self) -> Guards:
+        return self._recorder.guards(self._steps, sorted(self.reach.own_packages))
+
+    def add_step(self, label: str, step: StepObjects) -> None:
+        """Takes in a step that runs while the analysed code does, and so may rebind its names."""
+        self._steps[label] = step
+        self.reach.add(*step)
+
+    def enter_step(self, label: str, step: StepObjects) -> None:
+        """Call this before relying on a step's DoFn or arguments."""
+        self.add_step(label, step)
+        self._recorder.record(self._recorder.root, Link.STEP, label, step)
+        self.part(step, "dofn")
+
+    def add_record_classes(self, classes: Iterable[type]) -> None:
+        self.reach.add_instances_of(classes)
+
+    def enter(self, function: object) -> bool:
+        """Whether a function or a partial stays as it is. Call this before looking inside it."""
+        if type(function) is FunctionType:
+            name = str(function.__globals__.get("__name__"))
+            module = sys.modules.get(name)
+            for namespace in (function.__globals__, vars(module) if module else {}):
+                self.namespaces[id(namespace)] = namespace
+            if self.reach.is_library(name) and not is_framework(name):
+                self.reach = self.reach.widened(package_of(name))
+        self.reach.add(function)
+        if may_be_changed(self.reach, function):
+            return False
+        self._called.append(function)
+        return True
 
     def variable(self, function: FunctionType, name: str) -> Referent:
         """Resolves a global, built-in or closure variable of the function."""
-        free = function.__code__.co_freevars
-        if name in free and function.__closure__:
-            try:
-                found = function.__closure__[free.index(name)].cell_contents
-            except ValueError:
-                return Unfixed()
-            return self._variable(name, found)
-        inherited = getattr(function, "__builtins__")  # noqa: B009 - Unknown to some type stubs.
-        found = function.__globals__.get(name, inherited.get(name, _MISSING))
-        return self._global(function.__globals__, name, found)
+        referent = self._resolve(function, Link.VARIABLE, name)
+        module = sys.modules.get(function.__globals__.get("__name__", ""))
+        is_global = name in function.__globals__ and name not in function.__code__.co_freevars
+        if isinstance(referent, Fixed) and is_global and module is not None:
+            if vars(module) is function.__globals__:
+                self.attribute(module, name)
+        return referent
 
     def attribute(self, owner: object, name: str) -> Referent:
-        """Resolves a module's global, or any other object's method."""
-        if not isinstance(owner, ModuleType):
-            return self.method(owner, name)
-        found = vars(owner).get(name, _MISSING)
-        if is_standard(owner.__name__):
-            return Fixed(found) if callable(found) or isinstance(found, ModuleType) else Unfixed()
-        if owner.__name__.startswith("apache_beam"):
-            return self._variable(name, found)
-        self._search(vars(owner).get("__file__") or "")
-        return self._global(vars(owner), name, found)
-
-    def method(self, owner: object, name: str) -> Referent:
-        """Resolves a method of a class or instance. Data attributes are state, so never fixed."""
-        cls = owner if isinstance(owner, type) else type(owner)
-        if isinstance(inspect.getattr_static(type(owner), "__getattribute__"), FunctionType):
-            return Unfixed()
-        found = inspect.getattr_static(cls, name, _MISSING)
-        if inspect.getattr_static(owner, name, _MISSING) is not found:
-            return Unfixed()
-        function = found.__func__ if type(found) in (staticmethod, classmethod) else found
-        if not isinstance(function, FunctionType) or not self.is_fixed_member(cls, name):
-            return Unfixed()
-        if type(found) is classmethod:
-            return Fixed(function, (cls,))
-        return Fixed(function, () if type(found) is staticmethod or owner is cls else (owner,))
-
-    def process_method(self, dofn: object) -> Referent:
-        """Resolves `process`. Beam looks it up before `setup`, so the DoFn cannot replace it."""
-        found = inspect.getattr_static(dofn, "process")
-        is_plain = isinstance(found, FunctionType) and "process" not in vars(dofn)
-        if not is_plain or "process" in self._assigned_from_outside(type(dofn).__module__):
-            return self.method(dofn, "process")
-        self.is_fixed_member(type(dofn), "process")  # To search the files of its other methods.
-        return Fixed(found, (dofn,))
-
-    def is_fixed_member(self, cls: type, name: str) -> bool:
-        """Whether nothing may replace this attribute, on the class or on an instance."""
-        for base in cls.__mro__:
-            if is_standard(base.__module__) or base.__module__.startswith("apache_beam"):
-                continue
-            if name in self._assigned_from_outside(base.__module__):
-                return False
-            for member in vars(base).values():
-                if isinstance(member, FunctionType) and not is_library_function(member):
-                    file = source_file(member)
-                    self._search(file)
-                    if name in member.__code__.co_names and not source_text(file):
-                        return False
-        return self._is_fixed(name, is_attribute=True)
-
-    def _variable(self, name: str, found: object) -> Referent:
-        is_fixed = self._is_fixed(name, is_attribute=False)
-        return Fixed(found) if is_fixed and found is not _MISSING else Unfixed(found)
-
-    def _is_fixed(self, name: str, is_attribute: bool) -> bool:
-        if any(file.may_rebind(name, is_attribute) for file in self._files.values()):
-            return False
-        self._trusted.add((name, is_attribute))
-        return True
-
-    def _search(self, file: str) -> None:
-        if file not in self._files:
-            found = self._files[file] = rebindings(source_text(file))
-            if any(found.may_rebind(*trusted) for trusted in self._trusted):
-                self._on_retraction()
-
-    def _assigned_from_outside(self, module: str) -> frozenset[str]:
-        if module not in self._outside:
-            self._outside[module] = assigned_from_outside(module)
-        return self._outside[module]
-
-    def _global(self, namespace: dict[str, Any], name: str, found: object) -> Referent:
-        """Resolves a global, and records an assumption if workers import their own copy of it."""
-        referent = self._variable(name, found)
-        module = sys.modules.get(namespace.get("__name__", ""))
-        if isinstance(referent, Unfixed) or not module or vars(module) is not namespace:
-            return referent  # A function pickled by value brings its globals along.
-        if name in self._assigned_from_outside(module.__name__):
-            return Unfixed(found)
-        if module.__name__ != "__main__":
-            self.assumptions[Assumption(module.__name__, name, fingerprint(namespace, name))] = None
+        """Resolves a module's global, or any other object's method or constant."""
+        if type(owner) is ModuleType and is_standard(owner.__name__):
+            found = vars(owner).get(name)
+            if not callable(found) and type(found) is not ModuleType:
+                return Unfixed()  # Such as `sys.platform`, which differs between machines.
+        elif type(owner) is not ModuleType and is_constant(follow(owner, Link.ATTRIBUTE, name)):
+            if not self.reach.covers(cast(type, owner) if is_class(owner) else type(owner)):
+                return Unfixed()
+        referent = self._resolve(owner, Link.ATTRIBUTE, name)
+        if type(owner) is ModuleType and isinstance(referent, Fixed):
+            if owner.__name__ != "__main__" and sys.modules.get(owner.__name__) is owner:
+                # A second path to it, which a process that has not got the steps can check.
+                self._recorder.record(self._recorder.root, Link.MODULE, owner.__name__, owner)
         return referent
+
+    def part(self, owner: object, name: str) -> Any:
+        """What a bound method or a partial holds."""
+        found = getattr(owner, name)
+        self._recorder.record(owner, Link.PART, name, found)
+        return found
+
+    def guard_callee(self, dofn: object) -> None:
+        """Call this before relying on the user's function in a Map or the like."""
+        self._recorder.record(dofn, Link.CALLEE, "of a step", follow(dofn, Link.CALLEE, ""))
+
+    def record_member(self, cls: type, name: str, is_property: bool) -> FunctionType | None:
+        """The function of a method or a property of a record's class."""
+        if not has_its_name(cls):
+            return None
+        if not is_property and type(defined_in(cls, name)) is not FunctionType:
+            return None
+        referent = self._resolve(cls, Link.GETTER if is_property else Link.ATTRIBUTE, name)
+        if isinstance(referent, Unfixed) or type(referent.target) is not FunctionType:
+            return None
+        self._recorder.record(self._recorder.root, Link.CLASS, name_of(cls), cls)
+        return referent.target
+
+    def _resolve(self, owner: object, link: Link, name: str) -> Referent:
+        found = follow(owner, link, name)
+        if found is NOTHING or may_be_rebound(self.reach, owner, link, name):
+            return Unfixed(found)
+        self.reach.add(owner, found)
+        self._links.append((owner, link, name))
+        self._recorder.record(owner, link, name, found)
+        if type(found) is MethodType:
+            return Fixed(self.part(found, "__func__"), (self.part(found, "__self__"),))
+        return Fixed(found)

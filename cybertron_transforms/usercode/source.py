@@ -6,9 +6,10 @@ import ast
 import linecache
 import re
 import warnings
-from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
+
+from cybertron_transforms.usercode.bytecode import nested_code
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 
@@ -18,12 +19,6 @@ _STARTS_DEFINITION = ("def ", "class ", "async def ", "@")
 
 def source_text(file: str) -> str:
     return "".join(linecache.getlines(file))
-
-
-def notebook_cells() -> list[str]:
-    """The sources that Python holds in memory alone, which have no modification time."""
-    entries = list(linecache.cache.items())
-    return [file for file, entry in entries if len(entry) == 4 and entry[1] is None]
 
 
 def source_file(function: FunctionType) -> str:
@@ -36,13 +31,6 @@ def source_file(function: FunctionType) -> str:
 
 def syntax_of(function: FunctionType) -> FunctionNode | None:
     return _syntax_of(function.__code__, source_text(source_file(function)))
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
 
 
 @lru_cache(maxsize=512)

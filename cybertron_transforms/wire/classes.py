@@ -4,17 +4,17 @@ import abc
 import collections
 import copyreg
 import dataclasses
-import importlib
 import inspect
 import operator
 import typing
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce
 from types import MemberDescriptorType
 from typing import Any, NamedTuple, TypeVar
 
 from apache_beam.pvalue import Row
 
+from cybertron_transforms.usercode.origins import class_named, has_its_name, name_of
+from cybertron_transforms.wire.key_sets import KeySets
 from cybertron_transforms.wire.marker import DROPPED
 
 K = TypeVar("K", bound=Hashable)
@@ -43,15 +43,7 @@ class Cache(dict[K, V]):
 class ClassLayout(NamedTuple):
     code: int | str  # Stands for the class in a message.
     read: Callable[[Any], Any] | None = None
-
-
-def name_of(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
-
-
-def class_named(name: str) -> Any:
-    module, _, qualified = name.partition(":")
-    return reduce(getattr, qualified.split("."), importlib.import_module(module))
+    keys: Callable[[Any], object] | None = None  # The code of an instance's attribute names.
 
 
 def field_names(cls: type) -> tuple[str, ...]:
@@ -97,11 +89,12 @@ class Classes:
     def __init__(self, names: Sequence[str], rows: Sequence[type]) -> None:
         self._table: list[type | str] = [*_SEQUENCES, *rows, name_of(Row), *names]
         self._rows = rows
+        self._built: list[tuple[type, tuple[str, ...]]] = []
         self._classes = Cache(self._class_for)
         self.sequence_shapes = Cache(self._sequence_shape)
 
     def object_shapes(
-        self, fields: tuple[str, ...], members: Sequence[tuple[str, str]]
+        self, fields: tuple[str, ...], key_sets: KeySets, members: Sequence[tuple[str, str]]
     ) -> Cache[type, ClassLayout | None]:
         """Says how to read `fields` by class. `members`: the (class, method) pairs followed."""
 
@@ -110,12 +103,27 @@ class Classes:
             if code is None or any(owner != name_of(cls) for owner, _ in members):
                 return None
             read = _reader(cls, fields, frozenset(member for _, member in members))
-            return read and ClassLayout(code, read)
+            return read and ClassLayout(code, read, _key_reader(cls, key_sets))
 
         return Cache(shape)
 
-    def object_builders(self, fields: tuple[str, ...]) -> Cache[int | str, Callable[..., Any]]:
-        return Cache(lambda code: _builder(self._classes[code], fields))
+    def object_builders(
+        self, fields: tuple[str, ...], key_sets: KeySets
+    ) -> Cache[int | str, Callable[..., Any]]:
+        def builder(code: int | str) -> Callable[..., Any]:
+            self._built.append((self._classes[code], fields))
+            return _builder(self._classes[code], fields, key_sets)
+
+        return Cache(builder)
+
+    def failure(self) -> str | None:
+        """Says so if a class that was rebuilt here now runs code where the sender saw a field."""
+        built = [*self._built, *((cls, ()) for cls in self._classes.values())]
+        for cls, fields in built:
+            is_plain = cls in _SEQUENCES or is_plain_class(cls, is_row=cls in self._rows)
+            if not is_plain or _reader(cls, fields, frozenset()) is None:
+                return f"the class `{cls.__name__}` is not what the sender saw"
+        return None
 
     def build_sequence(self, code: int | str, length: int, known: dict[int, Any]) -> Any:
         items = [DROPPED] * length
@@ -135,12 +143,9 @@ class Classes:
             return None
         if cls in self._rows:
             return self._table.index(cls)
-        name = name_of(cls)
-        try:
-            if class_named(name) is not cls:
-                return None
-        except (ImportError, AttributeError):
+        if not has_its_name(cls):
             return None
+        name = name_of(cls)
         return self._table.index(name) if name in self._table else name
 
     def _class_for(self, code: int | str) -> Any:
@@ -174,8 +179,24 @@ def _reader(
     return read_unless_overridden if members else read
 
 
-def _builder(cls: Any, fields: Sequence[str]) -> Callable[..., Any]:
-    """A function from the values of `fields` to an instance whose other fields are dropped."""
+def _usual_keys(cls: type) -> tuple[str, ...]:
+    slots = slot_names(cls)
+    return tuple(name for name in field_names(cls) if name not in slots)
+
+
+def _key_reader(cls: type, key_sets: KeySets) -> Callable[[Any], object] | None:
+    """A function that gives the code of an instance's attribute names, or None for the usual."""
+    usual = _usual_keys(cls)
+
+    def code_of(instance: Any) -> object:
+        keys = tuple(instance.__dict__)
+        return None if keys == usual else key_sets[keys]
+
+    return code_of if cls.__dictoffset__ and not issubclass(cls, tuple) else None
+
+
+def _builder(cls: Any, fields: Sequence[str], key_sets: KeySets) -> Callable[..., Any]:
+    """A function from the code of the keys and the values of `fields` to an instance."""
     given = {name: f"value{index}" for index, name in enumerate(fields)}
     values = dict.fromkeys(field_names(cls), "DROPPED") | given
     if issubclass(cls, tuple):
@@ -183,12 +204,14 @@ def _builder(cls: Any, fields: Sequence[str]) -> Callable[..., Any]:
     else:
         slots = slot_names(cls)
         body = ["instance = object.__new__(cls)"]
-        if rest := {name: value for name, value in values.items() if name not in slots}:
-            state = ", ".join(f"{name!r}: {value}" for name, value in rest.items())
-            body.append(f"instance.__dict__.update({{{state}}})")
+        if cls.__dictoffset__:
+            body.append("state = instance.__dict__")
+            body.append("state.update(usual if keys is None else blanks[keys])")
+            body += [f"state[{name!r}] = {given[name]}" for name in fields if name not in slots]
         for name in slots:
             body.append(f"object.__setattr__(instance, {name!r}, {values.get(name, 'DROPPED')})")
         body.append("return instance")
-    namespace = {"cls": cls, "DROPPED": DROPPED}
-    exec("\n    ".join([f"def build({', '.join(given.values())}):", *body]), namespace)
+    usual = dict.fromkeys(_usual_keys(cls), DROPPED)
+    namespace = {"cls": cls, "DROPPED": DROPPED, "usual": usual, "blanks": key_sets.blanks}
+    exec("\n    ".join([f"def build(keys, {', '.join(given.values())}):", *body]), namespace)
     return typing.cast(Callable[..., Any], namespace["build"])

@@ -8,10 +8,11 @@ from functools import partial
 
 from apache_beam.pvalue import SideInputData
 
-from cybertron_transforms.wire.marker import raise_if_touched
+from cybertron_transforms.usercode.guards import StepObjects
 from onyx_beam_runner.compat.metrics import Cursor
 from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.edges.contexts import INITIAL
+from onyx_beam_runner.engine.edges.guarding import InputGuard
 from onyx_beam_runner.engine.edges.sending import Sender
 from onyx_beam_runner.engine.edges.shrinking import Saving, Shrinker
 from onyx_beam_runner.engine.edges.wire import Wire
@@ -20,6 +21,7 @@ from onyx_beam_runner.engine.receiving import receive
 from onyx_beam_runner.engine.side_inputs import SideInput
 from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
 from onyx_beam_runner.engine.steps.factory import make_step
+from onyx_beam_runner.engine.steps.par_do import DoStep
 from onyx_beam_runner.engine.steps.read import ReadStep
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.model.encodings import Encoding
@@ -52,11 +54,23 @@ class LiveStage:
             edge = parents.get(vertex.id)
             self._add(vertex, self.steps[edge.src].ports[edge.output] if edge else self._inlet)
         self._first = self._inlet.owner = self.steps[stage.vertices[0].id]
+        self._dofns = {
+            step.name: StepObjects(step.dofn.fn, step.dofn.args, step.dofn.kwargs)
+            for step in self.steps.values()
+            if isinstance(step, DoStep)
+        }
         self._senders = {
             number: self._add_sender(channels[number].edge) for number in stage.outputs
         }
 
     def run(self, task: Task) -> None:
+        main = self._stage.main_inputs
+        with self._running(self._first):
+            wire = self._wire(main[0].edge) if main else None
+        with InputGuard(task, wire and wire.cybertron, self._dofns) as guard:
+            self._run(task, wire, guard)
+
+    def _run(self, task: Task, wire: Wire | None, guard: InputGuard) -> None:
         steps = list(self.steps.values())
         self._inlet.count = 0
         for step in steps:
@@ -64,24 +78,27 @@ class LiveStage:
             for port in step.ports.values():
                 port.count = 0
         for number, sender in self._senders.items():
-            sender.start(task.writers[number])
+            sender.start(task.writers[number], is_plain=number in task.work.plain_channels)
         # From the sinks up, so that whatever a step emits finds its consumers ready.
         for step in reversed(steps[: len(steps) - len(self._set_up)]):
             with self._running(step):
                 step.setup()
             self._set_up.append(step)
+        guard.check()
         for step in reversed(steps):
             with self._running(step):
                 step.start(task)
+        guard.check()
         with self._running(self._first):
-            self._feed(task)
+            self._feed(task, wire)
+        guard.check_thoroughly()
         for step in steps:
             with self._running(step):
                 step.finish(task)
         metrics = [info for step in steps for info in step.take_metrics()]
-        raise_if_touched()
-        savings = {n: s.shrinker.saving() for n, s in self._senders.items() if s.shrinker}
-        task.results = TaskResults(metrics, savings)
+        shrinkers = {n: sender.shrinker for n, sender in self._senders.items() if sender.shrinker}
+        task.legends = {n: shrinker.legend.entries for n, shrinker in shrinkers.items()}
+        task.results = TaskResults(metrics, {n: one.saving() for n, one in shrinkers.items()})
 
     def finalizers(self) -> list[Callable[[], None]]:
         return [finalize for step in self.steps.values() for finalize in step.finalizers()]
@@ -95,9 +112,9 @@ class LiveStage:
             except Exception:
                 _LOGGER.exception("The teardown of %r failed.", step.name)
 
-    def _feed(self, task: Task) -> None:
-        if positions := self._positions(self._stage.vertices[0], MAIN):
-            wire = self._wire(self._stage.inputs[positions[0]].edge)
+    def _feed(self, task: Task, wire: Wire | None) -> None:
+        if wire:
+            positions = self._positions(self._stage.vertices[0], MAIN)
             receive(task, positions, wire, self._inlet, self._first.end_key)
         elif isinstance(self._first, ReadStep):
             self._first.read(task)

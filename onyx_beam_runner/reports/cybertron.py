@@ -17,6 +17,7 @@ class EdgeSaving:
     records_shrunk: int
     switches: int  # How often `auto` stopped shrinking, or took it up again.
     explanation: str
+    stepped_back: str | None  # Why its records were sent again, whole, if they were.
 
 
 def edge_savings(record: JobRecord) -> dict[int, EdgeSaving]:
@@ -36,5 +37,6 @@ def edge_savings(record: JobRecord) -> dict[int, EdgeSaving]:
                 records_shrunk=total.records,
                 switches=total.switches,
                 explanation=str(shrinking.plan),
+                stepped_back=record.stepped_back.get(channel.id),
             )
     return found

@@ -17,7 +17,7 @@ _LIFTED_COMBINE = ["Group", "Merge", "ExtractOutputs"]
 
 
 def findings(report: Report) -> list[Finding]:
-    finders = (_time, _skew, _stragglers, _losses, _retries, _spills, _cybertron)
+    finders = (_time, _skew, _stragglers, _losses, _retries, _spills, _steps_back, _cybertron)
     return [finding for find in finders for finding in find(report)] if report.attempts else []
 
 
@@ -159,6 +159,19 @@ def _spills(report: Report) -> Iterator[Finding]:
         amount = f"{wanted >> 30}G" if wanted >> 30 else f"{wanted >> 20}M"
         advice = "If the machine has the room, give each executor more:"
         yield Finding("spill", text, advice, f"--onyx_memory={amount}")
+
+
+def _steps_back(report: Report) -> Iterator[Finding]:
+    causes = {e.name: e.cybertron.stepped_back for e in report.edges if e.cybertron}
+    for name, cause in causes.items():
+        if cause:
+            yield Finding(
+                "step back",
+                f"Cybertron stepped back on “{name}”, since {cause}. The work that had used "
+                "shrunk records there was discarded, and the records were sent again, whole.",
+                "The answer is not affected. To save the second run, turn Cybertron off:",
+                "--onyx_cybertron=off",
+            )
 
 
 def _cybertron(report: Report) -> Iterator[Finding]:

@@ -109,7 +109,8 @@ class WorkSummary:
         channel, edge = self._plan.channels[found.channel], found.edge
         records, size, wire_bytes = self._traffic[channel.id]
         if saving := self._savings.get(channel.id):
-            saving = replace(saving, explanation=self._redact(saving.explanation))
+            why = saving.stepped_back and self._redact(saving.stepped_back)
+            saving = replace(saving, explanation=self._redact(saving.explanation), stepped_back=why)
         return model.EdgeRow(
             source=self._source_of(edge, self._plan.stages[channel.producer]),
             target=self._step_of[edge.dst],

@@ -23,6 +23,17 @@ class DamagedBlockError(OnyxError):
     """A block is missing, cut short or altered."""
 
 
+class EncodingRefutedError(Exception):
+    """A task found that the encoding of some inputs has left out what it may need.
+
+    An engine raises this to have those channels written again, with their plain encoding.
+    """
+
+    def __init__(self, channels: tuple[int, ...], cause: str) -> None:
+        super().__init__(channels, cause)
+        self.channels, self.cause = channels, cause
+
+
 @dataclass(frozen=True)
 class Failure:
     """Why a task or job failed, in a form that crosses processes."""

@@ -7,7 +7,7 @@ import apache_beam as beam
 from apache_beam.transforms.core import CallableWrapperDoFn
 
 from cybertron_transforms import Codec, OpaqueReader, ShrinkPlan, Step, Techniques, plan_edge
-from cybertron_transforms.wire.marker import raise_if_touched
+from cybertron_transforms.wire.marker import Alarm
 
 GENERIC_CODER = beam.coders.FastPrimitivesCoder()
 
@@ -85,6 +85,7 @@ def compare(
     sender, receiver = Codec(plan, coder), Codec(pickle.loads(pickle.dumps(plan)), coder)
     whole = [coder.encode(record) for record in records]
     sent = [sender.encode(record) for record in records]
+    assert receiver.legend.learn(sender.legend.entries) is None
     assert [coder.encode(record) for record in records] == whole, "the shadow changed a record"
 
     def elements(values):
@@ -92,7 +93,7 @@ def compare(
 
     expected = outcome(readers, elements([coder.decode(data) for data in whole]))
     actual = outcome(readers, elements(in_batches(receiver, sent)))
-    raise_if_touched()
+    assert Alarm.take() is None
     assert actual == expected, f"{plan}\n\n{plan.shadow}"
     decoded = receiver.decode_all(sent)
     return Comparison(plan, decoded, [*map(len, whole)], [*map(len, sent)])

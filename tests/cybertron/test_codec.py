@@ -1,6 +1,7 @@
 """A value arrives as its Beam coder would have delivered it."""
 
 import contextlib
+import copy
 import enum
 import pickle
 import threading
@@ -13,7 +14,7 @@ from apache_beam.typehints.schemas import named_tuple_to_schema
 
 from cybertron_transforms import Codec, plan_edge
 from cybertron_transforms.codec import MAGIC
-from cybertron_transforms.wire.marker import DROPPED, DroppedFieldError, raise_if_touched
+from cybertron_transforms.wire.marker import DROPPED, Alarm, DroppedFieldError
 from tests.cybertron.harness import GENERIC_CODER, chain, compare
 
 BLOB = "x" * 100
@@ -98,16 +99,44 @@ def test_an_escaped_record_among_shrunk_ones_is_told_apart():
 
 @pytest.mark.parametrize(
     "touch",
-    [str, repr, bool, len, hash, iter, lambda v: v == 1, lambda v: 1 + v, lambda v: v.split],
+    [
+        *(str, repr, bool, len, hash, iter, pickle.dumps),
+        *(lambda v: v == 1, lambda v: 1 + v, lambda v: v.split, lambda v: isinstance(v, str)),
+    ],
 )
-def test_touching_a_dropped_field_fails_whatever_is_caught(touch):
+def test_touching_a_dropped_field_is_remembered_whatever_is_caught(touch):
     with pytest.raises(DroppedFieldError), contextlib.suppress(Exception):
         touch(DROPPED)
-    with pytest.raises(RuntimeError, match="dropped"):
-        raise_if_touched()
-    raise_if_touched()
+    assert "used a field that was dropped" in Alarm.take()
+    assert Alarm.take() is None
 
 
-def test_the_marker_survives_a_coder():
-    assert GENERIC_CODER.decode(GENERIC_CODER.encode([DROPPED]))[0] is DROPPED
-    raise_if_touched()
+def test_a_copy_of_a_record_still_holds_the_marker():
+    assert copy.deepcopy({"a": DROPPED})["a"] is copy.copy(DROPPED) is DROPPED
+
+
+def amounts(group):
+    return [v["amount"] for v in group[1]]
+
+
+@pytest.mark.parametrize("sets", [3, 2000], ids=["in the legend", "more than it holds"])
+def test_a_shrunk_dict_keeps_all_its_keys_in_order(sets):
+    records = [{f"first {n}": BLOB, "amount": n, "last": BLOB} for n in range(sets)]
+    result = compare(amounts, [*records, {"last": BLOB, "amount": 0}])
+    assert all(result.shrunk)
+    assert [list(v) for v in result.decoded] == [*map(list, records), ["last", "amount"]]
+    assert result.decoded[0].get("last") is DROPPED
+
+
+def test_a_dict_with_keys_that_are_not_strings_goes_whole():
+    assert compare(amounts, [{"amount": 1, 1: BLOB}, {"amount": 1, "1": BLOB}]).shrunk == [0, 1]
+
+
+def test_senders_that_give_different_keys_one_code_are_noticed():
+    plan = plan_edge(chain(amounts), grouped=True)
+    entries = []
+    for n in range(40):
+        sender = Codec(plan, GENERIC_CODER, code_bytes=1)
+        sender.encode({"amount": 1, f"key {n}": BLOB})
+        entries += sender.legend.entries
+    assert "same code" in Codec(plan, GENERIC_CODER).legend.learn(entries)

@@ -64,9 +64,9 @@ def kept(record):
     return {name for name, value in fields.items() if value is not DROPPED}
 
 
-def test_keys_that_are_never_read_are_left_out():
+def test_keys_that_are_never_read_hold_the_marker():
     result = compare(lambda group: [v["amount"] for v in group[1]], rows())
-    assert result.decoded == [{"amount": i} for i in range(4)]
+    assert [(list(v), kept(v)) for v in result.decoded] == [([*Visit._fields], {"amount"})] * 4
     assert result.plan.explanation == ("keep record['amount']", "drop the other keys of record")
 
 
@@ -74,13 +74,14 @@ def test_keys_that_are_never_read_are_left_out():
 def test_attributes_that_are_never_read_decode_to_the_marker(cls):
     result = compare(lambda group: [v.amount for v in group[1]], rows(cls))
     assert [(type(v), kept(v)) for v in result.decoded] == [(cls, {"amount"})] * 4
-    assert max(result.sizes_after) <= 4
+    assert max(result.sizes_after) <= 5
 
 
 @pytest.mark.parametrize("cls", [beam.Row, Ordinary])
-def test_other_plain_objects_lose_their_unread_attributes(cls):
+def test_other_plain_objects_keep_the_names_of_their_unread_attributes(cls):
     result = compare(lambda group: [v.amount for v in group[1]], rows(cls))
-    assert [(type(v), vars(v)) for v in result.decoded] == [(cls, {"amount": i}) for i in range(4)]
+    assert [(type(v), kept(v)) for v in result.decoded] == [(cls, {"amount"})] * 4
+    assert list(vars(result.decoded[0])) == ["kind", "amount", "note"]
 
 
 @pytest.mark.parametrize("make", [tuple, list, Visit._make])
@@ -120,7 +121,9 @@ def test_a_field_is_sent_only_for_the_records_whose_path_reads_it():
 def test_nested_dicts_are_pruned_at_every_level():
     records = [{"user": {"address": {"city": "Seoul", "street": BLOB}, "bio": BLOB}, "log": BLOB}]
     result = compare(lambda group: [v["user"]["address"]["city"] for v in group[1]], records)
-    assert result.decoded == [{"user": {"address": {"city": "Seoul"}}}]
+    [record] = result.decoded
+    levels = (record, record["user"], record["user"]["address"])
+    assert list(map(kept, levels)) == [{"user"}, {"address"}, {"city"}]
 
 
 def test_missing_keys_stay_missing():
@@ -133,7 +136,7 @@ def test_missing_keys_stay_missing():
                 yield repr(error)
 
     result = compare(consumer, [{"note": BLOB}, {"amount": None, "kind": BLOB, "trace": BLOB}])
-    assert [list(v) for v in result.decoded] == [[], ["amount", "trace", "kind"]]
+    assert [list(v) for v in result.decoded] == [["note"], ["amount", "kind", "trace"]]
     assert all(result.shrunk)
 
 
@@ -233,7 +236,7 @@ def regrouped(values):
 def test_records_pass_through_common_idioms(function):
     result = compare(beam.MapTuple(lambda key, values: function(values)), rows())
     assert all(result.shrunk)
-    assert not any("note" in v for v in result.decoded)
+    assert not any("note" in kept(v) for v in result.decoded)
 
 
 def test_attrgetter_is_followed():
@@ -268,6 +271,18 @@ def test_constant_arguments_of_the_step_are_known():
     assert kept(compare(consumer, rows()).decoded[0]) == {"kind"}
 
 
+def test_an_attribute_of_the_dofn_that_nothing_assigns_to_is_a_constant():
+    class Consumer(beam.DoFn):
+        def __init__(self, column):
+            self.column, self.seen = column, 0
+
+        def process(self, element):
+            self.seen += 1
+            return [v[self.column] for v in element[1]]
+
+    assert kept(compare(Consumer("kind"), rows()).decoded[0]) == {"kind"}
+
+
 def test_records_are_followed_into_fused_steps():
     steps = [
         beam.FlatMapTuple(lambda key, values: ((key, v) for v in values)),
@@ -281,4 +296,5 @@ def test_records_are_followed_into_fused_steps():
 def test_a_reshuffled_record_is_read_by_the_next_step():
     consumer = beam.MapTuple(lambda key, v: (key, v["amount"]))
     result = compare(consumer, [("k", v) for v in rows()], grouped=False)
-    assert result.decoded[1] == ("k", {"amount": 1})
+    key, value = result.decoded[1]
+    assert (key, kept(value)) == ("k", {"amount"})

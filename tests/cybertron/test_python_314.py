@@ -5,8 +5,8 @@ import runpy
 import sys
 
 import pytest
+from cybertron_transforms.usercode.guards import described
 
-from cybertron_transforms.usercode.assumptions import fingerprint
 from tests.cybertron.harness import compare
 
 needs_314 = pytest.mark.skipif(sys.version_info < (3, 14), reason="new in Python 3.14")
@@ -43,6 +43,5 @@ def test_a_placeholder_moves_the_record_to_another_parameter():
     compare(functools.partial(pick, functools.Placeholder, "a"), RECORDS, grouped=False)
 
 
-def test_functions_that_differ_only_in_a_slice_have_different_fingerprints():
-    short, long = {"cut": lambda text: text[:3]}, {"cut": lambda text: text[:5]}
-    assert fingerprint(short, "cut") != fingerprint(long, "cut")
+def test_functions_that_differ_only_in_a_slice_are_told_apart():
+    assert described(lambda text: text[:3]) != described(lambda text: text[:5])

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from cybertron_transforms.usercode.guards import described
 from cybertron_transforms.usercode.resolver import Fixed, Resolver, Unfixed
 
 SOURCE = """
@@ -36,31 +37,37 @@ def job(tmp_path, monkeypatch):
     del sys.modules["resolved_job"]
 
 
-def test_only_a_global_that_nothing_assigns_is_fixed_and_assumed(job):
-    resolver = Resolver(on_retraction=pytest.fail)
+def test_only_a_global_that_nothing_assigns_is_fixed_and_guarded(job):
+    resolver = Resolver()
     resolver.enter(job.count)
     assert resolver.variable(job.count, "COLUMN") == Fixed(3)
     assert isinstance(resolver.variable(job.count, "counter"), Unfixed)
     assert isinstance(resolver.variable(job.count, "undefined"), Unfixed)
-    (assumption,) = resolver.assumptions
-    assert assumption.holds()
-    exec("COLUMN = 4", vars(job))  # The search for assignments would find a plain one.
-    assert not assumption.holds()
+    guards = resolver.guards()
+    job.counter = 1
+    assert guards.failure({}) is None
+    job.COLUMN = 3.0
+    assert "COLUMN" in guards.failure({})
 
 
 def test_methods_come_with_what_they_are_bound_to(job):
-    resolver, parser = Resolver(on_retraction=pytest.fail), job.Parser()
+    resolver, parser = Resolver(), job.Parser()
     assert resolver.attribute(parser, "parse") == Fixed(job.Parser.parse, (parser,))
     assert resolver.attribute(job.Parser, "parse") == Fixed(job.Parser.parse)
     assert resolver.attribute(parser, "make") == Fixed(job.Parser.make.__func__, (job.Parser,))
     assert resolver.attribute(parser, "check") == Fixed(job.Parser.check)
-    assert isinstance(resolver.attribute(parser, "width"), Unfixed)
+    assert resolver.attribute(parser, "width") == Fixed(5)
 
 
-def test_an_answer_is_retracted_when_a_later_file_assigns_to_the_name(job):
-    retractions = []
-    resolver = Resolver(on_retraction=lambda: retractions.append(True))
-    assert resolver.variable(job.count, "counter") == Fixed(0)
-    resolver.enter(job.count)
-    assert retractions == [True]
-    assert isinstance(resolver.variable(job.count, "counter"), Unfixed)
+def test_an_answer_falls_when_code_that_is_found_later_assigns_to_the_name(job):
+    resolver = Resolver()
+    assert resolver.attribute(job.Parser(), "width") == Fixed(5)
+    assert resolver.answers_stand()
+    resolver.enter(lambda parser: setattr(parser, "width", 6))
+    assert not resolver.answers_stand()
+    assert isinstance(resolver.attribute(job.Parser(), "width"), Unfixed)
+
+
+def test_functions_that_differ_only_in_deeply_nested_code_are_told_apart():
+    one, other = (eval("lambda: " * 9 + text) for text in ("1", "2"))
+    assert described(one) != described(other)

@@ -236,14 +236,14 @@ def test_a_blocks_digest_does_not_depend_on_which_records_were_shrunk():
     assert written("abd", 3)[0] != digests[0]
 
 
-def test_touching_a_dropped_field_fails_the_job_even_if_the_error_is_caught():
+def test_a_marker_where_no_edge_can_step_back_fails_the_job():
     def swallow(_):
         try:
             return str(DROPPED)
         except BaseException:
             return "hidden"
 
-    with pytest.raises(RuntimeError, match="Cybertron dropped"):
+    with pytest.raises(RuntimeError, match="used a field that was dropped"):
         run(lambda pipeline: pipeline | beam.Create([1]) | beam.Map(swallow))
 
 

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 import inspect
-import linecache
 import sys
 import textwrap
 from typing import Any
@@ -14,6 +13,7 @@ import pytest
 
 from cybertron_transforms import Codec, OpaqueReader, Step, plan_edge
 from cybertron_transforms.analysis.tracker import MAX_OPTIONS
+from cybertron_transforms.wire.marker import DROPPED
 from tests.cybertron.harness import GENERIC_CODER, chain, compare
 
 BLOB = "x" * 100
@@ -370,35 +370,9 @@ READS_A_GLOBAL = """
 def test_a_module_constant_is_trusted_until_a_worker_finds_another(module):
     settings = module("trusted_settings", READS_A_GLOBAL)
     plan = compare(settings.consume, rows()).plan
-    assert Codec(plan, GENERIC_CODER).can_shrink
-    exec("COLUMN = 'a'", vars(settings))
-    assert not Codec(plan, GENERIC_CODER).can_shrink
-
-
-def test_a_global_that_its_module_rebinds_is_not_trusted(module):
-    rebinding = "\n    def setup():\n        global COLUMN\n        COLUMN = 'a'\n"
-    settings = module("rebound_settings", READS_A_GLOBAL + rebinding)
-    assert not plan_edge(chain(settings.consume), grouped=True).shrinks
-
-
-def test_a_global_that_another_module_rebinds_is_not_trusted(module):
-    settings = module("patched_settings", READS_A_GLOBAL)
-    module("patcher", "import patched_settings as s\ndef setup():\n    s.COL" + "UMN = 'a'\n")
-    assert not plan_edge(chain(settings.consume), grouped=True).shrinks
-
-
-def test_a_global_that_another_notebook_cell_rebinds_is_not_trusted(monkeypatch):
-    def plan_for(*cells):
-        namespace = {"__name__": "notebook"}
-        for index, cell in enumerate([textwrap.dedent(READS_A_GLOBAL), *cells]):
-            file = f"<cell {index}>"
-            monkeypatch.setitem(linecache.cache, file, (0, None, cell.splitlines(True), file))
-            exec(compile(cell, file, "exec"), namespace)
-        return plan_edge(chain(namespace["consume"]), grouped=True)
-
-    assert plan_for("def setup():\n    pass\n").shrinks
-    assert not plan_for("def setup():\n global COLUMN\n COLUMN = 'a'\n").shrinks
-    assert not plan_for("class Fn:\n def setup(self):\n  global COLUMN\n  COLUMN = 'a'\n").shrinks
+    assert plan.guards.failure({}) is None
+    settings.COLUMN = "a"
+    assert plan.guards.failure({}) == "`trusted_settings.COLUMN` is not what the analysis saw"
 
 
 @pytest.mark.parametrize("branches", [MAX_OPTIONS - 2, MAX_OPTIONS, MAX_OPTIONS + 2])
@@ -460,7 +434,8 @@ def test_uses_are_united_over_all_readers_and_tags():
     router = Step("route", chain(route)[0].dofn, outputs=outputs)
     plan = plan_edge([router, *chain(lambda group: [v["kind"] for v in group[1]])], grouped=True)
     codec = Codec(plan, GENERIC_CODER)
-    assert set(codec.decode(codec.encode(rows()[0]))) == {"a", "n", "kind"}
+    arrived = codec.decode(codec.encode(rows()[0]))
+    assert {key for key in arrived if arrived[key] is not DROPPED} == {"a", "n", "kind"}
     assert not plan_edge([router, OpaqueReader("a side input")], grouped=True).shrinks
 
 

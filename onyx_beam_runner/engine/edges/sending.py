@@ -13,11 +13,11 @@ class Sender:
     def __init__(self, wire: Wire, producer: object, shrinker: Shrinker | None = None) -> None:
         self._wire, self._producer, self.shrinker = wire, producer, shrinker
 
-    def start(self, writer: BlockWriter) -> None:
+    def start(self, writer: BlockWriter, is_plain: bool = False) -> None:
         self.writer = writer
         writer.decode_key = self._wire.decode_key
         if self.shrinker:
-            self.shrinker.start()
+            self.shrinker.start(is_plain)
 
     def write(self, code: Code, value: str, context: str) -> None:
         wire, key = self._wire, ""

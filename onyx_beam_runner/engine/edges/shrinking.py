@@ -20,9 +20,13 @@ class Shrinker:
     def __init__(self, codec: Codec, nanoseconds_per_byte: float | None) -> None:
         self.gate = Gate(codec, nanoseconds_per_byte)
         self.saved_bytes = self.records = 0
+        self.legend = codec.legend
         self._needs_escapes = codec.needs_escapes
 
-    def start(self) -> None:
+    def start(self, is_plain: bool) -> None:
+        """`is_plain` is true once the edge has stepped back."""
+        if is_plain:
+            self.gate.close()
         self.saved_bytes = self.records = self.gate.switches = 0
         self.gate.reconsider()
 

@@ -13,11 +13,12 @@ from onyx_beam_runner.model.operators import DoPhase, ParDo, Regroup
 from onyx_beam_runner.model.properties import CYBERTRON, CybertronMode, Shrinking
 from onyx_ir.dag import MAIN, Dag, Edge, Vertex
 from onyx_ir.passes.declaration import Pass, annotates
-from onyx_ir.properties import PATTERN, STAGE, Pattern
+from onyx_ir.properties import FINAL, PATTERN, STAGE, Pattern
 
 # What shuffling one more byte costs, in nanoseconds: copying, compressing and sending it.
 _LOOPBACK_PRICE = 4.0
 _NETWORK_PRICE = 15.0
+_AFTER_PUBLISHING = ShrinkPlan(("whole record: once files are published, it could not step back",))
 
 
 def cybertron_pass(mode: CybertronMode, components: Components) -> Pass:
@@ -27,16 +28,31 @@ def cybertron_pass(mode: CybertronMode, components: Components) -> Pass:
         if mode is CybertronMode.OFF:
             return dag
         price = _NETWORK_PRICE if dag.resources.networked else _LOOPBACK_PRICE
+        after_publishing = _after_publishing(dag)
         for vertex in dag.vertices:
             edges = dag.main_inputs(vertex) if isinstance(vertex.operator, Regroup) else []
             if edges and all(edge[PATTERN] is Pattern.SHUFFLE for edge in edges):
-                plan = _plan(dag, vertex, edges[0].encoding, components)
+                plan = _AFTER_PUBLISHING
+                if vertex not in after_publishing:
+                    plan = _plan(dag, vertex, edges[0].encoding, components)
                 shrinking = Shrinking(plan, price if mode is CybertronMode.AUTO else None)
                 reason = "\n  ".join(plan.explanation)
                 dag = dag.annotated(CYBERTRON, dict.fromkeys(edges, shrinking), reason)
         return dag
 
     return ship_what_is_read
+
+
+def _after_publishing(dag: Dag) -> set[Vertex]:
+    """The vertices that publish, or that wait for one which does."""
+    found: set[Vertex] = set()
+    for vertex in dag.topological():
+        if vertex.get(FINAL, False) or any(
+            dag.vertex(e.src) in found for e in dag.edges_into(vertex)
+        ):
+            found.add(vertex)
+    stages = {vertex[STAGE] for vertex in found}
+    return {vertex for vertex in dag.vertices if vertex[STAGE] in stages}
 
 
 def _plan(dag: Dag, vertex: Vertex, encoding: object, components: Components) -> ShrinkPlan:

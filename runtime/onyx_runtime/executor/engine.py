@@ -33,6 +33,7 @@ class Task:
     # For the engine to fill in.
     fraction: Callable[[], float] | None = None  # Share of input read. Another thread calls it.
     collected: dict[str, Any] = field(default_factory=dict)
+    legends: dict[int, Sequence[bytes]] = field(default_factory=dict)  # For each channel's readers.
     awaits_commit: bool = False
     results: Any = None
 

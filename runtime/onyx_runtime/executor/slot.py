@@ -148,7 +148,7 @@ class _Run:
         if not isinstance(outcome := done.outcome, Computed):
             return outcome
         outputs = self._outputs.finish(outcome.written)
-        return e.TaskFinished(self._order.attempt, outputs, outcome.collected)
+        return e.TaskFinished(self._order.attempt, outputs, outcome.collected, outcome.legends)
 
     def _explain(self, error: Exception) -> e.TaskEnded:
         attempt = self._order.attempt

@@ -22,7 +22,7 @@ from onyx_ir.properties import Store
 from onyx_runtime.data.frames import Records, unpack_all
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.data.writer import BlockWriter
-from onyx_runtime.errors import Failure, OnyxError
+from onyx_runtime.errors import EncodingRefutedError, Failure, OnyxError
 from onyx_runtime.executor.clocks import cpu_seconds, queued_seconds, sampling_moments
 from onyx_runtime.executor.console import forward_logs, redirect_output
 from onyx_runtime.executor.engine import Engine, Program, Task
@@ -30,7 +30,7 @@ from onyx_runtime.executor.trail import open_trail
 from onyx_runtime.protocol import worker_messages as w
 from onyx_runtime.protocol.blocks import Frame
 from onyx_runtime.protocol.commands import Commit
-from onyx_runtime.protocol.events import TaskFailed
+from onyx_runtime.protocol.events import TaskFailed, TaskSteppedBack
 from onyx_runtime.protocol.messages import Progress, RunTask, Stop, TaskReport, Traffic
 
 # A tiny block goes to the master, which saves its readers a call and survives any loss.
@@ -115,6 +115,8 @@ class _Worker:
         try:
             engine.run(task)
             written = {channel: writer.close() for channel, writer in task.writers.items()}
+        except EncodingRefutedError as error:
+            return w.Done(TaskSteppedBack(order.attempt, error.channels, error.cause))
         except OnyxError as error:
             return w.Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))
         except BaseException as error:
@@ -131,7 +133,7 @@ class _Worker:
             awaits_commit=task.awaits_commit,
             engine=task.results,
         )
-        return w.Done(w.Computed(written, task.collected), report)
+        return w.Done(w.Computed(written, task.collected, task.legends), report)
 
     def _new_task(self, order: RunTask) -> Task:
         stage, memory = self._program.stages[order.attempt.stage], self._setup.memory

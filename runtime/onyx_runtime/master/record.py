@@ -8,7 +8,13 @@ from enum import StrEnum
 from onyx_ir.plan import Plan
 from onyx_ir.properties import Pattern
 from onyx_runtime.protocol.commands import Abort, Command, Commit, Launch, StageSized
-from onyx_runtime.protocol.events import TaskCrashed, TaskFailed, TaskFinished, TaskInterrupted
+from onyx_runtime.protocol.events import (
+    TaskCrashed,
+    TaskFailed,
+    TaskFinished,
+    TaskInterrupted,
+    TaskSteppedBack,
+)
 from onyx_runtime.protocol.ids import Attempt, ExecutorId
 from onyx_runtime.protocol.lifecycle import ExecutorSpec
 from onyx_runtime.protocol.messages import Ended, TaskReport, Traffic
@@ -20,6 +26,7 @@ class Outcome(StrEnum):
     FAILED = "failed"  # User code raised.
     CRASHED = "crashed"  # Its worker died.
     INTERRUPTED = "interrupted"  # A transfer failed.
+    STEPPED_BACK = "stepped back"  # It needs an input in its plain encoding.
     LOST = "lost"  # Its executor died.
     ABORTED = "aborted"  # A copy won, its input changed, or the job ended.
 
@@ -29,6 +36,7 @@ _OUTCOMES = {
     TaskFailed: Outcome.FAILED,
     TaskCrashed: Outcome.CRASHED,
     TaskInterrupted: Outcome.INTERRUPTED,
+    TaskSteppedBack: Outcome.STEPPED_BACK,
 }
 
 
@@ -41,7 +49,7 @@ class AttemptRecord:
     end: float | None = None
     outcome: Outcome = Outcome.RUNNING
     report: TaskReport = field(default_factory=TaskReport)
-    cause: str = ""  # Of a failure, crash or interruption.
+    cause: str = ""  # Of a failure, crash, interruption or step back.
 
     @property
     def seconds(self) -> float:
@@ -66,6 +74,7 @@ class JobRecord:
         self.committed: dict[tuple[int, int], AttemptRecord] = {}  # By stage and task.
         self.executors: dict[ExecutorId, ExecutorRecord] = {}
         self.task_bytes: dict[int, Sequence[int]] = {}  # By stage: each task's shuffle input.
+        self.stepped_back: dict[int, str] = {}  # By channel: why its encoding was turned off.
         self.duration: float | None = None
         self._started = time.monotonic()
 
@@ -94,6 +103,9 @@ class JobRecord:
                 found.cause = failure.summary
             case TaskCrashed(cause=cause) | TaskInterrupted(cause=cause):
                 found.cause = cause
+            case TaskSteppedBack(channels=channels, cause=cause) if found.end is None:
+                found.cause = cause
+                self.stepped_back = dict.fromkeys(channels, cause) | self.stepped_back
         self._end(found, _OUTCOMES[type(ended.event)])
 
     def note_lost(self, executor: ExecutorId, cause: str) -> None:

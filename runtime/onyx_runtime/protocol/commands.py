@@ -19,6 +19,8 @@ class Work:
     records: int = 0  # In those partitions, if they are a shuffle's.
     shelter_bytes: int = 0  # The master keeps blocks up to this size, after repeated losses.
     traced: bool = False  # Whether to leave a trail, after repeated crashes.
+    plain_channels: frozenset[int] = frozenset()  # Those of its own that have stepped back.
+    legend: frozenset[bytes] = frozenset()  # What its inputs' producers said is needed to decode.
 
 
 @dataclass(frozen=True)

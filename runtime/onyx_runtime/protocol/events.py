@@ -1,6 +1,6 @@
 """What a scheduler is told. Any event may come late, or twice."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,6 +55,7 @@ class TaskFinished:
     attempt: Attempt
     outputs: Mapping[int, Output]  # By channel.
     collected: Mapping[str, Any] = field(default_factory=dict)
+    legends: Mapping[int, Sequence[bytes]] = field(default_factory=dict)  # By channel.
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,21 @@ class TaskInterrupted:
 
 
 @dataclass(frozen=True)
+class TaskSteppedBack:
+    """An attempt gave up, since it needs these inputs in their plain encoding."""
+
+    attempt: Attempt
+    channels: tuple[int, ...]
+    cause: str
+
+
+@dataclass(frozen=True)
 class PiecesMoved:
     source: ExecutorId
     target: ExecutorId
     pieces: tuple[PieceId, ...]  # Those that arrived.
 
 
-TaskEnded = TaskFinished | TaskFailed | TaskCrashed | TaskInterrupted
+TaskEnded = TaskFinished | TaskFailed | TaskCrashed | TaskInterrupted | TaskSteppedBack
 ExecutorEvent = ExecutorExpected | ExecutorJoined | ExecutorDraining | ExecutorLost
 Event = Tick | ExecutorEvent | TaskEnded | PiecesMoved

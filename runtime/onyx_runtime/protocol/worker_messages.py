@@ -7,7 +7,7 @@ from typing import Any
 
 from onyx_runtime.processes.settings import ProcessSettings
 from onyx_runtime.protocol.blocks import Frame, Written
-from onyx_runtime.protocol.events import TaskFailed
+from onyx_runtime.protocol.events import TaskFailed, TaskSteppedBack
 from onyx_runtime.protocol.messages import TaskReport
 
 
@@ -41,11 +41,12 @@ class GiveUp:
 class Computed:
     written: Mapping[int, Written]
     collected: Mapping[str, Any]
+    legends: Mapping[int, Sequence[bytes]]
 
 
 @dataclass(frozen=True)
 class Done:
     """Ends the worker's answer to any order."""
 
-    outcome: Computed | TaskFailed | None = None
+    outcome: Computed | TaskFailed | TaskSteppedBack | None = None
     report: TaskReport | None = None

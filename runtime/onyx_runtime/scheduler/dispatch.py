@@ -127,6 +127,7 @@ class Dispatcher:
         return True
 
     def _work(self, state: StageState, task: TaskState) -> Work:
+        inputs, outputs = self._job.inputs(state), self._job.outputs(state)
         return Work(
             partitions=task.partitions,
             split=state.stage.splits[task.index] if state.stage.splits else None,
@@ -135,4 +136,6 @@ class Dispatcher:
             records=task.records,
             shelter_bytes=setbacks.shelter_bytes(self._job, state, task),
             traced=setbacks.is_traced(task),
+            plain_channels=frozenset(one.channel.id for one in (*inputs, *outputs) if one.is_plain),
+            legend=frozenset().union(*(channel.legend for channel in inputs)),
         )

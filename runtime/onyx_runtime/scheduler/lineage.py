@@ -30,6 +30,8 @@ def commit(job: JobState, event: TaskFinished) -> None:
         if block.homes == running.routes.get(channel):
             block = replace(block, homes=running.routes[channel])  # Share a tuple, to save memory.
         _publish(job, job.channels[channel], block, output)
+    for channel, entries in event.legends.items():
+        job.channels[channel].legend = job.channels[channel].legend.union(entries)
     if state.complete:
         job.just_completed.append(state)
 
@@ -44,6 +46,21 @@ def mark_lost(job: JobState, pieces: Iterable[PieceId], holder: ExecutorId | Non
         ):
             channel.lost.add(piece.task)
             job.unsettled = True
+
+
+def make_plain(job: JobState, channels: Iterable[int]) -> None:
+    """Turns off the channels' encoding, and runs all their producers again.
+
+    A digest does not tell the encodings apart, so every block is replaced, wherever it is kept.
+    No reader starts meanwhile. One that has committed checked its own guards, so it stays, unless
+    a digest changes.
+    """
+    for channel in (job.channels[number] for number in channels):
+        if not channel.is_plain:
+            channel.is_plain, channel.legend = True, frozenset()
+            producer = job.producer(channel)
+            for task in producer.tasks:
+                job.requeue(producer, task)
 
 
 def rebuild_what_is_needed(job: JobState) -> None:

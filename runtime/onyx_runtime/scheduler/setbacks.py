@@ -48,6 +48,12 @@ def interrupted(job: JobState, attempt: Attempt, cause: str, is_explained: bool)
         state.paused_until = max(state.paused_until, job.now + pause)
 
 
+def stepped_back(job: JobState, attempt: Attempt, cause: str) -> None:
+    """Requeues a task that needs its input whole. That is no fault of its code."""
+    state, task = _retry(job, attempt)
+    _count_fruitless(job, state, task, f"it stepped back ({cause})")
+
+
 def output_lost(job: JobState, state: StageState, task: TaskState) -> None:
     job.requeue(state, task)
     task.losses += 1

@@ -72,6 +72,9 @@ class StandardScheduler(Scheduler):
             case e.TaskInterrupted(attempt, cause, lost, holder):
                 lineage.mark_lost(job, lost, holder)
                 setbacks.interrupted(job, attempt, cause, is_explained=bool(lost))
+            case e.TaskSteppedBack(attempt, channels, cause):
+                setbacks.stepped_back(job, attempt, cause)
+                lineage.make_plain(job, channels)
 
     def _cluster_changed(self, event: e.ExecutorEvent) -> None:
         cluster = self.job.cluster

@@ -59,6 +59,8 @@ class ChannelState:
         self.lost: set[int] = set()  # Tasks whose block was damaged or freed.
         self.freed = False
         self.volatile = False  # Never freed: its producer's output changed when it was rerun.
+        self.is_plain = False  # A reader has stepped back, so its encoding is off for good.
+        self.legend: frozenset[bytes] = frozenset()
         self.bytes = np.zeros(channel.partitions, np.int64)
         self.records = np.zeros(channel.partitions, np.int64)
         # By task on a one-to-one channel, else under None.

@@ -1,0 +1,293 @@
+"""Walks all the code that some live objects can reach, to learn which names it may rebind.
+
+A guard sees only the changes that last. One that is undone before the next check must be made by
+code that runs meanwhile, so the analysis trusts no name that such code can assign to.
+"""
+
+import argparse
+import builtins
+import gc
+import inspect
+import sys
+from collections import deque
+from collections.abc import Iterable, Mapping
+from itertools import chain, islice
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+from apache_beam import DoFn
+
+from cybertron_transforms.usercode.bytecode import CodeFacts, facts_of
+from cybertron_transforms.usercode.origins import (
+    is_class,
+    is_framework,
+    is_installed,
+    is_standard,
+    package_of,
+)
+
+MAX_LIBRARY_DEPTH = 3  # How many calls deep the walk goes into an installed package.
+MAX_DATA_OBJECTS = 5000  # Large tables are looked at only in part. Code has no limit.
+MAX_ITEMS = 500
+_LONGEST_NAME = 400
+
+_SETTERS = frozenset({"setattr", "delattr", "__setattr__", "__delattr__"})
+_WRITERS = _SETTERS | {"globals", "__globals__", "f_globals", "cell_contents", "reload"}
+_WRITING_BUILTINS = (setattr, delattr, globals, exec, eval)
+_OPENERS = frozenset({"vars", "__dict__"})  # They give out a namespace, mostly to be read.
+_FUNCTION_PARTS = frozenset({"__code__", "__defaults__", "__kwdefaults__"})
+_FRAME_READERS = frozenset({"f_locals", "getargvalues", "capture_locals"})
+_ENTRIES = frozenset({"__init__", "__call__", "__enter__", "__exit__"})
+# These have run by the time that an instance exists.
+_MAKERS = frozenset({"__init__", "__post_init__", "__getstate__", "__setstate__", "__reduce__"})
+_SCALARS = frozenset({bytes, int, float, bool, type(None)})
+_COLLECTIONS = frozenset({list, tuple, set, frozenset, deque})
+_WITHOUT_USER_CODE = frozenset(DoFn.__mro__)
+_NAMESPACES = frozenset({SimpleNamespace, *argparse.Namespace.__mro__})
+
+
+class Reach:
+    """What the code that is reachable from the roots may do.
+
+    Attributes:
+      writer: A function that assigns to names which it computes, if there is one.
+      frame_reader: A function that may read its callers' variables, if there is one.
+    """
+
+    def __init__(self, own_packages: Iterable[str] = ()) -> None:
+        """`own_packages` are walked to the end, like the user's own files, even if installed."""
+        self.own_packages = set(own_packages)
+        self.writer = self.frame_reader = ""
+        self._roots: dict[int, object] = {}
+        self._record_classes: set[type] = set()
+        self._facts = CodeFacts()
+        self._opener = self._query = ""
+        self._sets_by_name = self._has_at_sign = False
+        self._seen: dict[tuple[int, int], object] = {}
+        self._code: list[tuple[Any, int]] = []
+        self._data: deque[tuple[Any, int]] = deque()
+        self._budget = MAX_DATA_OBJECTS
+        self._mentioned: set[str] = set()
+        self._namespaces: dict[int, Mapping[str, Any]] = {}
+        self._classes: set[tuple[int, int, bool]] = set()
+
+    def add(self, *roots: object) -> None:
+        self._roots |= {id(root): root for root in roots}
+        self._visit(roots, 0)
+        self._walk()
+
+    def add_instances_of(self, classes: Iterable[type]) -> None:
+        for cls in classes:
+            self._record_classes.add(cls)
+            self._class(cls, 0, is_called=False)
+        self._walk()
+
+    def widened(self, package: str) -> "Reach":
+        """The same walk, with one more package taken for the user's own."""
+        wider = Reach([*self.own_packages, package])
+        wider.add(*self._roots.values())
+        wider.add_instances_of(self._record_classes)
+        return wider
+
+    def is_library(self, module: object) -> bool:
+        """Whether the walk goes only a little way into this module's code."""
+        if is_framework(module) or is_standard(module):
+            return True
+        return package_of(module) not in self.own_packages and is_installed(str(module))
+
+    def covers(self, cls: type) -> bool:
+        """Whether the walk sees all the methods that could change an instance's attributes."""
+        bases = set(cls.__mro__) - _WITHOUT_USER_CODE - _NAMESPACES
+        return not any(self.is_library(base.__module__) for base in bases)
+
+    def may_rebind_variable(self, name: str, is_builtin: bool = False) -> bool:
+        """For a global or a cell. Only code that spells a built-in's name can shadow it."""
+        is_computed = bool(self.writer) and not is_builtin
+        return is_computed or name in self._facts.variables or self._is_assigned(name)
+
+    def may_rebind_attribute(self, name: str) -> bool:
+        names = (name, "__class__", "__bases__", "__dict__", "__getattribute__")
+        own = self._facts.own_attributes
+        return bool(self.writer) or any(one in own or self._is_assigned(one) for one in names)
+
+    def may_change_functions(self) -> bool:
+        """Whether a function's code or defaults may be replaced."""
+        return "__kwdefaults__" in self._facts.names or any(map(self._is_assigned, _FUNCTION_PARTS))
+
+    def may_change_partials(self) -> bool:
+        return "keywords" in self._facts.names or "__setstate__" in self._facts.names
+
+    def _is_assigned(self, name: str) -> bool:
+        by_name = self._sets_by_name or bool(self.writer or self._opener)
+        return name in self._facts.attributes or (by_name and name in self._facts.strings)
+
+    def _visit(self, values: Iterable[object], depth: int) -> None:
+        """Queues objects. `depth` counts the steps that were taken inside libraries."""
+        for value in values:
+            kind = type(value)
+            if kind is str:
+                if not depth:
+                    self._string(value)  # type: ignore[arg-type]
+            elif kind not in _SCALARS and (id(value), depth) not in self._seen:
+                self._seen[id(value), depth] = value
+                is_code = callable(value) or issubclass(kind, ModuleType)
+                (self._code if is_code else self._data).append((value, depth))
+
+    def _walk(self) -> None:
+        while self._code or (self._data and self._budget > 0):
+            value, depth = self._code.pop() if self._code else self._data.popleft()
+            if type(value) is FunctionType:
+                self._function(value, depth)
+            elif is_class(value):
+                self._class(value, depth, is_called=True)
+            elif issubclass(type(value), ModuleType):
+                if not depth:  # Reads `__dict__` directly, so that a lazy module stays unloaded.
+                    self._open(object.__getattribute__(value, "__dict__"))
+            else:
+                self._object(value, depth)
+        if self._opener and self._facts.changes_dicts:
+            self.writer = self.writer or self._opener
+        if self._has_at_sign:  # In `DataFrame.query` and `eval`, "@name" is a local variable.
+            self.frame_reader = self.frame_reader or self._query
+
+    def _function(self, function: FunctionType, depth: int) -> None:
+        code, namespace = function.__code__, function.__globals__
+        module = namespace.get("__name__")
+        if not self.is_library(module):
+            self._own_code(code, namespace)
+            depth = 0
+        elif depth < MAX_LIBRARY_DEPTH:
+            depth += 1
+            self._library_code(code, module)
+            # Beam and the standard library rebind nothing of the user's unless asked to directly.
+            if not is_framework(module) and (depth == 1 or not is_standard(module)):
+                named = (namespace.get(name) for name in facts_of(code).loaded)
+                self._visit(filter(callable, named), depth)
+        else:
+            return
+        cells = (part for cell in function.__closure__ or () for part in gc.get_referents(cell))
+        defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        self._visit(chain(cells, defaults, vars(function).values()), max(depth - 1, 0))
+
+    def _own_code(self, code: CodeType, namespace: Mapping[str, Any]) -> None:
+        facts, total, name = facts_of(code), self._facts, code.co_qualname
+        self._note_stores(facts, code)
+        total.names |= facts.names
+        total.changes_dicts |= facts.changes_dicts
+        if facts.names & _WRITERS:
+            self.writer = self.writer or name
+        if facts.names & _OPENERS:
+            self._opener = name
+        if facts.names & {"query", "eval"}:
+            self._query = name
+        if _FRAME_READERS & (facts.names | facts.strings):
+            self.frame_reader = name
+        if "__init__" in facts.names and code.co_name != "__init__":
+            total.own_attributes.add("__dict__")  # An object may be set up all over again.
+        self._visit((namespace.get(one, vars(builtins).get(one)) for one in facts.loaded), 0)
+        self._visit(facts.strings, 0)
+        package = namespace.get("__package__") or ""
+        for imported in facts.imports:
+            spellings = (imported, package_of(imported), f"{package}.{imported}".rstrip("."))
+            self._visit(map(sys.modules.get, spellings), 0)
+        self._mention(facts.names)
+
+    def _library_code(self, code: CodeType, module: object) -> None:
+        facts = facts_of(code)
+        self._note_stores(facts, code, is_library=True)
+        self._sets_by_name |= bool(facts.names & (_WRITERS | _OPENERS))
+        is_context = code.co_name in ("__enter__", "__exit__")
+        if facts.names & _SETTERS and (is_context or code.co_flags & inspect.CO_GENERATOR):
+            self.writer = self.writer or f"{module}.{code.co_qualname}"  # As `mock.patch` does.
+        if "f_locals" in facts.names and not is_standard(module):
+            self.frame_reader = f"{module}.{code.co_qualname}"
+
+    def _note_stores(self, facts: CodeFacts, code: CodeType, is_library: bool = False) -> None:
+        self._facts.variables |= facts.variables
+        # Libraries assign to special names only to dress up objects of their own.
+        special = {name for name in facts.names if is_library and name.startswith("__")}
+        self._facts.attributes |= facts.attributes - special
+        if code.co_name not in _MAKERS:  # There, `self` is a new object.
+            self._facts.own_attributes |= facts.own_attributes - special
+
+    def _class(self, cls: type, depth: int, is_called: bool) -> None:
+        for base in cls.__mro__:
+            key = (id(base), depth, is_called)
+            if base in _WITHOUT_USER_CODE or base.__module__ == "builtins" or key in self._classes:
+                continue
+            self._classes.add(key)
+            members = {n: m for n, m in vars(base).items() if is_called or n not in _MAKERS}
+            if not self.is_library(base.__module__):
+                self._visit((m for n, m in members.items() if not _is_generated(n, m)), 0)
+            elif issubclass(base, DoFn):
+                self._visit(filter(callable, members.values()), MAX_LIBRARY_DEPTH - 1)
+            else:
+                self._visit((members[name] for name in members.keys() & _ENTRIES), depth)
+                if not depth:
+                    self._open({n: m for n, m in members.items() if not n.startswith("__")})
+
+    def _object(self, value: Any, depth: int) -> None:
+        kind = type(value)
+        parts: Iterable[object]
+        if any(value is writer for writer in _WRITING_BUILTINS):
+            if not depth:
+                self.writer = self.writer or value.__name__
+            return
+        if kind is dict:
+            if "__builtins__" in value:  # A module's globals.
+                if not self.is_library(value.get("__name__")):
+                    self._opener = str(value.get("__name__"))
+                return
+            parts = chain.from_iterable(list(islice(value.items(), MAX_ITEMS)))
+        elif kind is type(len) and type(value.__self__) is ModuleType:
+            return
+        elif kind in _COLLECTIONS:
+            parts = list(islice(value, MAX_ITEMS))
+        else:
+            self._class(kind, depth, is_called=False)
+            parts = _parts_of(value)
+            # Goes on inside a library's object only to find the user's code that it holds.
+            if kind is not MethodType and not issubclass(kind, DoFn | dict | list | tuple):
+                depth += self.is_library(kind.__module__) and not callable(value)
+        if depth <= MAX_LIBRARY_DEPTH:
+            parts = list(parts)
+            self._budget -= 1 + len(parts) // 8
+            self._visit(parts, depth)
+
+    def _string(self, text: str) -> None:
+        """Notes a string as the name that it may be, as in `patch("settings.LIMIT")`."""
+        self._has_at_sign |= "@" in text
+        if len(text) < _LONGEST_NAME and (name := text.rpartition(".")[2]).isidentifier():
+            self._facts.strings.add(name)
+            self._mention({name})
+            if text in sys.modules and not self.is_library(text):
+                self._visit([sys.modules[text]], 0)
+
+    def _mention(self, names: set[str]) -> None:
+        if new := names - self._mentioned:
+            self._mentioned |= new
+            for namespace in self._namespaces.values():
+                self._visit([namespace[name] for name in new if name in namespace], 0)
+
+    def _open(self, namespace: Mapping[str, Any]) -> None:
+        """Takes from a module or a library's class only what the user's code names."""
+        self._namespaces[id(namespace)] = namespace
+        self._visit([namespace[name] for name in self._mentioned if name in namespace], 0)
+
+
+def _parts_of(value: object) -> list[object]:
+    """What an object holds, found without running its code. Its attributes' names are left out."""
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        attributes = None
+    held = gc.get_referents(value)[:MAX_ITEMS]
+    parts = [part for part in held if part is not attributes and part is not type(value)]
+    return parts + list(attributes.values()) if type(attributes) is dict else parts
+
+
+def _is_generated(name: str, member: object) -> bool:
+    """Whether Python made this member of a class: it assigns to nothing but a new instance."""
+    if type(member) is FunctionType:
+        return name.startswith("__") and member.__code__.co_filename == "<string>"
+    return name.startswith("__") and not callable(member)
