@@ -11,6 +11,7 @@ import inspect
 import sys
 from collections import deque
 from collections.abc import Iterable, Mapping
+from functools import WRAPPER_ASSIGNMENTS
 from itertools import chain, islice
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -23,6 +24,7 @@ from cybertron_transforms.usercode.origins import (
     is_framework,
     is_installed,
     is_standard,
+    is_standard_function,
     package_of,
 )
 
@@ -283,11 +285,13 @@ def _parts_of(value: object) -> list[object]:
         attributes = None
     held = gc.get_referents(value)[:MAX_ITEMS]
     parts = [part for part in held if part is not attributes and part is not type(value)]
-    return parts + list(attributes.values()) if type(attributes) is dict else parts
+    named = list(attributes.items()) if type(attributes) is dict else []
+    return parts + [part for name, part in named if name not in WRAPPER_ASSIGNMENTS]
 
 
 def _is_generated(name: str, member: object) -> bool:
     """Whether Python made this member of a class: it assigns to nothing but a new instance."""
     if type(member) is FunctionType:
-        return name.startswith("__") and member.__code__.co_filename == "<string>"
+        is_made = member.__code__.co_filename == "<string>" or is_standard_function(member)
+        return name.startswith("__") and is_made
     return name.startswith("__") and not callable(member)

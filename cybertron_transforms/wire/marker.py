@@ -39,13 +39,6 @@ class Dropped:
             self._touch()
         return "DROPPED"
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
-        """`isinstance` asks this before it says no."""
-        if not _is_called_by_beam():
-            self._touch()
-        return Dropped
-
     def __copy__(self) -> Self:
         return self
 

@@ -101,7 +101,7 @@ def test_an_escaped_record_among_shrunk_ones_is_told_apart():
     "touch",
     [
         *(str, repr, bool, len, hash, iter, pickle.dumps),
-        *(lambda v: v == 1, lambda v: 1 + v, lambda v: v.split, lambda v: isinstance(v, str)),
+        *(lambda v: v == 1, lambda v: 1 + v, lambda v: v.split),
     ],
 )
 def test_touching_a_dropped_field_is_remembered_whatever_is_caught(touch):

@@ -5,8 +5,8 @@ import runpy
 import sys
 
 import pytest
-from cybertron_transforms.usercode.guards import described
 
+from cybertron_transforms.usercode.guards import described
 from tests.cybertron.harness import compare
 
 needs_314 = pytest.mark.skipif(sys.version_info < (3, 14), reason="new in Python 3.14")

@@ -9,7 +9,7 @@ from apache_beam.transforms import trigger, window
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from cybertron_transforms.gate import SAMPLE_RECORDS
-from cybertron_transforms.wire.marker import DROPPED
+from cybertron_transforms.wire import marker
 from onyx_beam_runner.clusters.choice import containers_for, resources_of
 from onyx_beam_runner.compat.metrics import Cursor
 from onyx_beam_runner.engine.codegen.code import Code
@@ -239,7 +239,7 @@ def test_a_blocks_digest_does_not_depend_on_which_records_were_shrunk():
 def test_a_marker_where_no_edge_can_step_back_fails_the_job():
     def swallow(_):
         try:
-            return str(DROPPED)
+            return str(marker.DROPPED)
         except BaseException:
             return "hidden"
 

@@ -24,6 +24,7 @@ class Oracle:
         self.written = {}  # By attempt and channel.
         self.blocks = {}  # Likewise.
         self.destroyed = set()  # Pieces of which a copy has gone.
+        self.refuted = set()  # Channels that the scheduler has been asked to make plain.
         self.recomputed = self.redone = 0
         self._sizes = {}
         self._committed = {}  # By stage and task.
@@ -44,6 +45,11 @@ class Oracle:
         self.launches[attempt] = launch
         assert self._partitions.setdefault(task, launch.work.partitions) == launch.work.partitions
         assert self._is_current(attempt), "it was given blocks that are not the committed ones"
+        assert launch.work.plain_channels <= self.refuted
+        for manifest in launch.inputs:
+            if (number := manifest.id.channel) in launch.work.plain_channels:
+                writers = (self._writer(number, block) for block in manifest.blocks)
+                assert all(number in w.work.plain_channels for w in writers), "a block is shrunk"
         if task in self._committed:
             assert not stage.final, "a finalisation was rolled back"
             assert self._must_run(task), f"{attempt} recomputes what is neither lost nor stale"
@@ -56,6 +62,13 @@ class Oracle:
                         assert self._is_done(other), "it publishes while other work is open"
             seen = [self._rows(manifest, launch) for manifest in launch.inputs]
             assert self._sealed_inputs.setdefault(task, seen) == seen
+
+    def refutable(self, attempt):
+        """The inputs that this attempt reads shrunk. After a finalisation, no edge is shrunk."""
+        stage, launch = self.plan.stages[attempt.stage], self.launches[attempt]
+        if stage.pattern is not Pattern.SHUFFLE or stage.schedule_group or stage.final:
+            return ()
+        return tuple({found.channel for found in stage.main_inputs} - launch.work.plain_channels)
 
     def compute(self, attempt):
         launch, stage = self.launches[attempt], self.plan.stages[attempt.stage]
@@ -121,6 +134,11 @@ class Oracle:
             if channel.pattern is not Pattern.SHUFFLE or row.partition in launch.work.partitions
         ]
 
+    def _writer(self, channel, block):
+        return self.launches[
+            Attempt(self.plan.channels[channel].producer, block.task, block.attempt)
+        ]
+
     def _block_rows(self, channel, block):
         return self.written[Attempt(channel.producer, block.task, block.attempt), channel.id]
 
@@ -150,6 +168,8 @@ class Oracle:
         attempt = self._committed[task]
         for number in self.plan.stages[attempt.stage].outputs:
             channel, block = self.plan.channels[number], self.blocks[attempt, number]
+            if number in self.refuted - self.launches[attempt].work.plain_channels:
+                return True
             for reader in self._readers(channel, attempt.task):
                 lanes = self._lanes(channel, block, reader) if block.homes else [0]
                 pieces = {PieceId(number, block.task, block.attempt, lane) for lane in lanes}

@@ -25,10 +25,10 @@ class Story:
         self.launches |= {one.attempt: one for one in commands if isinstance(one, Launch)}
         return [one for one in commands if not isinstance(one, Commit | StageSized)]
 
-    def finish(self, *attempts, digest=0):
-        return self.tell(*(self._finished(attempt, digest) for attempt in attempts))
+    def finish(self, *attempts, digest=0, legends=None):
+        return self.tell(*(self._finished(attempt, digest, legends or {}) for attempt in attempts))
 
-    def _finished(self, attempt, digest):
+    def _finished(self, attempt, digest, legends):
         launch, outputs = self.launches[attempt], {}
         for number in self.plan.stages[attempt.stage].outputs:
             channel = self.plan.channels[number]
@@ -37,4 +37,4 @@ class Story:
                 block = Block(*attempt[1:], digest, inline=())
             sizes = np.ones(channel.partitions, np.int64)
             outputs[number] = Output(block, sizes, sizes)
-        return TaskFinished(attempt, outputs)
+        return TaskFinished(attempt, outputs, legends=legends)

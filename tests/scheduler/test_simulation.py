@@ -22,6 +22,11 @@ def test_no_finished_consumer_is_redone_in_a_deterministic_job():
     assert counts["recomputed"] and not counts["redone"]
 
 
+def test_after_a_step_back_every_reader_gets_plain_blocks_and_each_record_once():
+    counts = simulate(range(100), faults=["refute", "refute", "refute", "evict", "drain"])
+    assert counts["Finish"] == 100 and counts["stepped back"] > 10
+
+
 def test_an_eviction_with_enough_notice_costs_nothing():
     counts = simulate(range(100), faults=["drain"])
     assert counts["Move"] and counts["Release"] and not counts["recomputed"]
@@ -37,12 +42,18 @@ def _every_block(job, channel, reader):
     return list(channel.blocks) if is_waiting and not job.running else []
 
 
+def _only_mark_plain(job, channels):
+    for number in channels:
+        job.channels[number].is_plain = True
+
+
 @pytest.mark.parametrize(
     ("name", "flawed", "complaint"),
     [
         ("_redo_consumers", lambda *_: None, "stale|lost or repeated"),
         ("_unreadable", _every_block, "neither lost nor stale"),
         ("_unreadable", lambda *_: [], "no progress|never ended"),
+        ("make_plain", _only_mark_plain, "a block is shrunk"),
         ("_is_frozen", lambda *_: False, "rolled back|not the committed ones"),
     ],
 )

@@ -19,7 +19,7 @@ from onyx_runtime.scheduler.standard import StandardScheduler
 from tests.scheduler.oracle import Oracle
 from tests.scheduler.plans import random_sketch
 
-FAULTS = ("kill", "evict", "drain", "crash", "raise", "damage", "cut")
+FAULTS = ("kill", "evict", "drain", "crash", "raise", "damage", "cut", "refute")
 POLICIES = (
     *([name] for name in ("pull", "push", "pado", "remote", "speculate")),
     ["push", "speculate"],
@@ -83,6 +83,8 @@ class World:
         self._inbox.clear()
         for event in events:
             if isinstance(event, e.TaskEnded):
+                if isinstance(event, e.TaskSteppedBack):
+                    self.oracle.refuted |= set(event.channels)
                 self._assigned.pop(event.attempt, None)
             elif isinstance(event, e.ExecutorLost | e.ExecutorDraining):
                 self._unusable.add(event.executor)
@@ -235,6 +237,16 @@ class World:
                 self._end(machine, e.TaskFailed(attempt, Failure("raised")))
             case "cut" if attempt:
                 self._end(machine, e.TaskInterrupted(attempt, "the network"))
+            case "refute":
+                self._refute()
+
+    def _refute(self):
+        for machine in self._machines:
+            for attempt in sorted(machine.running):
+                if channels := self.oracle.refutable(attempt):
+                    self.counts["stepped back"] += 1
+                    self._end(machine, e.TaskSteppedBack(attempt, channels, "a guard"))
+                    return
 
 
 def simulate(seeds, **options):

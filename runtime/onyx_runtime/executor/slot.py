@@ -93,6 +93,9 @@ class Slot:
         if run.report.awaits_commit:
             self.awaiting_commit.add(order.attempt)
         self._services.report(event, run.report)
+        if isinstance(event, e.TaskSteppedBack) and not self.awaiting_commit:
+            self._tell(Stop())  # The rerun must not meet what this attempt did to its modules.
+            self._worker.kill()
 
 
 class _Run:
