@@ -64,6 +64,8 @@ def _plan(
     findings = find_uses(readers, grouped, dict.fromkeys(hinted))
     tree = UsageTree(findings.records, findings.uses, techniques.conditional)
     explanation = tuple(line for record in tree.records for line in summarize(record, techniques))
+    if findings.writer:
+        explanation += (f"names are not followed, since {findings.writer} may rebind any",)
     if not any(can_shrink(record, techniques) for record in tree.records):
         return ShrinkPlan(explanation)
     shadow = generate(tree, techniques)

@@ -9,10 +9,11 @@ from cybertron_transforms.wire.marker import Alarm
 
 
 class Watch:
-    """Watches the steps that read one edge. A check returns what went wrong, or None."""
+    """Watches the steps that read an edge, for one bundle. A check says what went wrong."""
 
     def __init__(self, codec: Codec, steps: Mapping[str, StepObjects]) -> None:
         self._codec, self._steps = codec, steps
+        self._alarm = Alarm()
 
     def check(self, thorough: bool = False) -> str | None:
         """Checks the guards. Call it around `setup`, and after `start_bundle`.
@@ -31,4 +32,4 @@ class Watch:
     def end(self) -> str | None:
         """Says so if code has seen what it was not sent. Call it however the bundle ends."""
         stop_watching_frames()
-        return Alarm.take()
+        return self._alarm.reason()

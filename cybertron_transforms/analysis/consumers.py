@@ -39,6 +39,7 @@ class Findings:
     classes: list[type]
     guards: Guards
     carriers: list[str]
+    writer: str  # Code that may rebind any name, if that kept the analysis from following one.
 
 
 class UnanalysableError(Exception):
@@ -65,7 +66,9 @@ def find_uses(readers: Sequence[Reader], grouped: bool, classes: Iterable[type])
                     raise UnanalysableError("it can read any local variable", Place(reader))
             if tracker.settled and resolver.answers_stand():
                 uses, carriers = list(tracker.uses), list(feeder.carriers)
-                return Findings(records, uses, likely, resolver.guards(), carriers)
+                return Findings(
+                    records, uses, likely, resolver.guards(), carriers, resolver.hindrance
+                )
     except RefusalError as refusal:
         raise UnanalysableError(str(refusal), tracker.place) from None
     raise UnanalysableError("the analysis did not settle", Place("the consumer"))
@@ -131,7 +134,7 @@ class _Feeder:
             function = (
                 live(callee.function)
                 if callee
-                else value_of(self.run.resolver.attribute(step.dofn, "process"))
+                else value_of(self.run.resolver.process_method(step.dofn))
             )
             arguments = Arguments([element, *extra.positional], extra.keywords, extra.is_open)
             result = self.run.call(function, arguments, site)

@@ -56,6 +56,7 @@ class Guards:
         reach = Reach(self.own_packages)
         if thorough:
             reach.add(*(part for step in steps.values() for part in step))
+            reach.add_running_threads()
             if reach.frame_reader:
                 return f"{reach.frame_reader} can read any local variable"
         roots = (guard for guard in self.links[0] if steps or guard.link is not Link.STEP)
@@ -111,8 +112,6 @@ def may_be_rebound(reach: Reach, owner: Any, link: Link, name: str) -> bool:
         return reach.may_rebind_variable(name, is_builtin(owner, name))
     if link is Link.ATTRIBUTE and type(owner) is ModuleType:
         return reach.may_rebind_variable(name)
-    if link is Link.ATTRIBUTE and name == "process":
-        return False  # Beam looks it up once, before any code of the DoFn has run.
     return link in (Link.ATTRIBUTE, Link.GETTER) and reach.may_rebind_attribute(name)
 
 
@@ -163,7 +162,7 @@ def _digest(code: CodeType) -> str:
 def _in_words(owner: Any, guard: Guard) -> str:
     if guard.link is Link.VARIABLE:
         return f"`{guard.name}` in {getattr(owner, '__qualname__', 'a function')}"
-    if guard.link in (Link.ATTRIBUTE, Link.GETTER):
+    if guard.link in (Link.ATTRIBUTE, Link.PROCESS, Link.GETTER):
         named = owner if is_class(owner) or type(owner) is ModuleType else type(owner)
         return f"`{named.__name__}.{guard.name}`"
     if guard.link in (Link.PART, Link.CALLEE):

@@ -17,6 +17,7 @@ NOTHING = object()  # The name is unbound, or bound to something that is not und
 class Link(StrEnum):
     VARIABLE = "variable"  # A function's cell, global or built-in.
     ATTRIBUTE = "attribute"  # A module's global, or any other object's method or constant.
+    PROCESS = "process"  # A DoFn's, which Beam looks up once, before its code has run.
     GETTER = "getter"  # The function of a class's property.
     PART = "part"  # What a bound method, a partial or a step holds for good.
     CALLEE = "callee"  # The user's function in a Map or the like.
@@ -97,6 +98,7 @@ def _callee(dofn: Any, _: str) -> object:
 _FOLLOWERS: dict[Link, Callable[[Any, str], Any]] = {
     Link.VARIABLE: _variable,
     Link.ATTRIBUTE: _attribute,
+    Link.PROCESS: _attribute,
     Link.GETTER: _getter,
     Link.PART: getattr,
     Link.CALLEE: _callee,

@@ -9,6 +9,7 @@ import builtins
 import gc
 import inspect
 import sys
+import threading
 from collections import deque
 from collections.abc import Iterable, Mapping
 from functools import WRAPPER_ASSIGNMENTS
@@ -37,6 +38,8 @@ _SETTERS = frozenset({"setattr", "delattr", "__setattr__", "__delattr__"})
 _WRITERS = _SETTERS | {"globals", "__globals__", "f_globals", "cell_contents", "reload"}
 _WRITING_BUILTINS = (setattr, delattr, globals, exec, eval)
 _OPENERS = frozenset({"vars", "__dict__"})  # They give out a namespace, mostly to be read.
+_GETTERS = frozenset({"getattr", "attrgetter", "methodcaller", "getmembers"})
+_IMPORTERS = frozenset({"import_module", "__import__"})
 _FUNCTION_PARTS = frozenset({"__code__", "__defaults__", "__kwdefaults__"})
 _FRAME_READERS = frozenset({"f_locals", "getargvalues", "capture_locals"})
 _ENTRIES = frozenset({"__init__", "__call__", "__enter__", "__exit__"})
@@ -64,7 +67,8 @@ class Reach:
         self._record_classes: set[type] = set()
         self._facts = CodeFacts()
         self._opener = self._query = ""
-        self._sets_by_name = self._has_at_sign = False
+        self._sets_by_name = self._computes_names = self._has_at_sign = False
+        self._unopened: list[Mapping[str, Any]] = []  # The user's modules, as far as not named.
         self._seen: dict[tuple[int, int], object] = {}
         self._code: list[tuple[Any, int]] = []
         self._data: deque[tuple[Any, int]] = deque()
@@ -83,6 +87,14 @@ class Reach:
             self._record_classes.add(cls)
             self._class(cls, 0, is_called=False)
         self._walk()
+
+    def add_running_threads(self) -> None:
+        """Adds the user's code that threads are running, whoever started them."""
+        for thread in threading.enumerate():
+            parts = filter(callable, [type(thread), *vars(thread).values()])
+            self.add(
+                *(p for p in parts if not self.is_library(getattr(p, "__module__", "builtins")))
+            )
 
     def widened(self, package: str) -> "Reach":
         """The same walk, with one more package taken for the user's own."""
@@ -144,13 +156,23 @@ class Reach:
                 self._class(value, depth, is_called=True)
             elif issubclass(type(value), ModuleType):
                 if not depth:  # Reads `__dict__` directly, so that a lazy module stays unloaded.
-                    self._open(object.__getattribute__(value, "__dict__"))
+                    namespace = object.__getattribute__(value, "__dict__")
+                    self._open(namespace)
+                    if not self.is_library(namespace.get("__name__")):
+                        self._unopened.append(namespace)
             else:
                 self._object(value, depth)
+            while self._computes_names and self._unopened:
+                members = list(self._unopened.pop().items())
+                self._visit((m for name, m in members if not name.startswith("__")), 0)
         if self._opener and self._facts.changes_dicts:
             self.writer = self.writer or self._opener
         if self._has_at_sign:  # In `DataFrame.query` and `eval`, "@name" is a local variable.
             self.frame_reader = self.frame_reader or self._query
+
+    def _is_users_file(self, name: str, module: object) -> bool:
+        is_module = issubclass(type(module), ModuleType) and not self.is_library(name)
+        return is_module and "__file__" in object.__getattribute__(module, "__dict__")
 
     def _function(self, function: FunctionType, depth: int) -> None:
         code, namespace = function.__code__, function.__globals__
@@ -192,6 +214,12 @@ class Reach:
         for imported in facts.imports:
             spellings = (imported, package_of(imported), f"{package}.{imported}".rstrip("."))
             self._visit(map(sys.modules.get, spellings), 0)
+        if facts.names & _IMPORTERS or {"sys", "modules"} <= facts.names:
+            modules = list(sys.modules.items())
+            self._visit(
+                (module for name, module in modules if self._is_users_file(name, module)), 0
+            )
+        self._computes_names |= bool(facts.names & (_GETTERS | _OPENERS))
         self._mention(facts.names)
 
     def _library_code(self, code: CodeType, module: object) -> None:
@@ -235,6 +263,8 @@ class Reach:
             if not depth:
                 self.writer = self.writer or value.__name__
             return
+        if value is sys.modules:  # `_own_code` takes the user's modules from it.
+            return
         if kind is dict:
             if "__builtins__" in value:  # A module's globals.
                 if not self.is_library(value.get("__name__")):
@@ -262,8 +292,6 @@ class Reach:
         if len(text) < _LONGEST_NAME and (name := text.rpartition(".")[2]).isidentifier():
             self._facts.strings.add(name)
             self._mention({name})
-            if text in sys.modules and not self.is_library(text):
-                self._visit([sys.modules[text]], 0)
 
     def _mention(self, names: set[str]) -> None:
         if new := names - self._mentioned:

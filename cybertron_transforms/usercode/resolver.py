@@ -46,6 +46,7 @@ class Resolver:
 
     Attributes:
       reach: That code, as far as it is known yet.
+      hindrance: Its `writer`, if a name was not fixed because of it.
       namespaces: The globals of the functions entered, by id.
     """
 
@@ -60,6 +61,7 @@ class Resolver:
         self._recorder = GuardRecorder()
         self._links: list[tuple[object, Link, str]] = []
         self._called: list[object] = []
+        self.hindrance = ""
 
     def answers_stand(self) -> bool:
         """False if code that was found later casts doubt on an answer of this run."""
@@ -124,6 +126,9 @@ class Resolver:
                 self._recorder.record(self._recorder.root, Link.MODULE, owner.__name__, owner)
         return referent
 
+    def process_method(self, dofn: object) -> Referent:
+        return self._resolve(dofn, Link.PROCESS, "process")
+
     def part(self, owner: object, name: str) -> Any:
         """What a bound method or a partial holds."""
         found = getattr(owner, name)
@@ -148,7 +153,10 @@ class Resolver:
 
     def _resolve(self, owner: object, link: Link, name: str) -> Referent:
         found = follow(owner, link, name)
-        if found is NOTHING or may_be_rebound(self.reach, owner, link, name):
+        if found is NOTHING:
+            return Unfixed()
+        if may_be_rebound(self.reach, owner, link, name):
+            self.hindrance = self.reach.writer
             return Unfixed(found)
         self.reach.add(owner, found)
         self._links.append((owner, link, name))

@@ -48,5 +48,5 @@ def _check(frame: FrameType | None) -> None:
         # The `traceback` module can read variables, but does so only when asked.
         if "f_locals" in frame.f_code.co_names and frame.f_locals.get("capture_locals", True):
             name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
-            Alarm.reason = Alarm.reason or f"{name} can read any local variable"
+            Alarm.sound(f"{name} can read any local variable")
         frame = frame.f_back

@@ -5,6 +5,7 @@ the receivers beside the records. A receiver rebuilds every key, in order, with 
 """
 
 import hashlib
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -37,6 +38,10 @@ class Legend:
         """A table for one place in the record. Both ends ask for them in the same order."""
         self._places.append(KeySets(self, len(self._places)))
         return self._places[-1]
+
+    def decoded_bytes(self) -> int:
+        """About how much memory a record's keys take once decoded, which its size does not show."""
+        return sum(max(map(sys.getsizeof, one.blanks.values()), default=0) for one in self._places)
 
     def learn(self, entries: Iterable[bytes]) -> str | None:
         """Takes in the senders' entries. Says so if two gave different keys the same code."""

@@ -2,7 +2,7 @@
 
 import sys
 from types import FrameType
-from typing import NoReturn, Self
+from typing import ClassVar, NoReturn, Self
 
 
 class DroppedFieldError(BaseException):
@@ -10,24 +10,29 @@ class DroppedFieldError(BaseException):
 
 
 class Alarm:
-    """Remembers that code saw what it was not sent, even if the error was caught."""
+    """Tells whether code has seen what it was not sent since this was made, on any thread."""
 
-    reason: str | None = None
     # Other runners encode a record between steps, if only to estimate its size.
     lets_coders_pass = False
+    _latest: ClassVar[list[str]] = []
+
+    def __init__(self) -> None:
+        self._earlier = Alarm._latest
 
     @classmethod
-    def take(cls) -> str | None:
-        """What happened since the last call, if anything. Ask before committing."""
-        reason, cls.reason = cls.reason, None
-        return reason
+    def sound(cls, reason: str) -> None:
+        cls._latest = [reason]  # A new list each time, so that the same reason counts again.
+
+    def reason(self) -> str | None:
+        """What happened, even if the error was caught. Ask before committing."""
+        return None if Alarm._latest is self._earlier else Alarm._latest[0]
 
 
 class Dropped:
     def _touch(self, *args: object, **kwargs: object) -> NoReturn:
-        user = _caller().f_code.co_qualname
-        Alarm.reason = Alarm.reason or f"{user} used a field that was dropped"
-        raise DroppedFieldError(Alarm.reason)
+        reason = f"{_caller().f_code.co_qualname} used a field that was dropped"
+        Alarm.sound(reason)
+        raise DroppedFieldError(reason)
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):  # Pickling, copying and other tools probe for such hooks.

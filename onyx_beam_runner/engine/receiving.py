@@ -25,7 +25,8 @@ def receive(
         for records in _gauged(frames, task, inlet):
             _send_elements(records, wire, inlet)
         return
-    groups = _gauged(grouped(frames, Grouper(task.memory, task.scratch)).groups(), task, inlet)
+    grouper = Grouper(task.memory, task.scratch, wire.expansion())
+    groups = _gauged(grouped(frames, grouper).groups(), task, inlet)
     if wire.consumption is Consumption.BY_KEY:
         _send_by_key(groups, wire, inlet, end_key)
     elif wire.windows is Windows.IGNORED:

@@ -67,7 +67,7 @@ class LiveStage:
         main = self._stage.main_inputs
         with self._running(self._first):
             wire = self._wire(main[0].edge) if main else None
-        with InputGuard(task, wire and wire.cybertron, self._dofns) as guard:
+        with InputGuard(task, wire.cybertron if wire else None, self._dofns) as guard:
             self._run(task, wire, guard)
 
     def _run(self, task: Task, wire: Wire | None, guard: InputGuard) -> None:
@@ -91,7 +91,7 @@ class LiveStage:
         guard.check()
         with self._running(self._first):
             self._feed(task, wire)
-        guard.check_thoroughly()
+        guard.check(thorough=True)
         for step in steps:
             with self._running(step):
                 step.finish(task)

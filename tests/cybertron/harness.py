@@ -91,9 +91,10 @@ def compare(
     def elements(values):
         return [("key", values)] if grouped else values
 
+    alarm = Alarm()
     expected = outcome(readers, elements([coder.decode(data) for data in whole]))
     actual = outcome(readers, elements(in_batches(receiver, sent)))
-    assert Alarm.take() is None
+    assert alarm.reason() is None
     assert actual == expected, f"{plan}\n\n{plan.shadow}"
     decoded = receiver.decode_all(sent)
     return Comparison(plan, decoded, [*map(len, whole)], [*map(len, sent)])

@@ -65,11 +65,12 @@ OF_A_GLOBAL = [
 OF_A_CELL = ["set_enclosed(value)"]
 
 # Ways to call `change` or `undo`. Hexadecimal hides their names from the analysis.
-FIND = "operator.attrgetter(bytes.fromhex('{hex}').decode())(me)"
+FIND = "pkgutil.resolve_name(__name__ + ':' + bytes.fromhex('{hex}').decode())"
 CALLS = {
     "directly": "{name}(self)",
     "in a thread": "it = threading.Thread(target={name}, args=[self]); it.start(); it.join()",
     "through another module": "settings.call(me, '{name}', self)",
+    "by a computed name": "getattr(me, bytes.fromhex('{hex}').decode())(self)",
     "by a plug-in that setup loads": "self.plug_in_{hex}(self)",
     "unseen": FIND + "(self)",
 }
@@ -82,7 +83,7 @@ def call(module, name, argument):
 """
 
 JOB = """
-import contextlib, dataclasses, functools, operator, sys, threading
+import contextlib, dataclasses, functools, operator, pkgutil, sys, threading
 from unittest import mock
 
 import apache_beam as beam

@@ -105,10 +105,11 @@ def test_an_escaped_record_among_shrunk_ones_is_told_apart():
     ],
 )
 def test_touching_a_dropped_field_is_remembered_whatever_is_caught(touch):
+    alarm = Alarm()
     with pytest.raises(DroppedFieldError), contextlib.suppress(Exception):
         touch(DROPPED)
-    assert "used a field that was dropped" in Alarm.take()
-    assert Alarm.take() is None
+    assert "used a field that was dropped" in alarm.reason()
+    assert Alarm().reason() is None
 
 
 def test_a_copy_of_a_record_still_holds_the_marker():

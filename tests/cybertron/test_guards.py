@@ -1,6 +1,7 @@
 """Consumers that are not what they seem in the driver, on OnyxRunner and in `GroupAndConsume`."""
 
 import json
+import pkgutil
 import random
 import sys
 from unittest import mock
@@ -36,7 +37,7 @@ def grouped(pipeline, label="Orders", count=40):
 
 def unseen(name):
     """A function of this module, which no analysis can tell is called."""
-    return getattr(sys.modules[__name__], name[::-1])
+    return pkgutil.resolve_name(f"{__name__}:{name[::-1]}")
 
 
 @wrapt.decorator
@@ -61,6 +62,10 @@ def only_dollars(wrapped, instance, args, kwargs):
 @only_dollars
 def price_of(order):
     return order["price"]
+
+
+def dollars(key, orders):
+    return sum(map(price_of, orders))
 
 
 class Total(beam.DoFn):
@@ -139,7 +144,7 @@ def patched(key, orders):
 
 CONSUMERS = {
     "wrapped process": lambda p: beam.ParDo(WrappedProcess()),
-    "wrapped helper": lambda p: beam.MapTuple(lambda _, orders: sum(map(price_of, orders))),
+    "wrapped helper": lambda p: beam.MapTuple(dollars),
     "replaced by a helper": lambda p: beam.ParDo(ReplacedByHelper()),
     "unpacking": lambda p: beam.ParDo(ReboundByUnpacking()),
     "patched": lambda p: beam.MapTuple(patched),

@@ -154,6 +154,18 @@ def test_a_group_that_does_not_fit_in_memory_is_decoded_as_it_is_read():
     assert shrunk_edges(outcome)
 
 
+def test_the_keys_of_wide_records_count_towards_the_size_of_their_group():
+    def build(pipeline):
+        wide = dict.fromkeys(map(str, range(400)), 0)
+        pairs = events(pipeline, count=1000) | beam.MapTuple(lambda _, v: (0, v | wide))
+        return pairs | beam.GroupByKey() | beam.MapTuple(lambda k, vs: (total(k, vs)[1], type(vs)))
+
+    outcome = run(build, ON, "--onyx_memory=8M")
+    [(found, kind)] = outcome.elements
+    assert found == sum(range(1000)) and kind is not list
+    assert shrunk_edges(outcome)
+
+
 def test_auto_stops_in_the_middle_of_an_edge_where_it_does_not_pay():
     def build(pipeline):
         # Thousands of tokens to look at, for a saving of a few bytes.

@@ -17,6 +17,7 @@ class InputGuard:
 
     def __init__(self, task: Task, codec: Codec | None, steps: Mapping[str, StepObjects]) -> None:
         self._channels = tuple(found.channel for found in task.stage.main_inputs)
+        self._alarm = Alarm()
         self._watch: Watch | None = None
         if codec and not task.work.plain_channels.issuperset(self._channels):
             self._step_back_for(codec.legend.learn(task.work.legend))
@@ -29,16 +30,14 @@ class InputGuard:
             self._watch.begin()
         return self
 
-    def check(self) -> None:
-        self._step_back_for(self._watch and self._watch.check())
-
-    def check_thoroughly(self) -> None:
-        self._step_back_for(self._watch and self._watch.check(thorough=True))
+    def check(self, thorough: bool = False) -> None:
+        if self._watch:
+            self._step_back_for(self._watch.check(thorough))
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        alarm = self._watch.end() if self._watch else Alarm.take()
+        alarm = self._watch.end() if self._watch else self._alarm.reason()
         if isinstance(error, EncodingRefutedError):
             return
         if self._watch is None:
@@ -47,7 +46,7 @@ class InputGuard:
             return
         self._step_back_for(alarm)
         if error is not None:  # Changed code may have raised only because its records were shrunk.
-            self.check_thoroughly()
+            self.check(thorough=True)
 
     def _step_back_for(self, failure: str | None) -> None:
         if failure:

@@ -16,6 +16,7 @@ from onyx_beam_runner.model.components import CoderCalls, Components
 from onyx_beam_runner.model.encodings import Consumption, Encoding
 
 _WINDOW_SIZE = struct.Struct("<I")
+_USUAL_BYTES = 500  # What the memory budget allows for the smallest record, once it is decoded.
 
 
 class Windows(Enum):
@@ -51,6 +52,10 @@ class Wire:
         self.has_contexts = self.windows is Windows.IN_CONTEXT or (
             self.consumption is Consumption.GROUPS and needs_timestamps
         )
+
+    def expansion(self) -> int:
+        """How many times more memory than usual a record takes, decoded, for its encoded size."""
+        return 1 + self.cybertron.legend.decoded_bytes() // _USUAL_BYTES if self.cybertron else 1
 
     def decode_key(self, key: bytes) -> Any:
         return self.keys.decode(self._split(key)[0] if self.windows is Windows.IN_KEY else key)

@@ -19,10 +19,11 @@ _LAZY_GROUP_BYTES = 1000  # What it costs to remember where a group is.
 class Grouper:
     """Collects records and yields them by key. A group's records keep the order they came in."""
 
-    def __init__(self, memory: int, scratch: Scratch) -> None:
+    def __init__(self, memory: int, scratch: Scratch, expansion: int = 1) -> None:
+        """`expansion` is how many times more than usual the records grow when they are decoded."""
         # A run gets a third of the memory: sorting it takes a copy, and a table of its keys.
         self._run_limit = min(memory // 3, _LARGEST_RUN)
-        self._group_limit = memory // 4
+        self._group_limit = memory // 4 // expansion
         self._runs = SortedRuns(memory, scratch)
         self._held: list[Records] = []
         self._held_bytes = 0
