@@ -9,9 +9,9 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Modul
 from typing import Any, NamedTuple
 
 from cybertron_transforms.usercode.constants import is_constant, spelled
-from cybertron_transforms.usercode.lookups import NOTHING, Link, follow, is_builtin
+from cybertron_transforms.usercode.lookups import LinkKind, follow, is_builtin
 from cybertron_transforms.usercode.origins import is_class, is_standard_function, name_of
-from cybertron_transforms.usercode.reach import Reach
+from cybertron_transforms.usercode.reachable_code import ReachableCode
 
 _ANY_OBJECT = "an object"  # Nothing was assumed of it but what its own guards say.
 
@@ -27,7 +27,7 @@ class StepObjects(NamedTuple):
 class Guard(NamedTuple):
     """That following a link from one object leads to another, which is given by its number."""
 
-    link: Link
+    link: LinkKind
     name: str
     target: int
 
@@ -53,21 +53,24 @@ class Guards:
 
         With `thorough`, a guard also fails if the code that they reach by now may rebind its name.
         """
-        reach = Reach(self.own_packages)
+        try:
+            return self._failure(steps, thorough)
+        except Exception as error:  # Some objects raise when they are merely looked at.
+            return f"the guards could not be checked ({type(error).__name__})"
+
+    def _failure(self, steps: Mapping[str, StepObjects], thorough: bool) -> str | None:
+        reach = ReachableCode(self.own_packages)
         if thorough:
             reach.add(*(part for step in steps.values() for part in step))
             reach.add_running_threads()
             if reach.frame_reader:
                 return f"{reach.frame_reader} can read any local variable"
-        roots = (guard for guard in self.links[0] if steps or guard.link is not Link.STEP)
+        roots = (guard for guard in self.links[0] if steps or guard.link is not LinkKind.STEP)
         pending: list[tuple[Any, Guard]] = [(steps, guard) for guard in roots]
         seen: dict[tuple[int, int], object] = {}
         while pending:
             owner, guard = pending.pop()
-            try:
-                found = follow(owner, guard.link, guard.name)
-            except Exception:
-                found = NOTHING
+            found = follow(owner, guard.link, guard.name)
             expected = self.descriptions[guard.target]
             if expected != _ANY_OBJECT and described(found) != expected:
                 return f"{_in_words(owner, guard)} is not what the analysis saw"
@@ -91,7 +94,7 @@ class GuardRecorder:
         self._numbers = {id(self.root): 0}
         self._links: list[dict[Guard, None]] = [{}]
 
-    def record(self, owner: object, link: Link, name: str, found: object) -> None:
+    def record(self, owner: object, link: LinkKind, name: str, found: object) -> None:
         guard = Guard(link, name, self._number(found))
         self._links[self._number(owner)][guard] = None
 
@@ -107,15 +110,15 @@ class GuardRecorder:
         return self._numbers[id(found)]
 
 
-def may_be_rebound(reach: Reach, owner: Any, link: Link, name: str) -> bool:
-    if link is Link.VARIABLE:
+def may_be_rebound(reach: ReachableCode, owner: Any, link: LinkKind, name: str) -> bool:
+    if link is LinkKind.VARIABLE:
         return reach.may_rebind_variable(name, is_builtin(owner, name))
-    if link is Link.ATTRIBUTE and type(owner) is ModuleType:
+    if link is LinkKind.ATTRIBUTE and type(owner) is ModuleType:
         return reach.may_rebind_variable(name)
-    return link in (Link.ATTRIBUTE, Link.GETTER) and reach.may_rebind_attribute(name)
+    return link in (LinkKind.ATTRIBUTE, LinkKind.GETTER) and reach.may_rebind_attribute(name)
 
 
-def may_be_changed(reach: Reach, found: object) -> bool:
+def may_be_changed(reach: ReachableCode, found: object) -> bool:
     """Whether a function or a partial may come to do something else, while it stays bound."""
     if type(found) is functools.partial:
         return reach.may_change_partials()
@@ -160,11 +163,11 @@ def _digest(code: CodeType) -> str:
 
 
 def _in_words(owner: Any, guard: Guard) -> str:
-    if guard.link is Link.VARIABLE:
+    if guard.link is LinkKind.VARIABLE:
         return f"`{guard.name}` in {getattr(owner, '__qualname__', 'a function')}"
-    if guard.link in (Link.ATTRIBUTE, Link.PROCESS, Link.GETTER):
+    if guard.link in (LinkKind.ATTRIBUTE, LinkKind.PROCESS, LinkKind.GETTER):
         named = owner if is_class(owner) or type(owner) is ModuleType else type(owner)
         return f"`{named.__name__}.{guard.name}`"
-    if guard.link in (Link.PART, Link.CALLEE):
+    if guard.link in (LinkKind.PART, LinkKind.CALLEE):
         return f"the function `{getattr(owner, '__name__', guard.name)}`"
     return f"the {guard.link} `{guard.name}`"

@@ -14,7 +14,7 @@ from cybertron_transforms.usercode.wrappers import user_function
 NOTHING = object()  # The name is unbound, or bound to something that is not understood.
 
 
-class Link(StrEnum):
+class LinkKind(StrEnum):
     VARIABLE = "variable"  # A function's cell, global or built-in.
     ATTRIBUTE = "attribute"  # A module's global, or any other object's method or constant.
     PROCESS = "process"  # A DoFn's, which Beam looks up once, before its code has run.
@@ -27,7 +27,7 @@ class Link(StrEnum):
     CLASS = "class"
 
 
-def follow(owner: Any, link: Link, name: str) -> Any:
+def follow(owner: Any, link: LinkKind, name: str) -> Any:
     return _FOLLOWERS[link](owner, name)
 
 
@@ -95,14 +95,14 @@ def _callee(dofn: Any, _: str) -> object:
     return callee.function if callee else NOTHING
 
 
-_FOLLOWERS: dict[Link, Callable[[Any, str], Any]] = {
-    Link.VARIABLE: _variable,
-    Link.ATTRIBUTE: _attribute,
-    Link.PROCESS: _attribute,
-    Link.GETTER: _getter,
-    Link.PART: getattr,
-    Link.CALLEE: _callee,
-    Link.STEP: lambda steps, label: steps[label],
-    Link.MODULE: lambda _, name: importlib.import_module(name),
-    Link.CLASS: lambda _, name: class_named(name),
+_FOLLOWERS: dict[LinkKind, Callable[[Any, str], Any]] = {
+    LinkKind.VARIABLE: _variable,
+    LinkKind.ATTRIBUTE: _attribute,
+    LinkKind.PROCESS: _attribute,
+    LinkKind.GETTER: _getter,
+    LinkKind.PART: getattr,
+    LinkKind.CALLEE: _callee,
+    LinkKind.STEP: lambda steps, label: steps[label],
+    LinkKind.MODULE: lambda _, name: importlib.import_module(name),
+    LinkKind.CLASS: lambda _, name: class_named(name),
 }

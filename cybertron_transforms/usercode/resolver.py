@@ -13,7 +13,7 @@ from cybertron_transforms.usercode.guards import (
     may_be_changed,
     may_be_rebound,
 )
-from cybertron_transforms.usercode.lookups import NOTHING, Link, defined_in, follow
+from cybertron_transforms.usercode.lookups import NOTHING, LinkKind, defined_in, follow
 from cybertron_transforms.usercode.origins import (
     has_its_name,
     is_class,
@@ -22,7 +22,7 @@ from cybertron_transforms.usercode.origins import (
     name_of,
     package_of,
 )
-from cybertron_transforms.usercode.reach import Reach
+from cybertron_transforms.usercode.reachable_code import ReachableCode
 
 
 class Fixed(NamedTuple):
@@ -51,7 +51,7 @@ class Resolver:
     """
 
     def __init__(self) -> None:
-        self.reach = Reach()
+        self.reach = ReachableCode()
         self.namespaces: dict[int, dict[str, Any]] = {}
         self._steps: dict[str, StepObjects] = {}
         self.start_run()
@@ -59,7 +59,7 @@ class Resolver:
     def start_run(self) -> None:
         """Forgets the guards, for an analysis that starts again."""
         self._recorder = GuardRecorder()
-        self._links: list[tuple[object, Link, str]] = []
+        self._links: list[tuple[object, LinkKind, str]] = []
         self._called: list[object] = []
         self.hindrance = ""
 
@@ -79,7 +79,7 @@ class Resolver:
     def enter_step(self, label: str, step: StepObjects) -> None:
         """Call this before relying on a step's DoFn or arguments."""
         self.add_step(label, step)
-        self._recorder.record(self._recorder.root, Link.STEP, label, step)
+        self._recorder.record(self._recorder.root, LinkKind.STEP, label, step)
         self.part(step, "dofn")
 
     def add_record_classes(self, classes: Iterable[type]) -> None:
@@ -102,7 +102,7 @@ class Resolver:
 
     def variable(self, function: FunctionType, name: str) -> Referent:
         """Resolves a global, built-in or closure variable of the function."""
-        referent = self._resolve(function, Link.VARIABLE, name)
+        referent = self._resolve(function, LinkKind.VARIABLE, name)
         module = sys.modules.get(function.__globals__.get("__name__", ""))
         is_global = name in function.__globals__ and name not in function.__code__.co_freevars
         if isinstance(referent, Fixed) and is_global and module is not None:
@@ -116,28 +116,28 @@ class Resolver:
             found = vars(owner).get(name)
             if not callable(found) and type(found) is not ModuleType:
                 return Unfixed()  # Such as `sys.platform`, which differs between machines.
-        elif type(owner) is not ModuleType and is_constant(follow(owner, Link.ATTRIBUTE, name)):
+        elif type(owner) is not ModuleType and is_constant(follow(owner, LinkKind.ATTRIBUTE, name)):
             if not self.reach.covers(cast(type, owner) if is_class(owner) else type(owner)):
                 return Unfixed()
-        referent = self._resolve(owner, Link.ATTRIBUTE, name)
+        referent = self._resolve(owner, LinkKind.ATTRIBUTE, name)
         if type(owner) is ModuleType and isinstance(referent, Fixed):
             if owner.__name__ != "__main__" and sys.modules.get(owner.__name__) is owner:
                 # A second path to it, which a process that has not got the steps can check.
-                self._recorder.record(self._recorder.root, Link.MODULE, owner.__name__, owner)
+                self._recorder.record(self._recorder.root, LinkKind.MODULE, owner.__name__, owner)
         return referent
 
     def process_method(self, dofn: object) -> Referent:
-        return self._resolve(dofn, Link.PROCESS, "process")
+        return self._resolve(dofn, LinkKind.PROCESS, "process")
 
     def part(self, owner: object, name: str) -> Any:
         """What a bound method or a partial holds."""
         found = getattr(owner, name)
-        self._recorder.record(owner, Link.PART, name, found)
+        self._recorder.record(owner, LinkKind.PART, name, found)
         return found
 
     def guard_callee(self, dofn: object) -> None:
         """Call this before relying on the user's function in a Map or the like."""
-        self._recorder.record(dofn, Link.CALLEE, "of a step", follow(dofn, Link.CALLEE, ""))
+        self._recorder.record(dofn, LinkKind.CALLEE, "of a step", follow(dofn, LinkKind.CALLEE, ""))
 
     def record_member(self, cls: type, name: str, is_property: bool) -> FunctionType | None:
         """The function of a method or a property of a record's class."""
@@ -145,20 +145,20 @@ class Resolver:
             return None
         if not is_property and type(defined_in(cls, name)) is not FunctionType:
             return None
-        referent = self._resolve(cls, Link.GETTER if is_property else Link.ATTRIBUTE, name)
+        referent = self._resolve(cls, LinkKind.GETTER if is_property else LinkKind.ATTRIBUTE, name)
         if isinstance(referent, Unfixed) or type(referent.target) is not FunctionType:
             return None
-        self._recorder.record(self._recorder.root, Link.CLASS, name_of(cls), cls)
+        self._recorder.record(self._recorder.root, LinkKind.CLASS, name_of(cls), cls)
         return referent.target
 
-    def _resolve(self, owner: object, link: Link, name: str) -> Referent:
+    def _resolve(self, owner: object, link: LinkKind, name: str) -> Referent:
         found = follow(owner, link, name)
         if found is NOTHING:
             return Unfixed()
         if may_be_rebound(self.reach, owner, link, name):
             self.hindrance = self.reach.writer
             return Unfixed(found)
-        self.reach.add(owner, found)
+        self.reach.add(found)
         self._links.append((owner, link, name))
         self._recorder.record(owner, link, name, found)
         if type(found) is MethodType:

@@ -51,7 +51,7 @@ _WITHOUT_USER_CODE = frozenset(DoFn.__mro__)
 _NAMESPACES = frozenset({SimpleNamespace, *argparse.Namespace.__mro__})
 
 
-class Reach:
+class ReachableCode:
     """What the code that is reachable from the roots may do.
 
     Attributes:
@@ -96,9 +96,9 @@ class Reach:
                 *(p for p in parts if not self.is_library(getattr(p, "__module__", "builtins")))
             )
 
-    def widened(self, package: str) -> "Reach":
+    def widened(self, package: str) -> "ReachableCode":
         """The same walk, with one more package taken for the user's own."""
-        wider = Reach([*self.own_packages, package])
+        wider = ReachableCode([*self.own_packages, package])
         wider.add(*self._roots.values())
         wider.add_instances_of(self._record_classes)
         return wider
