@@ -203,8 +203,7 @@ class _Program:
             text.shrink(usage, target)
         constants = alphabet.constants if self._techniques.constants else ()
         # Packs only filled or compared text: for prefixes alone, the search costs too much.
-        has_comparisons = any(below.term.op == "eq" for below in usage.descendants())
-        if text.has_filled or (constants and has_comparisons):
+        if text.has_filled or (constants and _is_compared(usage)):
             packer = out.variable(f"{names.variable}_packer")
             self._header.append(f"{packer} = Packer({alphabet.filler!r}, {constants!r})")
             names.packers += ((alphabet, packer),)
@@ -296,6 +295,11 @@ class _Program:
         else:
             given = ", ".join([f"{shape}_extent", *variables.values()])
             out.line(f"{value} = {shape}_builders[{shape}]({given})")
+
+
+def _is_compared(usage: Usage) -> bool:
+    """Whether some part is tested for equality, leaving out those that are kept whole anyway."""
+    return usage.whole != ALWAYS and (usage.has("eq") or any(map(_is_compared, usage)))
 
 
 def _sent(usage: Usage) -> list[Usage]:
