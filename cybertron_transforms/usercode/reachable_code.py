@@ -321,5 +321,5 @@ def _is_generated(name: str, member: object) -> bool:
     """Whether Python made this member of a class: it assigns to nothing but a new instance."""
     if type(member) is FunctionType:
         is_made = member.__code__.co_filename == "<string>" or is_standard_function(member)
-        return name.startswith("__") and is_made
+        return name.startswith("__annotate") or (name.startswith("__") and is_made)
     return name.startswith("__") and not callable(member)

@@ -11,6 +11,7 @@ from benchmarks.cybertron.workloads import WORKLOADS
 from cybertron_transforms import Codec, GroupAndConsume, ShrinkPlan
 from cybertron_transforms.testing import check_consumer
 from cybertron_transforms.transform import _LazyGroup
+from tests.support import ONYX, REFERENCE, run
 
 PAIRS = [(i % 2, (str(i), "x" * 100)) for i in range(6)]
 
@@ -63,6 +64,24 @@ def test_a_reader_that_is_added_later_is_taken_into_account():
         consumer = Leaky()
         _ = pipeline | beam.Create(PAIRS) | GroupAndConsume(consumer)
         assert_that(consumer.values | "Late" >> beam.Map(lambda v: v[1]), equal_to(["x" * 100] * 6))
+
+
+@pytest.mark.parametrize("runner", [REFERENCE, ONYX])
+def test_the_keys_of_dicts_reach_the_decoder_in_every_window(runner):
+    transform = GroupAndConsume(beam.MapTuple(lambda key, values: sum(v["n"] for v in values)))
+
+    def build(pipeline):
+        pairs = [(0, {"n": n, f"note {n}": "x" * 100}) for n in range(4)]
+        return (
+            pipeline
+            | beam.Create(pairs)
+            | beam.Map(lambda pair: beam.window.TimestampedValue(pair, pair[1]["n"]))
+            | beam.WindowInto(beam.window.FixedWindows(2))
+            | transform
+        )
+
+    assert sorted(run(build, runner=runner).elements) == [1, 5]
+    assert transform.plan.shrinks
 
 
 def test_the_utility_reports_an_error_that_both_runs_raise():
