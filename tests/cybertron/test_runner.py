@@ -9,7 +9,7 @@ from apache_beam.transforms import trigger, window
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from cybertron_transforms.gate import SAMPLE_RECORDS
-from cybertron_transforms.wire.marker import DROPPED
+from cybertron_transforms.wire import marker
 from onyx_beam_runner.clusters.choice import containers_for, resources_of
 from onyx_beam_runner.compat.metrics import Cursor
 from onyx_beam_runner.engine.codegen.code import Code
@@ -154,6 +154,18 @@ def test_a_group_that_does_not_fit_in_memory_is_decoded_as_it_is_read():
     assert shrunk_edges(outcome)
 
 
+def test_the_keys_of_wide_records_count_towards_the_size_of_their_group():
+    def build(pipeline):
+        wide = dict.fromkeys(map(str, range(400)), 0)
+        pairs = events(pipeline, count=1000) | beam.MapTuple(lambda _, v: (0, v | wide))
+        return pairs | beam.GroupByKey() | beam.MapTuple(lambda k, vs: (total(k, vs)[1], type(vs)))
+
+    outcome = run(build, ON, "--onyx_memory=8M")
+    [(found, kind)] = outcome.elements
+    assert found == sum(range(1000)) and kind is not list
+    assert shrunk_edges(outcome)
+
+
 def test_auto_stops_in_the_middle_of_an_edge_where_it_does_not_pay():
     def build(pipeline):
         # Thousands of tokens to look at, for a saving of a few bytes.
@@ -236,14 +248,14 @@ def test_a_blocks_digest_does_not_depend_on_which_records_were_shrunk():
     assert written("abd", 3)[0] != digests[0]
 
 
-def test_touching_a_dropped_field_fails_the_job_even_if_the_error_is_caught():
+def test_a_marker_where_no_edge_can_step_back_fails_the_job():
     def swallow(_):
         try:
-            return str(DROPPED)
+            return str(marker.DROPPED)
         except BaseException:
             return "hidden"
 
-    with pytest.raises(RuntimeError, match="Cybertron dropped"):
+    with pytest.raises(RuntimeError, match="used a field that was dropped"):
         run(lambda pipeline: pipeline | beam.Create([1]) | beam.Map(swallow))
 
 
