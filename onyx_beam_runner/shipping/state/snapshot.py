@@ -139,6 +139,9 @@ class Snapshot:
         if own.is_module(value):
             name = namespace(value).get("__name__")
             return n.Named(name, "") if sys.modules.get(name) is value else None
+        if type(value) is dict and type(name := value.get("__name__")) is str and name != MAIN:
+            if namespace(sys.modules.get(name)) is value:  # As from `globals()`.
+                return n.Named(name, "__dict__")
         if id(value) in self._of_sys and not callable(value):
             return n.Named("sys", self._of_sys[id(value)])
         if type(value) is types.FunctionType:
