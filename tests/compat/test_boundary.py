@@ -7,7 +7,7 @@ from collections import Counter
 from tests.support import ROOT
 
 PACKAGES = ("ir", "runtime", "cybertron_transforms", "onyx_beam_runner")
-PYTHONS_OWN = {"_fields"}
+PYTHONS_OWN = {"_fields", "_initializing"}
 
 
 def source_nodes():

@@ -13,13 +13,14 @@ from tests.compat.altered_beam import VERSION, altered_beam, renamed
 from tests.support import ROOT, read_shards, run_script
 
 JOB = """
-    import sys
+    import os, pkgutil, sys
     import apache_beam as beam
     import pyarrow as pa
     import pyarrow.parquet as pq
     from apache_beam.io import fileio
 
     open("in.txt", "w").write("header\\na 1\\nb 2\\na 3\\na 50\\n")
+    open("in.csv", "w").write("key,n\\nb,0\\n")
     names = pa.table({"key": ["a", "b"], "name": ["Ann", "Bo"], "note": ["x" * 99] * 2})
     pq.write_table(names, "in.parquet")
 
@@ -30,7 +31,8 @@ JOB = """
         lines = p | beam.io.ReadFromText("in.txt", skip_header_lines=1)
         pairs = lines | beam.Map(str.split) | beam.MapTuple(lambda key, n: (key, int(n)))
         rows = p | beam.io.ReadFromParquet("in.parquet") | beam.Map(lambda r: (r["key"], r))
-        sides = {"totals": pairs | beam.CombinePerKey(sum), "names": rows}
+        more = p | beam.io.ReadFromCsv("in.csv") | beam.Map(lambda row: (row.key, int(row.n)))
+        sides = {"totals": (pairs, more) | beam.Flatten() | beam.CombinePerKey(sum), "names": rows}
         sides | beam.CoGroupByKey() | beam.MapTuple(joined) | beam.io.WriteToText("joined")
         pairs | beam.Map(lambda pair: (pair, 1))
         (
@@ -42,6 +44,8 @@ JOB = """
             | beam.Map(str)
             | fileio.WriteToFiles("sessions")
         )
+    for probe in os.environ.get("PROBE", "").split():
+        print("The probe holds:", bool(pkgutil.resolve_name(probe)))
 """
 
 # By probe: a change to Beam that breaks it.
@@ -50,6 +54,7 @@ REFUSING = {
     "dofn_runner": renamed("_tagged_with_step"),
     "pickled_code": renamed("_known_logical_types"),
     "key_classes": {"id_generator=None": "id_generator=lambda _: 'fixed'"},
+    "enum_skeletons": renamed("class_tracker_id"),
     "user_metrics": renamed("set_current_tracker"),
     "typed_options": renamed("_all_options"),
     "file_sinks": renamed("_get_final_name"),
@@ -71,6 +76,11 @@ SWITCHING_OFF = {
     "co_group_steps": (renamed("collect_values"), "cybertron: auto"),
     "nested_parts": (renamed("_inner_types"), "cybertron: auto"),
     "interval_bounds": (renamed("_start_micros"), None),
+    "parquet_row_groups": (renamed("_ParquetUtils"), None),
+    "file_sources": (renamed("_MatchAllFn"), None),
+    "file_sizes": (renamed("_ExpandIntoRanges"), None),
+    "pandas_reader": (renamed("_ReadFromPandasDoFn"), None),
+    "s3_transfers": (renamed("_write_to_s3"), None),
 }
 
 
@@ -118,15 +128,23 @@ def test_a_job_whose_answer_depends_on_a_broken_probe_is_refused(name, tmp_path)
     assert "NotImplementedError: OnyxRunner cannot run this pipeline" in done.stderr
     assert f"Apache Beam {VERSION} has changed {all_probes()[name].subject}" in done.stderr
     assert done.stderr.count("Traceback") == 1
-    assert {path.name for path in tmp_path.iterdir()} == {"beam", "job.py", "in.txt", "in.parquet"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "beam",
+        "job.py",
+        "in.txt",
+        "in.csv",
+        "in.parquet",
+    }
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", SWITCHING_OFF)
-def test_an_optimisation_with_a_broken_probe_switches_off(name, tmp_path):
+def test_an_optimisation_with_a_broken_probe_switches_off(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROBE", f"{all_probes()[name].check.__module__}:{name}")
     changes, words = SWITCHING_OFF[name]
     done = run_job(tmp_path, changes)
     assert_right_answer(tmp_path, done)
+    assert "The probe holds: False" in done.stdout
     assert not words or words not in done.stdout
 
 
@@ -139,7 +157,7 @@ def test_sinks_are_found_whatever_beam_calls_their_steps(tmp_path):
     done = run_job(tmp_path, renamed(*labels, "WriteImpl", "_finalize_write"))
     assert_right_answer(tmp_path, done)
     assert "FinalizeWrite_2" in done.stdout
-    assert done.stdout.count("sink role: gathers") == 2
+    assert done.stdout.count("sink role: publishes") == 2
 
 
 @pytest.mark.long
