@@ -183,20 +183,100 @@ def test_slow_threads_and_children_that_end_by_themselves_are_awaited(onyx_scrip
                 items.pop()
             print("drained")
 
+        def poll():
+            ready = time.time() + 16
+            while True:
+                time.sleep(0.1)
+                if time.time() > ready:
+                    break
+            print("polled")
+
         def watch_main():
             threading.main_thread().join()
             print("watched")
 
         class Start(beam.DoFn):
             def process(self, _):
-                for target, *args in [upload], [drain, [0] * 12], [watch_main]:
+                for target, *args in [upload], [drain, [0] * 12], [poll], [watch_main]:
                     threading.Thread(target=target, args=args).start()
                 self.child = subprocess.Popen("cat >in; sleep 0.3; cat in", shell=True, stdin=-1)
                 self.child.stdin.write(b"piped\\n")
 
         each([0], Start())
     """
-    assert onyx_script.lines(source) == ["drained", "piped", "slow", "watched"]
+    done = onyx_script.run(source)
+    assert sorted(done.stdout.split()) == [b"drained", b"piped", b"polled", b"slow", b"watched"]
+    assert b"is waiting for the thread" in done.stderr
+
+
+QUEUES = """
+    import concurrent.futures, multiprocessing.pool, queue, threading, time
+    work, pool = queue.Queue(), multiprocessing.pool.ThreadPool(1)
+    executor = concurrent.futures.ThreadPoolExecutor(1)
+
+    def note(name, n):
+        time.sleep(0.05)
+        with open(name, "a") as file:
+            print(n, file=file)
+
+    def serve():
+        while True:
+            note("daemon", n := work.get())
+            executor.submit(note, "executor", n)
+            work.task_done()
+
+    threading.Thread(target=serve, daemon=True).start()
+
+    def submit(n):
+        work.put(n)
+        pool.apply_async(note, ["pool", n])
+"""
+
+
+def test_queued_work_that_the_script_would_join_is_finished(script):
+    script.module("queues", QUEUES)
+    source = """
+        import queues
+        each(range(6), queues.submit)
+        queues.work.join()
+        queues.pool.close()
+        queues.pool.join()
+    """
+    assert b"A worker" not in script.run(source).stderr
+    assert [script.lines_in(name) for name in ("daemon", "executor", "pool")] == [NUMBERS] * 3
+
+
+@pytest.mark.long
+def test_a_copy_that_loses_keeps_the_work_of_earlier_tasks(onyx_script):
+    source = """
+        import concurrent.futures
+
+        def upload(n):
+            while not os.path.exists("won"):
+                time.sleep(0.05)
+            time.sleep(2)
+            open(f"uploaded-{n}", "w").close()
+
+        class Straggle(beam.DoFn):
+            pool = None
+
+            def process(self, n):
+                if self.pool and not os.path.exists("slow"):
+                    open("slow", "w").close()
+                    while not os.path.exists("won"):
+                        time.sleep(0.05)
+                self.pool = self.pool or concurrent.futures.ThreadPoolExecutor(12)
+                self.pool.submit(upload, n)
+                time.sleep(0.1)
+                yield n
+
+        with pipeline() as p:
+            done = p | beam.Create(range(12)) | beam.ParDo(Straggle()) | beam.combiners.ToList()
+            done | beam.Map(lambda _: open("won", "w").close())
+    """
+    onyx_script.flags.append("--onyx_policy=speculate")
+    onyx_script.run(source)
+    assert len(list(onyx_script.folder.glob("uploaded-*"))) == 12
 
 
 @pytest.mark.long

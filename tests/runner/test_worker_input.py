@@ -43,7 +43,7 @@ def test_each_line_of_standard_input_is_read_once(script):
     source = """
         print(input())
         each(range(4), lambda _: print(input()))
-        each([0], lambda _: print("rest", sum(map(int, sys.stdin))))
+        each([0], lambda _: sys.stdin.reconfigure() or print("rest", sum(map(int, sys.stdin))))
     """
     numbers = "".join(f"{n}\n" for n in range(20_000)).encode()
     assert script.lines(source, input=numbers) == [*"01234", f"rest {sum(range(5, 20_000))}"]
@@ -69,10 +69,11 @@ def test_a_pipe_is_never_an_empty_input(onyx_script):
 
 
 @pytest.mark.long
-def test_a_task_that_is_run_again_cannot_miss_what_it_read(onyx_script):
-    source = """
+@pytest.mark.parametrize("stream", ["sys.stdin", "open('/dev/stdin')"])
+def test_a_task_that_is_run_again_cannot_miss_what_it_read(onyx_script, stream):
+    source = f"""
         def read(_):
-            if sys.stdin.read():
+            if {stream}.read():
                 os._exit(1)
 
         each([0], read)

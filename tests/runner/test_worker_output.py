@@ -1,6 +1,7 @@
 """What a step prints, logs and warns of arrives as it would from the script's own process."""
 
 import contextlib
+import gzip
 import io
 import logging
 import os
@@ -120,6 +121,63 @@ def test_each_handler_gets_each_record_once(script):
     assert script.lines_in("steps.log") == seen
     assert script.lines_in("setup.log") == own
     assert script.lines_in("root.log") == seen + own
+
+
+FILES = """
+    import contextlib, csv, gzip, io, logging.handlers, os, pathlib, sys, warnings
+    FILE = open("rows.csv", "w", newline="")
+    ROWS = csv.writer(FILE)
+    ROWS.writerow(["header"])
+    PACKED = gzip.open("rows.gz", "wt")
+    pathlib.Path("errors").write_text("errors:\\n")
+    if os.path.exists("fresh.log"):
+        os.remove("fresh.log")
+    log = logging.getLogger("files")
+    log.addHandler(logging.FileHandler("fresh.log"))
+    log.addHandler(rolled := logging.handlers.RotatingFileHandler("rolled.log", backupCount=3))
+    rolled.doRollover()
+
+    class Tee:
+        file = open("tee", "w")
+        def write(self, text):
+            self.file.write(text)
+            sys.__stdout__.write(text)
+        def flush(self):
+            self.file.flush()
+    sys.stdout = Tee()
+
+    def note(n):
+        ROWS.writerow([n])
+        print(n, file=PACKED)
+        print(n)
+        log.warning(n)
+        for handler in log.handlers:
+            handler.stream.flush()
+        with contextlib.redirect_stderr(io.StringIO()) as caught:
+            warnings.warn(str(n))
+        with open("errors", "a") as file:
+            print("Warning" in caught.getvalue(), file=file)
+"""
+
+
+def test_a_file_that_an_import_opens_keeps_all_that_is_written(script):
+    script.module("files", FILES)
+    source = """
+        import files
+        files.ROWS.writerow(["before"])
+        each(range(4), lambda n: time.sleep(0.1) or files.note(n))
+        files.ROWS.writerow(["after"])
+        files.FILE.close()
+        files.PACKED.close()
+    """
+    numbers = list("0123")
+    assert script.lines(source) == numbers
+    header, before, *rows, after = (script.folder / "rows.csv").read_text().split()
+    assert (header, before, sorted(rows), after) == ("header", "before", numbers, "after")
+    packed = gzip.decompress((script.folder / "rows.gz").read_bytes())
+    assert sorted(packed.decode().split()) == numbers
+    assert script.lines_in("errors") == ["True"] * 4 + ["errors:"]
+    assert [script.lines_in(name) for name in ("fresh.log", "rolled.log", "tee")] == [numbers] * 3
 
 
 def test_warnings_show_as_in_the_script(script):

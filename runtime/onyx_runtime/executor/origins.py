@@ -12,7 +12,11 @@ def is_standard_library(file: str) -> bool:
 
 def is_users_module(module: ModuleType) -> bool:
     file = vars(module).get("__file__")
-    return isinstance(file, str) and not (_is_installed(file) or is_standard_library(file))
+    return isinstance(file, str) and is_users_file(file)
+
+
+def is_users_file(file: str) -> bool:
+    return not (_is_installed(file) or is_standard_library(file))
 
 
 def _is_installed(file: str) -> bool:

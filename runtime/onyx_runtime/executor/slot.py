@@ -40,6 +40,7 @@ class Slot:
         self._services = services
         self._worker = services.new_worker()
         self._executing: Attempt | None = None
+        self._is_abandoned = threading.Event()
         self._lock = threading.Lock()
         self._errands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self.thread = threading.Thread(target=self._serve, daemon=True)
@@ -55,14 +56,21 @@ class Slot:
         self.assigned, self.last_stage = order.attempt, order.attempt.stage
         self._errands.put(partial(self._run, order, manifests))
 
-    def abort(self, attempt: Attempt | None) -> None:
+    def abort(self, attempt: Attempt | None, spare_work: bool = True) -> None:
+        """Ends an attempt by killing its worker, unless that would lose earlier tasks' work.
+
+        Then the attempt runs on until its next read or write, which fails.
+        """
         with self._lock:
             if self.awaiting_commit == attempt:
                 self.awaiting_commit = None
             if attempt is not None and self.assigned == attempt:
                 self.assigned = None
                 if self._executing == attempt:
-                    self._worker.kill()
+                    if spare_work and self._worker.has_background_work:
+                        self._is_abandoned.set()
+                    else:
+                        self._worker.kill()
 
     def commit(self, order: Commit) -> None:
         self.awaiting_commit = None
@@ -72,7 +80,7 @@ class Slot:
         self._worker.pass_on(read)
 
     def stop(self) -> None:
-        self.abort(self.assigned)
+        self.abort(self.assigned, spare_work=False)
         self._errands.put(partial(self._tell, Stop()))
         self._errands.put(None)
 
@@ -92,8 +100,9 @@ class Slot:
             if self.assigned != order.attempt:
                 return
             self._executing = order.attempt
+            self._is_abandoned.clear()
         with closing(_Run(self._services, order, manifests)) as run:
-            event = run.on(self._worker)
+            event = run.on(self._worker, self._is_abandoned)
         with self._lock:
             self._executing = None
             if self.assigned != order.attempt:
@@ -116,11 +125,13 @@ class _Run:
         self._reading: dict[int, Iterator[list[bytes]]] = {}
         self._folder = services.folder
 
-    def on(self, worker: WorkerHandle) -> e.TaskEnded:
+    def on(self, worker: WorkerHandle, is_abandoned: threading.Event) -> e.TaskEnded:
         ended: e.TaskEnded | None = None
         try:
             for message in worker.obey(self._order):
                 answer: object = GiveUp()
+                if is_abandoned.is_set():
+                    ended = e.TaskInterrupted(self._order.attempt, "it was aborted")
                 try:
                     if ended is None and isinstance(message, Done):
                         ended = self._finish(message)

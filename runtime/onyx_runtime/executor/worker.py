@@ -23,8 +23,10 @@ from onyx_runtime.data.spill import Scratch
 from onyx_runtime.data.writer import BlockWriter
 from onyx_runtime.errors import Failure, OnyxError
 from onyx_runtime.executor.clocks import cpu_seconds, queued_seconds, sampling_moments
+from onyx_runtime.executor.console.reruns import PipeGuard
 from onyx_runtime.executor.console.streams import flush_standard_streams, redirect_output
 from onyx_runtime.executor.console.worker_side import ConsoleSettings
+from onyx_runtime.executor.ending.backlogs import has_background_work
 from onyx_runtime.executor.ending.sequence import end_process, quit_on_signal
 from onyx_runtime.executor.engine import Engine, Program, Task
 from onyx_runtime.executor.trail import open_trail
@@ -67,6 +69,7 @@ class _Worker:
         self._connection = Connection(console.descriptors.move_aside(supervisor))
         os.register_at_fork(after_in_child=self._connection.close)
         self._stdin = console.apply(setup.note_marker, answers)
+        self._pipe_guard = PipeGuard(console.descriptors)
         self._setup = setup
         self._sending = threading.RLock()
         self._task: Task | None = None
@@ -106,7 +109,7 @@ class _Worker:
         flush_standard_streams()
         with self._sending:
             self._task = None
-            self._send(done)
+            self._send(replace(done, has_background_work=has_background_work()))
 
     def _run(self, order: RunTask) -> w.Done:
         try:
@@ -118,7 +121,8 @@ class _Worker:
         self._stdin.attempt = order.attempt
         cpu_before, queued_before = cpu_seconds(), queued_seconds()
         try:
-            engine.run(task)
+            with self._pipe_guard.watching(order.attempt):
+                engine.run(task)
             written = {channel: writer.close() for channel, writer in task.writers.items()}
         except OnyxError as error:
             return w.Done(TaskFailed(order.attempt, Failure.of(error), retryable=False))

@@ -38,6 +38,7 @@ class WorkerHandle:
         for fd in self._output.write_ends:
             os.close(fd)
         self._is_doomed = False
+        self.has_background_work = False  # When its latest task ended.
         self.send(replace(setup, note_marker=self._output.marker))
 
     def is_alive(self) -> bool:
@@ -64,6 +65,7 @@ class WorkerHandle:
                 yield message
             elif isinstance(message, Progress):
                 self._post(message)
+        self.has_background_work = message.has_background_work
         self._output.drain()
         yield message
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from contextvars import copy_context
 
+from onyx_runtime.executor.console.files import DriversFiles
 from onyx_runtime.executor.console.loggers import all_handlers, handle
 from onyx_runtime.executor.console.records import Logged
 from onyx_runtime.executor.console.stdin import InputWanted, StdinServer
@@ -23,6 +24,10 @@ class DriverConsole:
         self._handlers = all_handlers()
         self._warnings_shown: set[Warned] = set()
         self._stdin = StdinServer()
+        self._files = DriversFiles(self._handlers.values())
+
+    def close(self) -> None:
+        self._files.skip_what_workers_added()
 
     def show(self, output: Output, reply: Callable[[InputRead], None]) -> None:
         with _showing:

@@ -98,6 +98,7 @@ class Fleet:
             link.close()
         self._network.close()
         self._containers.close()
+        self._console.close()
 
     def _request(self, spec: c.ExecutorSpec) -> e.ExecutorExpected:
         executor = len(self._record.executors)

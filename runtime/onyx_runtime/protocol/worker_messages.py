@@ -51,3 +51,4 @@ class Done:
 
     outcome: Computed | TaskFailed | None = None
     report: TaskReport | None = None
+    has_background_work: bool = False  # Killing the worker would lose it.

@@ -13,6 +13,7 @@ from typing import NamedTuple
 class _OpenFile(NamedTuple):
     number: int
     identity: tuple[int, int]  # Device and inode.
+    kind: int  # As `stat.S_IFMT` gives it.
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,10 @@ class Descriptors:
         position = 0
         with suppress(OSError):  # It is not a file.
             position = os.lseek(0, 0, os.SEEK_CUR)
-        return cls(os.getpid(), list(_open_files()), position)
+        return cls(os.getpid(), list(open_descriptors()), position)
+
+    def holds(self, found: os.stat_result) -> bool:
+        return any(file.identity == _identity(found) for file in self.files)
 
     def move_aside(self, fd: int) -> int:
         """Gives one of the worker's own descriptors a number that the driver does not use."""
@@ -65,7 +69,7 @@ class Descriptors:
         return fd
 
 
-def _open_files() -> Iterator[_OpenFile]:
+def open_descriptors() -> Iterator[_OpenFile]:
     with suppress(OSError):
         for number in sorted({0, *map(int, os.listdir("/dev/fd"))} - {1, 2}):
             with suppress(OSError):  # The listing's own descriptor is closed by now.
@@ -74,7 +78,7 @@ def _open_files() -> Iterator[_OpenFile]:
                     continue  # A worker starts with that.
                 is_data = stat.S_ISREG(found.st_mode) or stat.S_ISFIFO(found.st_mode)
                 if is_data or os.get_inheritable(number):
-                    yield _OpenFile(number, _identity(found))
+                    yield _OpenFile(number, _identity(found), stat.S_IFMT(found.st_mode))
 
 
 def _identity(found: os.stat_result) -> tuple[int, int]:

@@ -1,16 +1,21 @@
 """Telling when a worker imports a module that the driver has imported already."""
 
 import importlib._bootstrap
+import multiprocessing.process
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
 from onyx_runtime.executor.console.context import Place, context_places
+
+# Threads and processes that such imports started. The driver has the same, and stops only its own.
+STARTED_BY_IMPORTS: WeakSet[object] = WeakSet()
 
 
 def imported_modules() -> str:
@@ -22,7 +27,7 @@ class RepeatedImports:
     """Runs each such import inside `guards`. A script runs it once, not once a worker."""
 
     def __init__(self, drivers_modules: str) -> None:
-        self.guards: list[Callable[[], AbstractContextManager[None]]] = []
+        self.guards: list[Callable[[], AbstractContextManager[None]]] = [_noting_what_starts]
         self.context_places: list[Place] = []  # In the modules imported so far.
         self._drivers_modules = drivers_modules
         self._importing_threads: set[int] = set()
@@ -50,3 +55,13 @@ class RepeatedImports:
         if type(module) is ModuleType:
             self.context_places += context_places(module)
         return module
+
+
+@contextmanager
+def _noting_what_starts() -> Iterator[None]:
+    def running() -> set[object]:
+        return {*threading.enumerate(), *multiprocessing.process._children}  # type: ignore[attr-defined]
+
+    before = running()
+    yield
+    STARTED_BY_IMPORTS.update(running() - before)

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -100,7 +100,12 @@ class _StandIn(logging.Handler):
         super().__init__(state.level)
         self.state, self._send = state, send
         self._name, self.baseFilename = state.name, state.file
-        self.stream = getattr(sys, state.stream, None)
+
+    @cached_property
+    def stream(self) -> Any:
+        if self.state.file:
+            return open(self.state.file, "a", buffering=1)
+        return getattr(sys, self.state.stream, None)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

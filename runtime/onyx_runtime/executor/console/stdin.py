@@ -6,6 +6,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ class InputWanted(NamedTuple):
     is_binary: bool
     method: str
     size: int
+    settings: dict[str, Any] | None = None  # For `reconfigure`, in place of a size.
 
 
 class StdinServer:
@@ -35,6 +37,10 @@ class StdinServer:
     def answer(self, wanted: InputWanted) -> object:
         """What the read returns or raises."""
         try:
+            if wanted.settings is not None:
+                with suppress(io.UnsupportedOperation):  # Another worker has set them, and read.
+                    getattr(sys.stdin, wanted.method)(**wanted.settings)
+                return None
             if (attempt := wanted.attempt) is not None:
                 if self._readers.setdefault((attempt.stage, attempt.task), attempt) != attempt:
                     raise OnyxError(
@@ -57,9 +63,9 @@ class StdinLine:
         self._send, self._answers = send, answers
         self._lock = threading.Lock()
 
-    def ask(self, is_binary: bool, method: str, size: int) -> Any:
+    def ask(self, is_binary: bool, method: str, size: int, settings: Any = None) -> Any:
         with self._lock:
-            self._send(InputWanted(self.attempt, is_binary, method, size))
+            self._send(InputWanted(self.attempt, is_binary, method, size, settings))
             answer = self._answers.recv()
         if isinstance(answer, Exception):
             raise answer
@@ -122,3 +128,9 @@ class TextStdin(_Reader, io.TextIOBase):
     def __init__(self, line: StdinLine) -> None:
         super().__init__(line, "")
         self.buffer = _BinaryStdin(line, b"")
+
+    def reconfigure(self, **settings: Any) -> None:
+        self._line.ask(False, "reconfigure", 0, settings)
+
+    def detach(self) -> Any:
+        return self.buffer

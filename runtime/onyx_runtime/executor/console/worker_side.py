@@ -4,19 +4,22 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 from onyx_runtime.executor.console.descriptors import Descriptors
+from onyx_runtime.executor.console.files import ImportsFiles
 from onyx_runtime.executor.console.imports import RepeatedImports, imported_modules
 from onyx_runtime.executor.console.loggers import LogSettings, WorkerLogging
 from onyx_runtime.executor.console.pipes import write_note
 from onyx_runtime.executor.console.stdin import StdinLine, TextStdin
 from onyx_runtime.executor.console.streams import TextFormat, format_for, open_standard_stream
 from onyx_runtime.executor.console.warned import Warned
+
+_REPLACED: list[object] = []  # Freeing a wrapper would close the stream beneath it.
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class ConsoleSettings:
     descriptors: Descriptors
     logs: LogSettings
     modules: str
+    machine: str
 
     @classmethod
     def of_this_process(cls) -> "ConsoleSettings":
@@ -35,6 +39,7 @@ class ConsoleSettings:
             Descriptors.of_this_process(),
             LogSettings.of_this_process(),
             imported_modules(),
+            os.uname().nodename,
         )
 
     def apply(self, marker: bytes, answers: int) -> StdinLine:
@@ -48,17 +53,37 @@ class ConsoleSettings:
         send = partial(write_note, notes, marker)
         imports = RepeatedImports(self.modules)
         imports.guards += [partial(_muting, stream, imports) for stream in (sys.stdout, sys.stderr)]
+        imports.guards.append(_keeping_streams)
+        if self.machine == os.uname().nodename:
+            files = ImportsFiles(imports, self.descriptors, self.logs.taken_at)
+            imports.guards.append(files.sparing)
         imports.install()
         WorkerLogging(self.logs, imports, send).install()
 
         def show_warning(message: Any, category: Any, filename: str, lineno: int, *_: Any) -> None:
-            if not imports.is_repeating:
+            if sys.stderr is not sys.__stderr__:  # A step has redirected it.
+                sys.stderr.write(warnings.formatwarning(message, category, filename, lineno))
+            elif not imports.is_repeating:
                 send(Warned.of(message, category, filename, lineno))
 
         warnings.showwarning = show_warning  # type: ignore[assignment]
         line = StdinLine(send, Connection(answers, writable=False))
         sys.stdin = TextStdin(line)
         return line
+
+
+@contextmanager
+def _keeping_streams() -> Iterator[None]:
+    """Undoes an import's own `sys.stdout`, such as a tee: the driver's gets all the output."""
+    before = {name: getattr(sys, name) for name in ("stdout", "stderr")}
+    try:
+        yield
+    finally:
+        for name, stream in before.items():
+            with suppress(ValueError):  # The import has detached it from its buffer.
+                if (replacement := getattr(sys, name)) is not stream and not stream.closed:
+                    _REPLACED.append(replacement)
+                    setattr(sys, name, stream)
 
 
 @contextmanager

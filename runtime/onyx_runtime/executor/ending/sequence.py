@@ -3,26 +3,34 @@
 import atexit
 import ctypes
 import logging
-import multiprocessing
+import math
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NoReturn
 
 from onyx_runtime.executor.console.streams import flush_standard_streams
 from onyx_runtime.executor.ending import open_files
-from onyx_runtime.executor.ending.joins import await_idle_join
-from onyx_runtime.executor.ending.threads import await_endless_threads, unfinished_threads
+from onyx_runtime.executor.ending.backlogs import await_backlogs, has_background_work
+from onyx_runtime.executor.ending.children import ChildrenWatch, await_while_busy
+from onyx_runtime.executor.ending.stacks import Stack
+from onyx_runtime.executor.ending.threads import ThreadsWatch
 
 _LOGGER = logging.getLogger(__name__)
 
 QUIT_SIGNAL = signal.SIGUSR2
 _KEPT: list[object] = []  # Finalised objects. Freeing them would finalise them again.
-_CHILD_SECONDS = 5.0
+_POLL_SECONDS = 0.1
+_SILENT_SECONDS = 15.0
+_WAITING = "A worker is waiting for %s to end, as Python would. Stop it in a DoFn's teardown."
+_LEAVING = (
+    "A worker exits without waiting for %s, which nothing in it would stop. "
+    "Stop it in a DoFn's teardown."
+)
 _C_LIBRARY = ctypes.CDLL(None)
 
 
@@ -54,8 +62,9 @@ def end_process(release: Callable[[], None], say_goodbye: Callable[[], None]) ->
         finally:
             os._exit(0)
 
-    if unfinished_threads() or multiprocessing.active_children():
-        open_files.flush_local_files()  # A failed job does not wait for them.
+    if has_background_work():
+        open_files.flush_local_files()  # A failed job does not wait for that work.
+        await_backlogs()
     # A signal's handler is the one way to go on in the main thread while Python waits.
     signal.signal(QUIT_SIGNAL, finish)
     threading.Thread(target=_end_endless_waits, name="onyx", daemon=True).start()
@@ -67,20 +76,39 @@ def end_process(release: Callable[[], None], say_goodbye: Callable[[], None]) ->
 
 def _end_endless_waits() -> None:
     """Interrupts the main thread when it waits for what only the script could stop."""
-    if threads := await_endless_threads():
-        _give_up_on(", ".join(sorted(repr(thread.name) for thread in threads)))
+    threads, children = ThreadsWatch(), ChildrenWatch()
+    tell_at, left = time.monotonic() + _SILENT_SECONDS, ""
     while True:
-        await_idle_join(threads)
-        _give_up_on("an idle process, queue or thread")
+        time.sleep(_POLL_SECONDS)
+        is_endless = all([threads.are_endless(), children.are_stuck()])
+        if not (awaited := _awaited(threads)):
+            continue
+        if is_endless:
+            if awaited != left:
+                _LOGGER.warning(_LEAVING, left := awaited)
+            signal.pthread_kill(threading.main_thread().ident or 0, QUIT_SIGNAL)
+            time.sleep(_POLL_SECONDS)
+        elif time.monotonic() > tell_at:
+            _LOGGER.warning(_WAITING, awaited)
+            tell_at = math.inf
 
 
-def _give_up_on(what: str) -> None:
-    _LOGGER.warning(
-        "A worker exits without waiting for %s, which nothing in it would stop. "
-        "Stop it in a DoFn's teardown.",
-        what,
-    )
-    signal.pthread_kill(threading.main_thread().ident or 0, QUIT_SIGNAL)
+def _awaited(threads: ThreadsWatch) -> str:
+    """Names what the main thread waits for, if that is a thread, a process or a queue."""
+    stack = Stack(sys._current_frames()[threading.main_thread().ident or 0])
+    for frame in stack.frames:
+        match frame.f_code.co_qualname:
+            case "BaseProcess.join":
+                return f"the process {frame.f_locals['self'].name!r}"
+            case "Queue._finalize_join":
+                return "a multiprocessing queue"
+            case "Thread.join" if frame.f_locals["self"] not in threads.unfinished:
+                continue
+            case "Thread.join" | "_shutdown":
+                return ", ".join(sorted(f"the thread {one.name!r}" for one in threads.unfinished))
+            case "end_process.<locals>.finish":
+                break
+    return ""
 
 
 def _stop_waiting(*_: object) -> NoReturn:
@@ -95,8 +123,7 @@ def _finalise(release: Callable[[], None]) -> None:
     flush_standard_streams()
     _C_LIBRARY.fflush(None)
     # A child such as `gzip` has only now seen its input end, and is killed with the executor.
-    deadline = time.monotonic() + _CHILD_SECONDS
     for child in _KEPT:
         if isinstance(child, subprocess.Popen) and getattr(child, "stdin", None):
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(deadline - time.monotonic())
+            if not await_while_busy(child):
+                _LOGGER.warning(_LEAVING, f"the idle subprocess {child.pid}")

@@ -1,0 +1,134 @@
+"""Sharing a file that a module opens for writing as it is imported.
+
+The driver's import has emptied it and written its header. A worker's import writes to a scratch
+file instead. If the module keeps the file open, the steps then append to the real one.
+"""
+
+import builtins
+import fcntl
+import gc
+import io
+import logging
+import os
+import stat
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from logging.handlers import RotatingFileHandler, TimedRotatingFileHandler
+from typing import Any
+
+from onyx_runtime.executor.console.descriptors import Descriptors, open_descriptors
+from onyx_runtime.executor.console.imports import RepeatedImports
+
+_OPEN = io.open
+
+
+class ImportsFiles:
+    """The side of a worker on the driver's machine. `began` is when the job did."""
+
+    def __init__(self, imports: RepeatedImports, descriptors: Descriptors, began: float) -> None:
+        self._imports, self._descriptors, self._began = imports, descriptors, began
+        self._diverted: list[tuple[Any, str]] = []
+        self._guarded: list[tuple[object, str, object, object]] = [
+            (holder, "open", _OPEN, self._open) for holder in (builtins, io)
+        ]
+        for name in ("remove", "unlink"):
+            self._skip(os, name, self._is_held)
+        for kind in (RotatingFileHandler, TimedRotatingFileHandler):
+            self._skip(kind, "doRollover", lambda handler: self._is_held(handler.baseFilename))
+
+    @contextmanager
+    def sparing(self) -> Iterator[None]:
+        """Keeps an import's writes out of the driver's files."""
+        for holder, name, original, guarded in self._guarded:
+            _replace(holder, name, original, guarded)
+        try:
+            yield
+        finally:
+            for holder, name, original, guarded in self._guarded:
+                _replace(holder, name, guarded, original)
+            while self._diverted:
+                _attach(*self._diverted.pop())
+
+    def _skip(self, holder: object, name: str, is_harmful: Callable[[Any], bool]) -> None:
+        """Makes an import skip a call that would take a file away from under the driver."""
+        original = getattr(holder, name)
+
+        def guarded(*args: Any, **kwargs: Any) -> None:
+            is_plain = len(args) == 1 and not kwargs
+            if not (is_plain and self._imports.is_repeating and is_harmful(*args)):
+                original(*args, **kwargs)
+
+        self._guarded.append((holder, name, original, guarded))
+
+    def _open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        is_plain_write = mode.strip("bt") in ("w", "w+", "a", "x") and "opener" not in kwargs
+        if not (is_plain_write and self._imports.is_repeating and self._must_spare(file)):
+            return _OPEN(file, mode, *args, **kwargs)
+        with tempfile.TemporaryFile() as scratch:
+            stream = _OPEN(file, mode, *args, **kwargs, opener=lambda *_: os.dup(scratch.fileno()))
+        self._diverted.append((stream, os.path.abspath(file)))
+        return stream
+
+    def _must_spare(self, file: Any) -> bool:
+        with suppress(OSError, TypeError):
+            found = os.stat(os.fspath(file))
+            is_drivers = self._descriptors.holds(found) or found.st_mtime < self._began
+            return stat.S_ISREG(found.st_mode) and is_drivers
+        return False
+
+    def _is_held(self, file: Any) -> bool:
+        with suppress(OSError):
+            return self._descriptors.holds(os.stat(file))
+        return False
+
+
+def _replace(holder: object, name: str, old: object, new: object) -> None:
+    if getattr(holder, name) == old:  # Otherwise the script has patched it.
+        setattr(holder, name, new)
+
+
+def _attach(stream: Any, path: str) -> None:
+    """Makes a stream that is still open append to the real file."""
+    with suppress(ValueError):  # It is closed.
+        # Bytes stay in their buffer: a format such as gzip needs its header once for each writer.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True)  # It flushes. Workers' lines will not mix.
+        number = stream.fileno()
+        real = os.open(path, os.O_APPEND | os.O_CREAT | os.O_RDWR, 0o666)
+        os.dup2(real, number, inheritable=False)
+        os.close(real)
+
+
+class DriversFiles:
+    """The driver's side: what it wrote before a job comes first, and what it writes after, last."""
+
+    def __init__(self, handlers: Iterable[logging.Handler]) -> None:
+        sizes = dict(_written_to_their_ends())
+        for handler in handlers:  # These are flushed, and only the driver writes to them.
+            with suppress(AttributeError, OSError, ValueError):
+                sizes.pop(handler.stream.fileno(), None)  # type: ignore[attr-defined]
+        if sizes:  # The search is slow, so most jobs must do without.
+            for stream in [one for one in gc.get_objects() if type(one) is io.TextIOWrapper]:
+                with suppress(OSError, ValueError):
+                    if type(stream.buffer).__module__ == "_io" and stream.fileno() in sizes:
+                        stream.flush()
+        self._before = dict(_written_to_their_ends())
+
+    def skip_what_workers_added(self) -> None:
+        for number, before in self._before.items():
+            with suppress(OSError):
+                is_unmoved = os.lseek(number, 0, os.SEEK_CUR) == before.st_size
+                if is_unmoved and os.path.samestat(before, os.fstat(number)):
+                    os.lseek(number, 0, os.SEEK_END)
+
+
+def _written_to_their_ends() -> Iterator[tuple[int, os.stat_result]]:
+    """The named files that this process has open for writing, and is at the end of."""
+    for file in open_descriptors():
+        with suppress(OSError):
+            found = os.fstat(file.number)
+            is_written = fcntl.fcntl(file.number, fcntl.F_GETFL) & (os.O_WRONLY | os.O_RDWR)
+            if is_written and file.kind == stat.S_IFREG and found.st_nlink:
+                if os.lseek(file.number, 0, os.SEEK_CUR) == found.st_size:
+                    yield file.number, found

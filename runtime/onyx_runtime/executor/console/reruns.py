@@ -1,0 +1,45 @@
+"""Failing a task that is run again and opens one of the script's pipes, which cannot be rewound."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from onyx_runtime.errors import OnyxError
+from onyx_runtime.executor.console.descriptors import Descriptors
+from onyx_runtime.protocol.ids import Attempt
+
+
+class PipeGuard:
+    def __init__(self, descriptors: Descriptors) -> None:
+        self._descriptors = descriptors
+        self._is_installed = self._is_rerun = False
+        self._error: OnyxError | None = None
+
+    @contextmanager
+    def watching(self, attempt: Attempt) -> Iterator[None]:
+        self._is_rerun, self._error = attempt.number > 0, None
+        has_pipes = any(file.kind == stat.S_IFIFO for file in self._descriptors.files)
+        if self._is_rerun and has_pipes and not self._is_installed:
+            self._is_installed = True
+            sys.addaudithook(self._audit)  # As late as can be: a hook slows `id` and others.
+        try:
+            yield
+        finally:
+            self._is_rerun = False
+            if self._error:  # Beam or the step may have caught it, or changed its type.
+                raise self._error
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or not self._is_rerun or arguments[2] & os.O_WRONLY:
+            return
+        with suppress(OSError, ValueError):
+            found = os.stat(path := arguments[0])
+            if stat.S_ISFIFO(found.st_mode) and self._descriptors.holds(found):
+                self._error = OnyxError(
+                    f"A task that reads the pipe {path!r} was run again, and what it read is "
+                    "gone. Save the input to a file, and read that."
+                )
+                raise self._error
