@@ -8,6 +8,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
 from onyx_beam_runner.compat.calls import CallLayout, call_layouts
 from onyx_beam_runner.compat.dofns import LoadedDoFn
+from onyx_beam_runner.compat.pipe_inputs import refuse_pipes_in_read_all
 from onyx_ir.properties import Compression
 from onyx_runtime.data.frames import NOTHING, Records, pack, to_list, unpack
 from onyx_runtime.data.groups import Arrangement
@@ -31,4 +32,5 @@ _frames = pack(Records(_column, _column, NOTHING), [0, 2], Compression.LZ4)
 to_list(Arrangement(unpack(*_frames), in_order=True).records(0, 1)[0].values)
 if call_layouts:
     CallLayout.of(LoadedDoFn(beam.Map(str.split).fn))
+refuse_pipes_in_read_all()
 PipelineOptions([]).view_as(SetupOptions)

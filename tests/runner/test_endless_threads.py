@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+import threading
 
 import pytest
 
@@ -17,7 +18,8 @@ work.put(1)
 class Job:
     done = False
     pending = property(lambda self: True)
-    def refresh(self): pass
+    def refresh(self): self.done = True
+    def flush(self): pass
 job = Job()
 
 def finish():
@@ -31,7 +33,7 @@ SERVING = [
     "while running: look()",
     "while True: look()",
     "while state['on']: look()",
-    "while not job.done: look()",
+    "while not job.done: look(); job.flush()",
     "while not stop.wait(0): look()",
     "while running or not work.empty(): look()",
     "while True:\n  item = work.get()\n  if item is None: break\n  look()",
@@ -80,3 +82,20 @@ def test_which_loops_serve(tmp_path, loop):
 def test_which_timers_repeat(tmp_path, body, repeats):
     path = write_script(tmp_path, f"{HEAD}\ndef tick():\n {body}\nfound = check(tick)")
     assert runpy.run_path(str(path), {"check": repeats_until_told})["found"] is repeats
+
+
+class RepeatedTimer:
+    is_running = True
+
+    def run(self):
+        self.is_running = False
+        self.start()
+
+    def start(self):
+        if not self.is_running:
+            threading.Timer(1, self.run).start()
+            self.is_running = True
+
+
+def test_a_timer_that_restarts_through_a_method_repeats():
+    assert repeats_until_told(RepeatedTimer().run)

@@ -1,6 +1,7 @@
 """The master's loop: it turns messages into events, and the scheduler's commands into messages."""
 
 import logging
+import pickle
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -201,7 +202,7 @@ def _setup(spec: JobSpec) -> m.JobSetup:
         raise ValueError(f"No data store is named {name!r}. This job has: {known}.")
     stages = [replace(stage, splits=()) for stage in spec.plan.stages]
     program = cloudpickle.dumps(Program(stages, channels, spec.make_engine))
-    console = cloudpickle.dumps(ConsoleSettings.of_this_process())
+    console = pickle.dumps(ConsoleSettings.of_this_process())
     return m.JobSetup(list(map(_channel_setup, channels)), spec.remote_dir, program, console)
 
 

@@ -6,7 +6,6 @@ import socket
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 
@@ -16,8 +15,7 @@ class _OpenFile(NamedTuple):
     kind: int  # As `stat.S_IFMT` gives it.
 
 
-@dataclass(frozen=True)
-class Descriptors:
+class Descriptors(NamedTuple):
     """The driver's standard input, and the other files and pipes that it has open."""
 
     pid: int

@@ -11,16 +11,17 @@ import io
 import logging
 import os
 import stat
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from logging.handlers import RotatingFileHandler, TimedRotatingFileHandler
+from functools import partial
 from typing import Any
 
 from onyx_runtime.executor.console.descriptors import Descriptors, open_descriptors
 from onyx_runtime.executor.console.imports import RepeatedImports
 
-_OPEN = io.open
+_OPEN: Any = io.open
 
 
 class ImportsFiles:
@@ -32,10 +33,9 @@ class ImportsFiles:
         self._guarded: list[tuple[object, str, object, object]] = [
             (holder, "open", _OPEN, self._open) for holder in (builtins, io)
         ]
-        for name in ("remove", "unlink"):
-            self._skip(os, name, self._is_held)
-        for kind in (RotatingFileHandler, TimedRotatingFileHandler):
-            self._skip(kind, "doRollover", lambda handler: self._is_held(handler.baseFilename))
+        for name in ("remove", "unlink", "rename", "replace"):
+            original = getattr(os, name)
+            self._guarded.append((os, name, original, partial(self._take_away, original)))
 
     @contextmanager
     def sparing(self) -> Iterator[None]:
@@ -50,16 +50,13 @@ class ImportsFiles:
             while self._diverted:
                 _attach(*self._diverted.pop())
 
-    def _skip(self, holder: object, name: str, is_harmful: Callable[[Any], bool]) -> None:
-        """Makes an import skip a call that would take a file away from under the driver."""
-        original = getattr(holder, name)
-
-        def guarded(*args: Any, **kwargs: Any) -> None:
-            is_plain = len(args) == 1 and not kwargs
-            if not (is_plain and self._imports.is_repeating and is_harmful(*args)):
-                original(*args, **kwargs)
-
-        self._guarded.append((holder, name, original, guarded))
+    def _take_away(self, remove: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        """Removes or renames a file, unless the driver has it open or has rotated it already."""
+        if self._imports.is_repeating and args and not kwargs:
+            is_rotation = sys._getframe(1).f_globals.get("__name__") == "logging.handlers"
+            if is_rotation or self._is_held(args[0]):
+                return
+        remove(*args, **kwargs)
 
     def _open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         is_plain_write = mode.strip("bt") in ("w", "w+", "a", "x") and "opener" not in kwargs

@@ -12,7 +12,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -50,8 +49,7 @@ class _LoggerState(NamedTuple):
         logger.handlers, logger.filters = list(self.handlers), list(self.filters)
 
 
-@dataclass(frozen=True)
-class LogSettings:
+class LogSettings(NamedTuple):
     """How the driver's logging is set up."""
 
     loggers: dict[str, _LoggerState]  # With described handlers and pickled filters.
@@ -63,7 +61,9 @@ class LogSettings:
     def of_this_process(cls) -> "LogSettings":
         loggers = {}
         for logger in _all_loggers():
-            if (state := _LoggerState.of(logger)) != _LoggerState() or logger is logging.root:
+            is_plain = logger.propagate and not (logger.level or logger.disabled)
+            if logger.handlers or logger.filters or not is_plain or logger is logging.root:
+                state = _LoggerState.of(logger)
                 handlers = tuple(map(_describe, state.handlers))
                 filters = tuple(_pickled_filters(logger))
                 loggers[logger.name] = state._replace(handlers=handlers, filters=filters)

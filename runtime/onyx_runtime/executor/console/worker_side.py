@@ -5,10 +5,9 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from onyx_runtime.executor.console.descriptors import Descriptors
 from onyx_runtime.executor.console.files import ImportsFiles
@@ -22,8 +21,7 @@ from onyx_runtime.executor.console.warned import Warned
 _REPLACED: list[object] = []  # Freeing a wrapper would close the stream beneath it.
 
 
-@dataclass(frozen=True)
-class ConsoleSettings:
+class ConsoleSettings(NamedTuple):
     stdout: TextFormat
     stderr: TextFormat
     descriptors: Descriptors

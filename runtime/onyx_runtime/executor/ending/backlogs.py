@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onyx_runtime.executor.ending.stacks import Stack, in_sight, other_threads
+from onyx_runtime.executor.ending.stacks import Stack, in_sight, is_pool_loop, other_threads
 
 _POLL_SECONDS = 0.01
 _PATIENCE_SECONDS = 60.0
@@ -50,7 +50,7 @@ def _backlogs(stack: Stack) -> Iterator[_Backlog]:
     if stack.call == "Pool._handle_results" and (results := stack.arguments["cache"]):
         yield _Backlog(id(results), len(results), math.inf)
     for frame in stack.frames:
-        if frame.f_code.co_name == "_worker" and frame not in stack.own:
+        if is_pool_loop(frame):
             if not stack.is_idle_in_pool:  # Python's exit goes on to wait for it.
                 work = frame.f_locals["work_queue"]
                 yield _Backlog(id(work), work.qsize(), _PATIENCE_IF_UNSURE_SECONDS)

@@ -33,19 +33,23 @@ def is_in_service_loop(frame: FrameType) -> bool:
 
 def repeats_until_told(callback: object) -> bool:
     """Whether nothing but flags and events decides if a timer's callback sets the next timer."""
-    scope = {"self": callback.__self__} if isinstance(callback, MethodType) else {}
     function = callback.__func__ if isinstance(callback, MethodType) else callback
     if not isinstance(function, FunctionType):
         return False
-    file = function.__code__.co_filename
-    signals = _Signals(ast.Name(function.__name__), file, function.__globals__ | scope)
-    setters = [
-        node
-        for node in signals.reached
-        if isinstance(node, ast.FunctionDef) and "Timer" in map(_name, _reach(node, file))
-    ]
+    file, scope = function.__code__.co_filename, dict(function.__globals__)
+    if isinstance(callback, MethodType):
+        scope[function.__code__.co_varnames[0]] = callback.__self__
+    named = _functions(file).get((isinstance(callback, MethodType), function.__name__), [])
+    body = ast.Module([step for one in named for step in one.body], [])
+    signals = _Signals(body, file, scope)
+    for step in body.body:
+        match step:
+            case ast.Assign([flag], ast.Constant()):  # Each round starts with the same value.
+                signals.changed.discard(_name(flag))
+    functions = [body, *(node for node in signals.reached if isinstance(node, ast.FunctionDef))]
+    setters = [one for one in functions if "Timer" in map(_name, _reach(one, file))]
     return bool(setters) and all(
-        signals.decide(node.test) if isinstance(node, ast.If) else False
+        isinstance(node, ast.If) and signals.decide(node.test)
         for setter in setters
         for node in ast.walk(setter)
         if isinstance(node, ast.If | ast.ExceptHandler)
@@ -72,14 +76,14 @@ class _Signals:
     """Tells which of some code's conditions only other code can change."""
 
     def __init__(self, code: ast.AST, file: str, scope: dict[str, Any]) -> None:
-        self.reached, self._scope = _reach(code, file), scope
-        self._changed, self._used, self._items = set[object](), set[object](), set[object]()
+        self.reached, self._file, self._scope = _reach(code, file), file, scope
+        self.changed, self._used, self._items = set[object](), set[object](), set[object]()
         for node in self.reached:
             if isinstance(getattr(node, "ctx", None), ast.Store):
-                self._changed.add(_name(node))
+                self.changed.add(_name(node))
             match node:
                 case ast.Call(ast.Attribute(event, "set" | "clear")):
-                    self._changed.add(_name(event))
+                    self.changed.add(_name(event))
                 case ast.Call(function, arguments):
                     self._used.update(map(_name, [getattr(function, "value", None), *arguments]))
                 case ast.Assign([item], ast.Call(ast.Attribute(source, "get" | "get_nowait"))):
@@ -114,10 +118,16 @@ class _Signals:
         return True
 
     def _is_left_alone(self, flag: ast.expr, kind: str) -> bool:
-        if isinstance(flag, ast.Attribute) and _name(flag.value) in self._used - {"self"}:
-            if not isinstance(_value(flag.value, self._scope), ModuleType):
-                return False  # As in `while not job.done: job.refresh()`.
-        return _name(flag) not in self._changed and type(_value(flag, self._scope)).__name__ == kind
+        if isinstance(flag, ast.Attribute) and _name(flag.value) in self._used:
+            holder = _value(flag.value, self._scope)
+            if not (isinstance(holder, ModuleType) or _has_methods_in(type(holder), self._file)):
+                return False  # As in `while not job.done: job.refresh()`, with a library's job.
+        return _name(flag) not in self.changed and type(_value(flag, self._scope)).__name__ == kind
+
+
+def _has_methods_in(kind: type, file: str) -> bool:
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    return any(type(one) is FunctionType and one.__code__.co_filename == file for one in members)
 
 
 def _name(node: ast.AST | None) -> object:
@@ -147,7 +157,7 @@ def _reach(code: ast.AST, file: str) -> list[ast.AST]:
     """The code's nodes, and those of its file's functions that it names, however indirectly."""
     nodes, unseen = list(ast.walk(code)), dict(_functions(file))
     for node in nodes:
-        for function in unseen.pop(_name(node), ()):
+        for function in unseen.pop((isinstance(node, ast.Attribute), _name(node)), ()):
             nodes.extend(ast.walk(function))
     return nodes
 
@@ -171,12 +181,14 @@ def _nodes_around(file: str, first_line: int, line: int) -> list[ast.AST]:
 
 
 @cache
-def _functions(file: str) -> dict[object, list[ast.AST]]:
-    by_name: dict[object, list[ast.AST]] = {}
-    for node in _nodes(file):
-        if isinstance(node, ast.FunctionDef):
-            by_name.setdefault(node.name, []).append(node)
-    return by_name
+def _functions(file: str) -> dict[tuple[bool, object], list[ast.FunctionDef]]:
+    """A file's functions, by whether they are methods and by name."""
+    found: dict[tuple[bool, object], list[ast.FunctionDef]] = {}
+    for parent in _nodes(file):
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, ast.FunctionDef):
+                found.setdefault((isinstance(parent, ast.ClassDef), node.name), []).append(node)
+    return found
 
 
 @cache

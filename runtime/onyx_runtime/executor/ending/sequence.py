@@ -17,7 +17,7 @@ from onyx_runtime.executor.console.streams import flush_standard_streams
 from onyx_runtime.executor.ending import open_files
 from onyx_runtime.executor.ending.backlogs import await_backlogs, has_background_work
 from onyx_runtime.executor.ending.children import ChildrenWatch, await_while_busy
-from onyx_runtime.executor.ending.stacks import Stack
+from onyx_runtime.executor.ending.stacks import Stack, other_threads
 from onyx_runtime.executor.ending.threads import ThreadsWatch
 
 _LOGGER = logging.getLogger(__name__)
@@ -67,7 +67,8 @@ def end_process(release: Callable[[], None], say_goodbye: Callable[[], None]) ->
         await_backlogs()
     # A signal's handler is the one way to go on in the main thread while Python waits.
     signal.signal(QUIT_SIGNAL, finish)
-    threading.Thread(target=_end_endless_waits, name="onyx", daemon=True).start()
+    if other_threads() or has_background_work():
+        threading.Thread(target=_end_endless_waits, name="onyx", daemon=True).start()
     try:
         threading._shutdown()  # type: ignore[attr-defined]
     finally:
@@ -112,6 +113,7 @@ def _awaited(threads: ThreadsWatch) -> str:
 
 
 def _stop_waiting(*_: object) -> NoReturn:
+    sys.unraisablehook = lambda _: None  # It would print this exception.
     raise SystemExit  # This ends one exit handler. The rest still run.
 
 

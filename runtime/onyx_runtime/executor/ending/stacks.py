@@ -31,7 +31,7 @@ class Stack:
     @property
     def is_idle_in_pool(self) -> bool:
         names = self.innermost.f_locals
-        if self.innermost.f_code.co_name == "_worker" and not self.own:
+        if is_pool_loop(self.innermost):
             return "work_item" not in names and names["work_queue"].empty()
         is_manager = self.call == "_ExecutorManagerThread.run"
         return is_manager and not self.arguments["self"].pending_work_items
@@ -53,6 +53,12 @@ def other_threads() -> dict[threading.Thread, Stack]:
     others = [one for one in threading.enumerate() if one is not main and one.name != "onyx"]
     frames = sys._current_frames() if others else {}
     return {one: Stack(frames[one.ident]) for one in others if one.ident in frames}
+
+
+def is_pool_loop(frame: FrameType) -> bool:
+    """Whether it is the frame in which a `ThreadPoolExecutor`'s thread takes its work."""
+    module = frame.f_globals.get("__name__")
+    return frame.f_code.co_name == "_worker" and module == "concurrent.futures.thread"
 
 
 def in_sight(frame: FrameType) -> Iterator[object]:

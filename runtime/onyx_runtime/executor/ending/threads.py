@@ -99,6 +99,8 @@ def _clock(thread: threading.Thread, stack: Stack) -> object:
 def _waits_for_ever(stack: Stack) -> bool:
     if stack.innermost in stack.own:
         return loops.simple_queue_wait(stack.innermost) == "for ever"
+    if stack.is_idle_in_pool:
+        return True
     return stack.call in _WAITS and stack.arguments.get("timeout", 0) is None
 
 
