@@ -124,10 +124,11 @@ def test_each_handler_gets_each_record_once(script):
 
 
 FILES = """
-    import contextlib, csv, gzip, io, logging.handlers, os, pathlib, sys, warnings
+    import contextlib, csv, gzip, io, logging.handlers, numpy, os, pathlib, sys, warnings
     FILE = open("rows.csv", "w", newline="")
     ROWS = csv.writer(FILE)
     ROWS.writerow(["header"])
+    MAPPED = numpy.memmap("mapped", "uint8", "w+", shape=5)
     PACKED = gzip.open("rows.gz", "wt")
     pathlib.Path("errors").write_text("errors:\\n")
     if os.path.exists("fresh.log"):
@@ -149,6 +150,7 @@ FILES = """
     def note(n):
         ROWS.writerow([n])
         print(n, file=PACKED)
+        MAPPED[n] = 1
         print(n)
         log.warning(n)
         for handler in log.handlers:
@@ -176,6 +178,7 @@ def test_a_file_that_an_import_opens_keeps_all_that_is_written(script):
     assert (header, before, sorted(rows), after) == ("header", "before", numbers, "after")
     packed = gzip.decompress((script.folder / "rows.gz").read_bytes())
     assert sorted(packed.decode().split()) == numbers
+    assert (script.folder / "mapped").read_bytes() == bytes([1, 1, 1, 1, 0])
     assert script.lines_in("errors") == ["True"] * 4 + ["errors:"]
     assert [script.lines_in(name) for name in ("fresh.log", "rolled.log", "tee")] == [numbers] * 3
 

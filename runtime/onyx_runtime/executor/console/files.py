@@ -22,6 +22,7 @@ from onyx_runtime.executor.console.descriptors import Descriptors, open_descript
 from onyx_runtime.executor.console.imports import RepeatedImports
 
 _OPEN: Any = io.open
+_WRITING = ({"w"}, {"w", "+"}, {"a"}, {"x"})
 
 
 class ImportsFiles:
@@ -59,9 +60,11 @@ class ImportsFiles:
         remove(*args, **kwargs)
 
     def _open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        is_plain_write = mode.strip("bt") in ("w", "w+", "a", "x") and "opener" not in kwargs
+        is_plain_write = set(mode) - set("bt") in _WRITING and "opener" not in kwargs
         if not (is_plain_write and self._imports.is_repeating and self._must_spare(file)):
             return _OPEN(file, mode, *args, **kwargs)
+        if "+" in mode and "b" in mode:  # It is written by position, as `numpy.memmap` does.
+            return _OPEN(file, "r+b", *args, **kwargs)
         with tempfile.TemporaryFile() as scratch:
             stream = _OPEN(file, mode, *args, **kwargs, opener=lambda *_: os.dup(scratch.fileno()))
         self._diverted.append((stream, os.path.abspath(file)))
