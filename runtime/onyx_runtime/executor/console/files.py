@@ -10,6 +10,7 @@ import gc
 import io
 import logging
 import os
+import shutil
 import stat
 import sys
 import tempfile
@@ -23,6 +24,8 @@ from onyx_runtime.executor.console.imports import RepeatedImports
 
 _OPEN: Any = io.open
 _WRITING = ({"w"}, {"w", "+"}, {"a"}, {"x"})
+# The scratch descriptors and real paths of compressed files, whose writers must not take turns.
+HELD_BACK: list[tuple[int, str]] = []
 
 
 class ImportsFiles:
@@ -30,7 +33,7 @@ class ImportsFiles:
 
     def __init__(self, imports: RepeatedImports, descriptors: Descriptors, began: float) -> None:
         self._imports, self._descriptors, self._began = imports, descriptors, began
-        self._diverted: list[tuple[Any, str]] = []
+        self._diverted: list[tuple[Callable[[Any, str], None], Any, str]] = []
         self._guarded: list[tuple[object, str, object, object]] = [
             (holder, "open", _OPEN, self._open) for holder in (builtins, io)
         ]
@@ -49,7 +52,9 @@ class ImportsFiles:
             for holder, name, original, guarded in self._guarded:
                 _replace(holder, name, guarded, original)
             while self._diverted:
-                _attach(*self._diverted.pop())
+                keep, stream, path = self._diverted.pop()
+                with suppress(ValueError):  # The import has closed it.
+                    keep(stream, path)
 
     def _take_away(self, remove: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """Removes or renames a file, unless the driver has it open or has rotated it already."""
@@ -67,7 +72,8 @@ class ImportsFiles:
             return _OPEN(file, "r+b", *args, **kwargs)
         with tempfile.TemporaryFile() as scratch:
             stream = _OPEN(file, mode, *args, **kwargs, opener=lambda *_: os.dup(scratch.fileno()))
-        self._diverted.append((stream, os.path.abspath(file)))
+        is_compressed = sys._getframe(1).f_globals.get("__name__") in ("gzip", "bz2", "lzma")
+        self._diverted.append((_hold if is_compressed else _attach, stream, os.path.abspath(file)))
         return stream
 
     def _must_spare(self, file: Any) -> bool:
@@ -89,15 +95,26 @@ def _replace(holder: object, name: str, old: object, new: object) -> None:
 
 
 def _attach(stream: Any, path: str) -> None:
-    """Makes a stream that is still open append to the real file."""
-    with suppress(ValueError):  # It is closed.
-        # Bytes stay in their buffer: a format such as gzip needs its header once for each writer.
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(line_buffering=True)  # It flushes. Workers' lines will not mix.
-        number = stream.fileno()
-        real = os.open(path, os.O_APPEND | os.O_CREAT | os.O_RDWR, 0o666)
-        os.dup2(real, number, inheritable=False)
-        os.close(real)
+    """Makes a stream append to the real file."""
+    stream.flush()
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(line_buffering=True)  # So that workers' lines do not mix.
+    real = os.open(path, os.O_APPEND | os.O_CREAT | os.O_RDWR, 0o666)
+    os.dup2(real, stream.fileno(), inheritable=False)
+    os.close(real)
+
+
+def _hold(stream: Any, path: str) -> None:
+    HELD_BACK.append((os.dup(stream.fileno()), path))
+
+
+def append_held_files() -> None:
+    """Adds each compressed file to the real one in one piece. Call it once they are closed."""
+    for number, path in HELD_BACK:
+        with _OPEN(number, "rb") as scratch, _OPEN(path, "ab") as real:
+            fcntl.flock(real, fcntl.LOCK_EX)
+            scratch.seek(0)
+            shutil.copyfileobj(scratch, real)
 
 
 class DriversFiles:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from onyx_runtime.executor.console.files import HELD_BACK
 from onyx_runtime.executor.ending.stacks import Stack, in_sight, is_pool_loop, other_threads
 
 _POLL_SECONDS = 0.01
@@ -26,7 +27,7 @@ class _Backlog(NamedTuple):
 
 def has_background_work() -> bool:
     """Whether ending the process now could lose work that a task has handed on."""
-    return bool(multiprocessing.process._children) or any(  # type: ignore[attr-defined]
+    return bool(HELD_BACK or multiprocessing.process._children) or any(  # type: ignore[attr-defined]
         any(_backlogs(stack)) or not (thread.daemon or stack.is_idle_in_pool)
         for thread, stack in other_threads().items()
     )

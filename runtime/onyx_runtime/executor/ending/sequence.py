@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from onyx_runtime.executor.console.files import append_held_files
 from onyx_runtime.executor.console.streams import flush_standard_streams
 from onyx_runtime.executor.ending import open_files
 from onyx_runtime.executor.ending.backlogs import await_backlogs, has_background_work
@@ -122,6 +123,7 @@ def _finalise(release: Callable[[], None]) -> None:
     release()
     flush_standard_streams()
     _KEPT.extend(open_files.finalise_everything())
+    append_held_files()
     flush_standard_streams()
     _C_LIBRARY.fflush(None)
     # A child such as `gzip` has only now seen its input end, and is killed with the executor.
