@@ -52,3 +52,4 @@ class Done:
 
     outcome: Computed | TaskFailed | TaskSteppedBack | None = None
     report: TaskReport | None = None
+    has_background_work: bool = False  # Killing the worker would lose it.
