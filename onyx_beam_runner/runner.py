@@ -31,6 +31,7 @@ from onyx_beam_runner.planning.dofn_table import (
 )
 from onyx_beam_runner.planning.pass_list import passes_for, runtime_passes_for
 from onyx_beam_runner.planning.passes.hints import check_placements
+from onyx_beam_runner.planning.publishing_steps import sinks_to_watch
 from onyx_beam_runner.planning.refusals import (
     ESSENTIAL_PROBES,
     refuse,
@@ -110,11 +111,11 @@ def _job_spec(
         refuse(refused_by_probes(local_file_calls))
     plugins = Plugins.of(kind for policy in settings.policies for kind in policy.plugins)
     containers = containers_for(settings)
-    plan, components = plan_pipeline(pipeline, settings, resources_of(containers), built)
+    plan, engine = plan_pipeline(pipeline, settings, resources_of(containers), built)
     runtime_passes = runtime_passes_for(settings.policies)
     if settings.explain:
         print(explain(plan, runtime_passes), flush=True)
-    make_engine = partial(BeamEngine, components, Session.of_driver(options, steps))
+    make_engine = partial(engine, Session.of_driver(options, steps))
     return JobSpec(
         plan,
         engine_for(settings, make_engine),
@@ -128,12 +129,12 @@ def _job_spec(
 
 def plan_pipeline(
     original: proto.Pipeline, settings: Settings, resources: Resources, built: BuiltDoFns
-) -> tuple[Plan, bytes]:
-    """Returns the plan, and the coders and windowing that its ids refer to."""
+) -> tuple[Plan, partial[BeamEngine]]:
+    """Returns the plan, and its engine, which still lacks the session."""
     pipeline, dofns = proto.Pipeline(), DoFnTable(built)
     pipeline.CopyFrom(original)
     mend_composites(pipeline.components, dofns)
-    roles = adopt_sinks(pipeline.components, dofns)
+    roles, file_sinks = adopt_sinks(pipeline.components, dofns)
     leaves = leaf_transforms(pipeline)
     refuse(refused_leaves(pipeline, leaves))
     components = Components(pipeline.components)
@@ -141,4 +142,5 @@ def plan_pipeline(
     dag = optimise(translate(pipeline.components, leaves, roles, resources), passes)
     check_placements(dag)
     pipeline.components.ClearField("transforms")
-    return expand(dag), pipeline.components.SerializeToString()
+    plan, serialized = expand(dag), pipeline.components.SerializeToString()
+    return plan, partial(BeamEngine, serialized, sinks_to_watch(plan, file_sinks))

@@ -14,6 +14,7 @@ from onyx_beam_runner.engine import errors
 from onyx_beam_runner.engine.stage import LiveStage
 from onyx_beam_runner.engine.steps.base import LiveStep
 from onyx_beam_runner.engine.tracing import tracing
+from onyx_beam_runner.files.inputs import InputWatch, WatchedSink
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.shipping.session import Session
 from onyx_beam_runner.shipping.state.random_streams import STREAMS
@@ -31,7 +32,13 @@ _COLLECTION_GAP_SECONDS = 0.1  # Of CPU time: little can be built in less.
 
 
 class BeamEngine(Engine):
-    def __init__(self, components: bytes, session: Session, channels: Sequence[Channel]) -> None:
+    def __init__(
+        self,
+        components: bytes,
+        watched: Mapping[int, Sequence[WatchedSink]],
+        session: Session,
+        channels: Sequence[Channel],
+    ) -> None:
         try:
             self._kept_alive = session.restore()
         except UnsentValueUsed as error:
@@ -42,6 +49,7 @@ class BeamEngine(Engine):
         read_past_empty_row_groups()
         self._components = Components(proto.Components.FromString(components))
         self._channels = channels
+        self._watched, self._inputs = watched, InputWatch()
         self._collected_at = 0.0
         self._cursor = Cursor()
         self._stages: dict[int, tuple[Hashable, LiveStage]] = {}
@@ -52,7 +60,8 @@ class BeamEngine(Engine):
 
     def run(self, task: Task) -> None:
         try:
-            self._run(task)
+            with self._inputs.during_task(self._watched.get(task.stage.id, ())):
+                self._run(task)
         except UnsentValueUsed as error:
             raise OnyxError(str(error)) from None
 

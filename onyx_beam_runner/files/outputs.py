@@ -16,7 +16,6 @@ from apache_beam.transforms.window import GlobalWindow, GlobalWindows, IntervalW
 from apache_beam.utils.windowed_value import WindowedValue
 
 from onyx_beam_runner.compat.sinks import final_name, is_stock, temporary_folder
-from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.earlier_shards import Namer
 
 _MOST_FILES_IN_LINEAGE = 10
@@ -154,9 +153,3 @@ class DestinationsOutput(Output):
 
     def _path_of(self, file: FileResult, shard: int, total: int) -> str:
         return str(FileSystems.join(self._path, self._name_of(file, shard, total)))
-
-
-def real_prefix(path: str) -> str:
-    """The start of a path, with its folder's links and dots resolved."""
-    folder = storage.folder_of(path)
-    return os.path.join(storage.identity(folder), path[len(folder) :])

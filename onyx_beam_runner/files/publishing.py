@@ -1,10 +1,9 @@
 """Giving one sink's written files their final names, so that it has its old result or its new."""
 
-import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.storage import Move
@@ -13,6 +12,12 @@ _LOGGER = logging.getLogger(__name__)
 
 _JOURNAL = "publication.json"
 _MOST_NAMES_LOGGED = 20
+
+
+def log_deletion(paths: Collection[str]) -> None:
+    if names := sorted(paths):
+        names = names if len(names) <= _MOST_NAMES_LOGGED else [names[0], "...", names[-1]]
+        _LOGGER.warning("Deleting an earlier result: %s", ", ".join(names))
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,8 @@ class Publication:
     @classmethod
     def from_journal(cls, folder: str) -> "Publication | None":
         """The publication that was begun in this folder, if there is one."""
-        with suppress(OSError, ValueError, TypeError):
-            if storage.existing([journal := f"{folder}/{_JOURNAL}"]):
-                with storage.read(journal) as file:
-                    return cls(**{**json.loads(file.read()), "folder": folder})
+        with suppress(OSError, TypeError):
+            return cls(**{**storage.read_json(f"{folder}/{_JOURNAL}"), "folder": folder})
         return None
 
     def name_files(self) -> None:
@@ -48,7 +51,8 @@ class Publication:
         if Publication.from_journal(self.folder) is None:
             if len(pending) < len(self.moves):
                 raise FileNotFoundError(f"Some of the files in {self.folder!r} went missing.")
-            self._write_journal()
+            # This tells the next run what was under way, in case the driver is killed.
+            storage.write_json(f"{self.folder}/{_JOURNAL}", vars(self))
         self._name(pending, storage.back_up, lambda: storage.move(pending))
 
     def can_finish(self) -> bool:
@@ -61,10 +65,8 @@ class Publication:
         self._name(self._pending(), storage.move, finalize)
 
     def remove_obsolete(self) -> None:
-        if self.obsolete and (paths := sorted(storage.existing(self.obsolete))):
-            names = paths if len(paths) <= _MOST_NAMES_LOGGED else [paths[0], "...", paths[-1]]
-            _LOGGER.warning("Deleting an earlier result: %s", ", ".join(names))
-            storage.delete(paths)
+        log_deletion(paths := storage.existing(self.obsolete))
+        storage.delete(paths)
 
     def _name(
         self, pending: list[Move], keep: Callable[[list[Move]], None], name: Callable[[], None]
@@ -114,12 +116,6 @@ class Publication:
 
     def _backups(self) -> dict[str, str]:
         return {path: f"{self.folder}/earlier-{n}" for n, path in enumerate(self.overwritten)}
-
-    def _write_journal(self) -> None:
-        """Tells the next run what was under way, in case the driver is killed."""
-        self._delete_journal()  # A killed attempt may have left half of one.
-        with storage.create(f"{self.folder}/{_JOURNAL}") as file:
-            file.write(json.dumps(asdict(self)).encode())
 
     def _delete_journal(self) -> None:
         storage.delete(storage.existing([f"{self.folder}/{_JOURNAL}"]))

@@ -9,7 +9,7 @@ makes the same changes.
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -18,9 +18,10 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.earlier_shards import Namer, earlier_results, holds_count
-from onyx_beam_runner.files.inputs import InputFiles, matched_by
-from onyx_beam_runner.files.outputs import Output, ShardSet, SinkOutput, real_prefix
+from onyx_beam_runner.files.inputs import JobInputs
+from onyx_beam_runner.files.outputs import Output, ShardSet, SinkOutput
 from onyx_beam_runner.files.publishing import Publication
+from onyx_beam_runner.files.set_aside import SetAside, set_aside
 from onyx_beam_runner.files.temporary_folders import abandoned
 
 _LOGGER = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class Draft:
 
     publication: Publication
     results: Sequence[WindowedValue]  # What it then emits.
+    earlier: Sequence[Sequence[str]]  # The obsolete files, result by result.
     prepared: Any
     interrupted: Sequence[Publication]  # Those of killed runs, which are finished first.
     abandoned_folders: Sequence[str]
@@ -79,23 +81,6 @@ class Note(beam.DoFn):
             yield GlobalWindows.windowed_value(self._message(self._seen))
 
 
-class _Inputs:
-    """The job's input files. Its patterns are matched only if there is an old file to ask about."""
-
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self.noted: set[str] = set()
-        self._patterns = patterns
-
-    def include_any(self, paths: Iterable[str]) -> bool:
-        return any(
-            one in self.noted or one in self._matched for one in map(storage.identity, paths)
-        )
-
-    @cached_property
-    def _matched(self) -> set[str]:
-        return matched_by(self._patterns)
-
-
 class Check(beam.DoFn):
     """Chooses a sink's final names and the old files to remove, and raises if it cannot publish."""
 
@@ -105,15 +90,13 @@ class Check(beam.DoFn):
     def start_bundle(self) -> None:
         self._written: list[WindowedValue] = []
         self._prepared = self._output.folder
-        self._inputs = _Inputs(self._patterns)
+        self._inputs = JobInputs(self._patterns, self._output.folder)
 
-    def process(self, message: Written | Prepared | InputFiles) -> None:
+    def process(self, message: Written | Prepared) -> None:
         if isinstance(message, Written):
             self._written += message.files
-        elif isinstance(message, Prepared):
-            self._prepared = message.results[0].value
         else:
-            self._inputs.noted |= message.identities
+            self._prepared = message.results[0].value
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
         output = self._output
@@ -136,13 +119,14 @@ class Check(beam.DoFn):
         # What a killed run named, or meant to delete, is this sink's even if some is missing.
         known = {path for one in dead.values() if one for path in (*one.targets, *one.obsolete)}
         earlier = [*earlier_results(namers, known), *(begun.obsolete for begun in interrupted)]
+        obsolete = self._obsolete(earlier, {*sources}) if self._removes_earlier else []
         publication = Publication(
             output.folder,
             moves=[(source, target) for target, source in sources.items()],
             overwritten=sorted(overwritten | (known & {*sources})),
-            obsolete=self._obsolete(earlier, {*sources}) if self._removes_earlier else [],
+            obsolete=[path for result in obsolete for path in result],
         )
-        draft = Draft(publication, results, self._prepared, interrupted, list(dead))
+        draft = Draft(publication, results, obsolete, self._prepared, interrupted, list(dead))
         yield GlobalWindows.windowed_value(draft)
 
     def _name(self, sets: Sequence[ShardSet]) -> tuple[dict[str, str], list[WindowedValue]]:
@@ -170,14 +154,16 @@ class Check(beam.DoFn):
                 return
             shards.least = total = total + 1
 
-    def _obsolete(self, earlier: Iterable[Sequence[str]], targets: set[str]) -> list[str]:
-        obsolete: set[str] = set()
+    def _obsolete(self, earlier: Iterable[Sequence[str]], targets: set[str]) -> list[list[str]]:
+        obsolete, seen = [], {*targets}
         for result in earlier:
-            if (old := set(result) - targets) and self._inputs.include_any(old):
-                _LOGGER.warning("Keeping the earlier result %r, which this job reads.", min(old))
-            else:
-                obsolete |= old
-        return sorted(obsolete)
+            old = sorted(set(result) - seen)
+            seen.update(old)
+            if self._inputs.include_any(old):
+                _LOGGER.warning("Keeping the earlier result %r, which this job reads.", old[0])
+            elif old:
+                obsolete.append(old)
+        return obsolete
 
 
 def _absolute(path_of: Namer) -> Namer:
@@ -195,8 +181,9 @@ def _shares_names(targets: set[str], namers: Sequence[Namer], begun: Publication
 class Publish(beam.DoFn):
     """Carries out a sink's draft. It also gets the drafts of sinks whose names may be near."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: Output, is_followed: bool) -> None:
         self._output = output
+        self._is_followed = is_followed  # By steps that may read an earlier result.
 
     def start_bundle(self) -> None:
         self._others: set[str] = set()
@@ -205,18 +192,17 @@ class Publish(beam.DoFn):
         if draft.publication.folder == self._output.folder:
             self._draft = draft
         else:
-            self._others.update(map(real_prefix, draft.publication.targets))
+            self._others.update(storage.real_names(draft.publication.targets))
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
         output, draft = self._output, self._draft
-        obsolete = [
-            old for old in draft.publication.obsolete if real_prefix(old) not in self._others
-        ]
-        publication = replace(draft.publication, obsolete=obsolete)
+        earlier = [old for result in draft.earlier if (old := self._not_others(result))]
+        publication = replace(draft.publication, obsolete=[path for old in earlier for path in old])
         folders = {output.folder, *draft.abandoned_folders}
         for begun in draft.interrupted:
             _LOGGER.warning("Finishing the publication that was interrupted in %r.", begun.folder)
             begun.name_files()
+            SetAside(begun.folder).put_back_all()
         if isinstance(output, SinkOutput) and output.names_files_itself:
             results = self._finalize(output.sink, publication)
         else:
@@ -226,10 +212,18 @@ class Publish(beam.DoFn):
             results = draft.results
             output.report_lineage([str(result.value) for result in results])
             folders.add(draft.prepared)
-        publication.remove_obsolete()
+        if self._is_followed and earlier:
+            set_aside(output.folder, earlier, publication.targets)
+            folders.remove(output.folder)
+        else:
+            publication.remove_obsolete()
         for folder in folders:
             storage.delete_folder(folder)
         return iter(results)
+
+    def _not_others(self, paths: Sequence[str]) -> list[str]:
+        names = zip(paths, storage.real_names(paths), strict=True)
+        return [path for path, name in names if name not in self._others]
 
     def _finalize(self, sink: Any, publication: Publication) -> Sequence[WindowedValue]:
         files, results = [source for source, _ in publication.moves], list[Any]()
@@ -237,3 +231,15 @@ class Publish(beam.DoFn):
             lambda: results.extend(sink.finalize_write(self._draft.prepared, files, None) or ())
         )
         return list(map(GlobalWindows.windowed_value_at_end_of_window, results))
+
+
+class DeleteSetAside(beam.DoFn):
+    """Ends the job of a sink that other steps follow: deletes the old files that none has read."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def process(self, draft: Draft) -> None:
+        if draft.earlier:
+            SetAside(self._folder).log_as_deleted()
+            storage.delete_folder(self._folder)

@@ -9,6 +9,7 @@
 
 import errno
 import glob
+import json
 import math
 import os
 import shutil
@@ -47,12 +48,37 @@ def folder_of(path: str) -> str:
     return path[: path.rfind("/") + 1]
 
 
+def real_prefix(path: str) -> str:
+    """The start of a path, with its folder's links and dots resolved."""
+    return real_names([path])[0]
+
+
+def real_names(paths: Sequence[str]) -> list[str]:
+    """The `real_prefix` of each path. It resolves each folder once."""
+    real = {folder: identity(folder) for folder in set(map(folder_of, paths))}
+    return [os.path.join(real[folder_of(path)], path.rpartition("/")[2]) for path in paths]
+
+
 def read(path: str) -> Any:
     return closing(FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED))
 
 
 def create(path: str) -> Any:
     return closing(FileSystems.create(path, compression_type=CompressionTypes.UNCOMPRESSED))
+
+
+def read_json(path: str) -> Any:
+    """None if the file is missing, or its writer was killed."""
+    if existing([path]):
+        with read(path) as file, suppress(ValueError):
+            return json.loads(file.read())
+    return None
+
+
+def write_json(path: str, value: Any) -> None:
+    delete(existing([path]))  # A killed attempt may have left half of one, and HDFS would refuse.
+    with create(path) as file:
+        file.write(json.dumps(value).encode())
 
 
 def make_folder(folder: str) -> None:

@@ -11,12 +11,18 @@ from apache_beam.io.iobase import BoundedSource
 from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
-from onyx_beam_runner.compat.file_sources import created_values, finds_files, patterns_of
+from onyx_beam_runner.compat.file_sources import (
+    created_values,
+    file_sources,
+    finds_files,
+    patterns_of,
+)
 from onyx_beam_runner.compat.internals import PipelineContext
 from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.earlier_shards import shared_ends
 from onyx_beam_runner.files.inputs import matched_by
-from onyx_beam_runner.files.outputs import Output, real_prefix
+from onyx_beam_runner.files.outputs import Output
+from onyx_beam_runner.files.storage import real_prefix
 from onyx_beam_runner.planning.step_graph import StepGraph
 
 # Beyond these, a sink's check still spares every input, but it may add empty shards to do so.
@@ -28,8 +34,8 @@ class PipelineInputs:
         self._graph = graph
         self._patterns = sorted(set(self._source_patterns()))
         # These steps find their files only as they run.
-        self.finding_steps = [step for step in graph.steps if finds_files(graph.fn(step))]
-        self._foreseen = [pattern for step in self.finding_steps for pattern in self._given(step)]
+        finding = [step for step in graph.steps if finds_files(graph.fn(step))]
+        self._foreseen = [pattern for step in finding for pattern in self._given(step)]
         created = map(created_values, graph.components.transforms.values())
         self._created = [one for values in created for one in values if isinstance(one, str)]
 
@@ -57,6 +63,8 @@ class PipelineInputs:
         """Whether the job is already known to read the first shard of a result of this sink."""
         prefix = real_prefix(output.prefix)
         patterns = [*self.patterns_for(output), *self._foreseen]
+        if not file_sources:  # Then any file might be an input.
+            patterns.append(glob.escape(prefix) + "**")
         inputs = matched_by(one for one in patterns if _may_match_under(one, prefix))
         with suppress(Exception):  # Its naming may reject the made-up destinations.
             for total in range(1, min(len(inputs), _MOST_COUNTS_TRIED) + 1):

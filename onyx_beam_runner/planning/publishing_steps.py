@@ -1,16 +1,20 @@
 """Ending each file sink with the steps that check and publish, and telling them of each other."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from onyx_beam_runner.files import sinks, storage
-from onyx_beam_runner.files.inputs import NoteInputs
-from onyx_beam_runner.files.outputs import Output, real_prefix
-from onyx_beam_runner.model.properties import SinkRole
+from onyx_beam_runner.files.inputs import WatchedSink
+from onyx_beam_runner.files.outputs import Output
+from onyx_beam_runner.files.storage import real_prefix
+from onyx_beam_runner.model.properties import SINK_ROLE, SinkRole
 from onyx_beam_runner.planning.input_files import PipelineInputs
 from onyx_beam_runner.planning.step_graph import StepGraph, only_output
+from onyx_ir.plan import Plan
+from onyx_ir.properties import SCHEDULE_GROUP
 
 
 @dataclass(eq=False)
@@ -21,6 +25,16 @@ class FileSink:
     prepared: str | None = None  # What its first step returns, if the sink has its own.
     fixed_shards: int = 0
     is_gathered: bool = False  # Whether `written` is in one task already.
+    is_followed: bool = False  # Whether steps that run after it might read its old files.
+
+    @cached_property
+    def may_have_old_files(self) -> bool:
+        """Watching local files slows workers a little, so it is worth a look at the folder."""
+        if storage.is_local(self.prefix):
+            with suppress(OSError):
+                paths = storage.starting_with([self.prefix])
+                return any(path.startswith(self.prefix) for path in paths)
+        return True
 
     @cached_property
     def prefix(self) -> str:
@@ -40,10 +54,9 @@ def add_publishing_steps(
 ) -> dict[str, SinkRole]:
     """Returns the roles of the new steps, by name. `lasts` names the last step of every sink."""
     rounds = _Rounds(graph, lasts)
-    prefixes = [p for sink in found for p in (sink.prefix, storage.absolute(sink.output.prefix))]
-    noted = [
-        (rounds.of(step), _note_inputs(graph, step, prefixes)) for step in inputs.finding_steps
-    ]
+    results = {only_output(step): step for step in graph.steps if step.unique_name in lasts}
+    used = {source for step in graph.steps for source in step.inputs.values()} & results.keys()
+    last_followed = max((rounds.of(results[source]) for source in used), default=-1)
     roles: dict[str, SinkRole] = {}
 
     def add(
@@ -64,7 +77,6 @@ def add_publishing_steps(
         if sink.prepared:
             note = sinks.Note(sinks.Prepared)
             notes.append(graph.add_pardo(sink.last, f"{name}/Folder", note, sink.prepared))
-        notes += [files for its_round, files in noted if its_round <= own_round]
         # An old result under a later sink's template may be that sink's, which must replace it.
         later = {other.sample_name for other in found if rounds.of(other.last) > own_round}
         check = sinks.Check(
@@ -79,14 +91,31 @@ def add_publishing_steps(
             and (sink.prefix.startswith(other.prefix) or other.prefix.startswith(sink.prefix))
         ]
         graph.remove(sink.last)
-        publish, made = sinks.Publish(sink.output), only_output(sink.last)
+        sink.is_followed = rounds.of(sink.last) <= last_followed and sink.may_have_old_files
+        publish, made = sinks.Publish(sink.output, sink.is_followed), only_output(sink.last)
         add(sink, sink.last.unique_name, SinkRole.PUBLISHES, publish, near, made)
+        if sink.is_followed:
+            name, end = f"{sink.last.unique_name}/End", sinks.DeleteSetAside(sink.output.folder)
+            add(sink, name, SinkRole.CLEANS_UP, end, [drafts[sink]])
     return roles
 
 
-def _note_inputs(graph: StepGraph, step: Any, prefixes: Sequence[str]) -> str:
-    name = f"{step.unique_name}/NoteInputs"
-    return graph.add_pardo(step, name, NoteInputs(prefixes), only_output(step))
+def sinks_to_watch(plan: Plan, found: Sequence[FileSink]) -> dict[int, list[WatchedSink]]:
+    """By stage: the sinks whose old files its steps might read."""
+    firsts = {stage.id: stage.vertices[0] for stage in plan.stages}
+    groups = {vertex.name: vertex[SCHEDULE_GROUP] for vertex in firsts.values()}
+    watched: dict[int, list[WatchedSink]] = {
+        number: []
+        for number, first in firsts.items()
+        if not (SINK_ROLE in first and first[SINK_ROLE].is_final)
+    }
+    for sink in (one for one in found if one.may_have_old_files):
+        prefixes = sink.prefix, storage.absolute(sink.output.prefix)
+        for number, of_stage in watched.items():
+            has_published = firsts[number][SCHEDULE_GROUP] > groups[sink.last.unique_name]
+            if sink.is_followed or not has_published:
+                of_stage.append(WatchedSink(prefixes, sink.output.folder, has_published))
+    return watched
 
 
 class _Rounds:

@@ -36,9 +36,11 @@ _FINALIZING = {"finalize_write", "finalize_windowed_write"}
 _CLEARING = {"pre_finalize", "pre_finalize_windowed"}
 
 
-def adopt_sinks(components: proto.Components, dofns: DoFnTable) -> dict[str, SinkRole]:
-    """Rewrites the sinks' steps, and returns their roles by name. Refuses a sink that Beam builds
-    in an unknown way, since recovery could then delete what it has published."""
+def adopt_sinks(
+    components: proto.Components, dofns: DoFnTable
+) -> tuple[dict[str, SinkRole], list[FileSink]]:
+    """Rewrites the sinks' steps, and returns their roles by name and the file sinks. Refuses a sink
+    that Beam builds in an unknown way, since recovery could then delete what it has published."""
     graph = StepGraph(components, dofns)
     finder = _Sinks(graph)
     refuse([*finder.adopt_sink_classes(), *finder.adopt_write_to_files()])
@@ -47,7 +49,7 @@ def adopt_sinks(components: proto.Components, dofns: DoFnTable) -> dict[str, Sin
     )
     if finder.found:
         finder.roles |= add_publishing_steps(graph, finder.found, finder.lasts, finder.inputs)
-    return finder.roles
+    return finder.roles, finder.found
 
 
 @dataclass

@@ -1,10 +1,15 @@
 """After a run, the files under a sink's prefix are that run's result and nothing else."""
 
+import glob
 import os
+import subprocess
+from pathlib import Path
 
 import apache_beam as beam
+import pyarrow.csv
 import pytest
 from apache_beam.io import fileio
+from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 
 from tests.support import ONYX, REFERENCE, read_shards
@@ -170,6 +175,56 @@ def test_an_input_is_neither_deleted_nor_overwritten(tmp_path, monkeypatch, kind
     assert [file.read_text() for file in inputs] == ["old\n"] * len(inputs)
     for name in READERS:
         assert sorted(read_shards(tmp_path / f"{name}-")) == ["new"] * 40 + ["old"] * 8
+
+
+def _read_through_beam(path):
+    with FileSystems.open(path) as file:
+        return file.read().decode().split()
+
+
+OPENERS = {
+    "open": _read_file,
+    "beam": _read_through_beam,
+    "exists": lambda path: Path(path).read_text().split() if os.path.exists(path) else [],
+    "glob": lambda path: _read_file(max(glob.glob(path.replace("00001", "*")))),
+    "match": lambda path: _read_file(FileSystems.match([f"{path}*"])[0].metadata_list[0].path),
+    "arrow": lambda path: pyarrow.csv.read_csv(path).column_names,
+    "program": lambda path: subprocess.check_output(["cat", path], text=True).split(),
+}
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_an_input_that_a_step_opens_itself_is_kept(tmp_path, monkeypatch, is_late):
+    """A late step runs after the sink, and `prefix*` must then hold only the new result."""
+    monkeypatch.chdir(tmp_path)
+    inputs = [file for name in OPENERS for file in write_shards(tmp_path / name, 3)]
+    unread = [file for name in [*OPENERS, "all"] for file in write_shards(tmp_path / name, 5)]
+    with job() as p:
+        new = p | beam.Create(["new"])
+        names = [new | name >> beam.io.WriteToText(name) for name in [*OPENERS, "all"]]
+        start = names[-1] if is_late else new
+        read = start | beam.FlatMap(
+            lambda _: [line for k, use in OPENERS.items() for line in use(f"{k}-00001-of-00003")]
+        )
+        seen = names[-1] | beam.Map(lambda _: "./all*") | beam.io.ReadAllFromText()
+        _ = (read, seen) | beam.Flatten() | beam.io.WriteToText("lines")
+    assert sorted(read_shards(tmp_path / "lines")) == ["new"] + ["old"] * len(OPENERS)
+    assert all(file.exists() for file in inputs) and not any(file.exists() for file in unread)
+    assert all(file.is_file() for file in tmp_path.iterdir())
+
+
+@pytest.mark.long
+def test_a_late_input_outlives_a_run_that_fails_before_reading_it(tmp_path):
+    inputs = write_shards(tmp_path / "out", 3)
+
+    def attempt(use):
+        with job() as p:
+            _ = p | beam.Create(["new"]) | beam.io.WriteToText(f"{tmp_path}/out") | beam.Map(use)
+
+    with pytest.raises(ZeroDivisionError):
+        attempt(lambda _: 1 / 0)
+    attempt(lambda _: _read_file(f"{tmp_path}/out-00000-of-00003"))
+    assert set(tmp_path.iterdir()) == {*inputs, tmp_path / "out-00000-of-00001"}
 
 
 def test_a_job_that_rewrites_its_one_shard_in_place_replaces_it_as_beam_does(tmp_path):

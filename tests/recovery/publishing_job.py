@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import apache_beam as beam
@@ -52,7 +53,7 @@ def main(folder, fault_name, nth):
     if fault_name == "handled SIGTERM":
         signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
     kind = Signal if "SIG" in fault_name else f.Fault
-    fault = kind(folder.parent / "fault", fault_name.removeprefix("handled "), int(nth))
+    fault = kind(folder.parent / "fault", fault_name.removeprefix("handled ").removeprefix("threaded "), int(nth))
     fault.driver = os.getpid()
     coder = f.WiredCoder(f.Tripwire(folder, dict.fromkeys([*f.PUBLISHING, "os.link"], fault)))
 
@@ -68,6 +69,13 @@ def main(folder, fault_name, nth):
         beam.io.Write(Marked(f"{folder}/marked", coder)),
         beam.io.Write(Cleared(f"{folder}/cleared", coder)),
     ]
+    if fault_name.startswith("threaded"):
+        ThreadPoolExecutor().submit(write_to, sinks).result()
+    else:
+        write_to(sinks)
+
+
+def write_to(sinks):
     with beam.Pipeline(argv=[ONYX, "--onyx_executors=2"]) as pipeline:
         lines = pipeline | beam.Create(NEW)
         for number, sink in enumerate(sinks):

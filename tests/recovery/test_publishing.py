@@ -25,6 +25,8 @@ EXIT_CODES = {
     f.EXECUTOR: 0,
     "SIGINT": -signal.SIGINT,
     "handled SIGTERM": 7,
+    "threaded SIGTERM": -signal.SIGTERM,
+    "threaded SIGINT SIGINT SIGINT": -signal.SIGINT,
 }
 RUNS = int(os.environ.get("ONYX_PUBLISHING_RUNS", 12))
 OPERATIONS = 60  # A little fewer than the job's renames, links and deletions.

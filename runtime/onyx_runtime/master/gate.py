@@ -4,6 +4,8 @@ import logging
 import time
 from dataclasses import dataclass
 
+from onyx_runtime.master import held_signals
+
 _LOGGER = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.005
@@ -16,6 +18,7 @@ class PublishingGate:
     Each side sets its own flag and then reads the other's, so at least one sees the other.
     """
 
+    holds_signals: bool  # For a job of a thread that cannot install handlers.
     is_publishing: bool = False
     is_cancelled: bool = False
     is_held: bool = False  # The driver may be about to die, so publishing must not begin.
@@ -23,13 +26,20 @@ class PublishingGate:
     def enter(self) -> bool:
         """Called by the master to begin or go on publishing. False if it was cancelled first."""
         while not self.is_publishing:
+            if self.holds_signals:
+                held_signals.hold()
             self.is_publishing = True
             if self.is_cancelled or self.is_held:
-                self.is_publishing = False
+                self.leave()
                 if self.is_cancelled:
                     return False
                 time.sleep(_POLL_SECONDS)
         return True
+
+    def leave(self) -> None:
+        if self.is_publishing and self.holds_signals:
+            held_signals.let_go()
+        self.is_publishing = False
 
     def wait_out(self) -> None:
         """Returns when the job is not publishing. A Ctrl-C meanwhile is raised only then."""

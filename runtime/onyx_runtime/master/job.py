@@ -74,7 +74,7 @@ class Job:
         self._is_decided = False
         self._must_finish = [s.vertices[0].get(MUST_FINISH, False) for s in spec.plan.stages]
         self.publishes = any(self._must_finish)
-        self.gate = PublishingGate()
+        self.gate = PublishingGate(threading.current_thread() is not threading.main_thread())
         self._ended = threading.Event()
         threading.Thread(target=self._run, args=[on_end], name="onyx-master", daemon=True).start()
 
@@ -92,7 +92,7 @@ class Job:
                 phase()
             except BaseException as error:
                 self.failure = self.failure or error
-            self.gate.is_publishing = False
+            self.gate.leave()
         self._ended.set()
 
     def _schedule(self) -> None:
@@ -112,7 +112,7 @@ class Job:
         """False if the job was cancelled. Other work is launched only when publishing is over."""
         if self._must_finish[launch.attempt.stage]:
             return self.gate.enter()
-        self.gate.is_publishing = False
+        self.gate.leave()
         return not self.gate.is_cancelled
 
     def _next_items(self) -> Iterator[object]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from onyx_runtime.master.held_signals import ENDING_SIGNALS
 from onyx_runtime.master.job import Job
 
-_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 # Python's own Ctrl-C raises in the script, which then cancels the job or waits for it.
 _HARMLESS = (signal.SIG_IGN, None, signal.default_int_handler)
 
@@ -46,10 +46,10 @@ class _Delayed:
 
 
 def guard(job: Job) -> None:
-    """Only the main thread can install handlers. They then guard the jobs of other threads too."""
+    """Only the main thread can install handlers. The jobs of others use `held_signals`."""
     _guarded.add(job)
     if threading.current_thread() is threading.main_thread():
-        for number in _SIGNALS:
+        for number in ENDING_SIGNALS:
             previous = signal.getsignal(number)
             if previous not in _HARMLESS and not isinstance(previous, _Delayed):
                 signal.signal(number, _Delayed(previous))
@@ -59,6 +59,6 @@ def release(job: Job) -> None:
     """Puts the earlier handlers back after the last job, unless the script has set others."""
     _guarded.discard(job)
     if not _guarded and threading.current_thread() is threading.main_thread():
-        for number in _SIGNALS:
+        for number in ENDING_SIGNALS:
             if isinstance(handler := signal.getsignal(number), _Delayed):
                 signal.signal(number, handler.previous)
