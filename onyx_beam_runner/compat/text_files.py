@@ -62,6 +62,13 @@ def line_ending(fn: Any) -> bytes | None:
     return b"\n" if fn.sink._append_trailing_newlines else b""
 
 
+def is_plain_text_sink(sink: Any) -> bool:
+    """Whether its files are just a header and lines, of any number."""
+    if type(sink) is not textio._TextSink or getattr(sink, "_footer", "") is not None:
+        return False
+    return not (sink.max_records_per_shard or sink.max_bytes_per_shard)
+
+
 @probe("how text files are written")
 def text_sink() -> bool:
     written: list[bytes] = []

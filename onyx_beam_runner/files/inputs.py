@@ -25,6 +25,7 @@ _NOTES = "inputs-"
 class WatchedSink:
     prefixes: tuple[str, ...]  # Its prefix, as given and with links resolved.
     folder: str  # Its temporary folder.
+    aside_folder: str
     has_published: bool  # By the time of the stage that watches it.
 
 
@@ -46,8 +47,8 @@ class InputWatch:
             if storage.is_local(sink.prefixes[0]):
                 self._observe(file_uses.observe_python)
             if sink.has_published and sink.folder not in self._aside:
-                self._aside[sink.folder] = aside = SetAside(sink.folder)
-                if aside.results:
+                self._aside[sink.folder] = aside = SetAside(sink.aside_folder)
+                if aside.moves:
                     self._observe(file_uses.observe_stat)
         self._sinks = sinks
         try:

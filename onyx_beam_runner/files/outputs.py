@@ -1,6 +1,7 @@
 """The two kinds of file sink, as far as they differ: their names, empty files and results."""
 
 import os
+import shutil
 import uuid
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -10,13 +11,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from apache_beam.io.fileio import FileNaming, FileResult
+from apache_beam.io.fileio import FileNaming, FileResult, TextSink
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.window import GlobalWindow, GlobalWindows, IntervalWindow, WindowFn
 from apache_beam.utils.windowed_value import WindowedValue
 
 from onyx_beam_runner.compat.sinks import final_name, is_stock, temporary_folder
+from onyx_beam_runner.compat.text_files import is_plain_text_sink
 from onyx_beam_runner.files.earlier_shards import Namer
+from onyx_beam_runner.files.set_aside import new_aside_folder
 
 _MOST_FILES_IN_LINEAGE = 10
 
@@ -36,6 +39,7 @@ class Output(ABC):
 
     prefix: str  # All its paths begin with this.
     folder: str  # Its temporary folder.
+    aside_folder: str  # For earlier results, while later steps run.
     has_fixed_count = True  # Whether it writes as many files as one bundle would.
     names_files_itself = False
 
@@ -57,6 +61,10 @@ class Output(ABC):
     def name(self, shards: ShardSet) -> list[tuple[str, WindowedValue]]:
         """Each file's final path, and the element that the sink emits for it."""
 
+    @abstractmethod
+    def join(self, shards: ShardSet, prepared: Any) -> None:
+        """Replaces the files by one that holds all their records, if they are plain text."""
+
     def report_lineage(self, paths: Sequence[str]) -> None:
         """Only some sinks report it."""
 
@@ -69,6 +77,7 @@ class SinkOutput(Output):
         self._is_windowed = windows is not None
         self.prefix = sink.file_path_prefix.get()
         self.folder = temporary_folder(sink, token)
+        self.aside_folder = new_aside_folder(self.prefix)
         self.has_fixed_count = self._is_windowed or sink.num_shards >= 1
         self.names_files_itself = not (
             self._is_windowed or is_stock(sink, "finalize_write", "finalize_windowed_write")
@@ -87,6 +96,11 @@ class SinkOutput(Output):
 
     def write_empty(self, shards: ShardSet, prepared: Any) -> str:
         return str(self.sink.open_writer(prepared, f"empty-{uuid.uuid4()}").close())
+
+    def join(self, shards: ShardSet, prepared: Any) -> None:
+        if is_plain_text_sink(self.sink):
+            joined = self.write_empty(shards, prepared)
+            shards.files = [_join(shards.files, joined, self.sink.compression_type)]
 
     def name(self, shards: ShardSet) -> list[tuple[str, WindowedValue]]:
         total, window = len(shards.files), shards.origin
@@ -110,6 +124,7 @@ class DestinationsOutput(Output):
 
     def __init__(self, path: str, folder: str, naming: FileNaming, make_sink: Any) -> None:
         self.prefix, self.folder = os.path.join(path, ""), folder
+        self.aside_folder = new_aside_folder(self.prefix)
         self.least_shards = 1
         self._path, self._naming, self._make_sink = path, naming, make_sink
 
@@ -134,6 +149,10 @@ class DestinationsOutput(Output):
             sink.flush()
         return path
 
+    def join(self, shards: ShardSet, prepared: Any) -> None:
+        if type(self._make_sink(shards.origin.value[0])) is TextSink:
+            shards.files = [_join(shards.files, self.write_empty(shards, prepared), "auto")]
+
     def name(self, shards: ShardSet) -> list[tuple[str, WindowedValue]]:
         (destination, files), total, named = shards.origin.value, len(shards.files), []
         for shard in range(total):
@@ -153,3 +172,17 @@ class DestinationsOutput(Output):
 
     def _path_of(self, file: FileResult, shard: int, total: int) -> str:
         return str(FileSystems.join(self._path, self._name_of(file, shard, total)))
+
+
+def _join(files: Sequence[str], empty: str, compression: str) -> str:
+    """Adds the files' lines to an empty shard, which holds just the header that they all have."""
+    with closing(FileSystems.open(empty, compression_type=compression)) as file:
+        header = b"".join(iter(file.readline, b""))
+    with closing(FileSystems.create(empty, compression_type=compression)) as joined:
+        joined.write(header)
+        for path in files:
+            with closing(FileSystems.open(path, compression_type=compression)) as file:
+                if header:
+                    file.read(len(header))
+                shutil.copyfileobj(file, joined)
+    return empty

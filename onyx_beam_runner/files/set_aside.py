@@ -1,32 +1,58 @@
-"""Earlier results that wait in a sink's temporary folder, since a later step may yet read them."""
+"""Earlier results that wait in a hidden folder until the job ends: a later step may read them."""
 
 import fnmatch
 import glob
+import os
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 
 from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.publishing import log_deletion
 from onyx_beam_runner.files.storage import Move, real_prefix
+from onyx_beam_runner.files.temporary_folders import folders_like, new_token
 
 _LIST = "aside.json"
+
+
+def new_aside_folder(prefix: str) -> str:
+    """Beside the output folder if renames can reach there, since a later step may list that one."""
+    folder = storage.folder_of(real_prefix(prefix))
+    with suppress(OSError):
+        parent = storage.folder_of(folder.rstrip("/"))
+        if os.access(parent, os.W_OK) and os.stat(parent).st_dev == os.stat(folder).st_dev:
+            folder = parent
+    return f"{folder}.earlier-{new_token()}"
 
 
 def set_aside(folder: str, results: Sequence[Sequence[str]], new: Sequence[str]) -> None:
     """Moves these results out of sight. Calling it again continues where it stopped."""
     if storage.read_json(f"{folder}/{_LIST}") is None:
+        storage.make_folder(folder)
         storage.write_json(f"{folder}/{_LIST}", [results, new])
-    moves = [move for result in SetAside(folder).results for move in result]
+    moves = SetAside(folder).moves
     there = storage.existing([path for path, _ in moves])
     storage.move([move for move in moves if move[0] in there])
 
 
+def set_aside_by_others(own: str) -> list["SetAside"]:
+    found = []
+    for folder in folders_like(own):
+        with suppress(OSError):  # Its job may have just ended.
+            found.append(SetAside(folder))
+    return found
+
+
 class SetAside:
+    """The results in one such folder."""
+
     def __init__(self, folder: str) -> None:
         results, new = storage.read_json(f"{folder}/{_LIST}") or ([], [])
-        self.results: list[list[Move]] = [
-            [(path, f"{folder}/aside-{number}-{shard}") for shard, path in enumerate(result)]
+        self.folder = folder
+        self._results = [
+            [(path, f"{folder}/{number}-{shard}") for shard, path in enumerate(result)]
             for number, result in enumerate(results)
         ]
+        self.moves = [move for result in self._results for move in result]
         self._new = storage.real_names(new)
         self._hidden = {
             name: number
@@ -36,7 +62,7 @@ class SetAside:
 
     def put_back_file(self, path: str) -> None:
         if self._hidden:
-            self._put_back_sets_of([real_prefix(path), storage.identity(path)])
+            self._put_back_results_of([real_prefix(path), storage.identity(path)])
 
     def put_back_matches(self, pattern: str) -> None:
         """A pattern that also matches the new result, as `prefix*` does, means only that one."""
@@ -44,18 +70,18 @@ class SetAside:
         if self._hidden and self._new and glob.escape(pattern) != pattern:
             pattern = real_prefix(pattern)
             if not any(fnmatch.fnmatch(name, pattern) for name in self._new):
-                self._put_back_sets_of(fnmatch.filter(self._hidden, pattern))
+                self._put_back_results_of(fnmatch.filter(self._hidden, pattern))
 
     def put_back_all(self) -> None:
-        self._put_back_sets_of(self._hidden)
+        self._put_back_results_of(self._hidden)
 
-    def log_as_deleted(self) -> None:
-        moves = [move for result in self.results for move in result]
-        log_deletion([path for path, _ in _still_aside(moves)])
+    def delete(self) -> None:
+        log_deletion([path for path, _ in _still_aside(self.moves)])
+        storage.delete_folder(self.folder)
 
-    def _put_back_sets_of(self, names: Iterable[str]) -> None:
+    def _put_back_results_of(self, names: Iterable[str]) -> None:
         for number in {self._hidden[name] for name in names if name in self._hidden}:
-            while moves := _still_aside(self.results[number]):
+            while moves := _still_aside(self._results[number]):
                 try:
                     storage.move([(aside, path) for path, aside in moves])
                 except OSError:

@@ -7,6 +7,7 @@ makes the same changes.
 """
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +22,7 @@ from onyx_beam_runner.files.earlier_shards import Namer, earlier_results, holds_
 from onyx_beam_runner.files.inputs import JobInputs
 from onyx_beam_runner.files.outputs import Output, ShardSet, SinkOutput
 from onyx_beam_runner.files.publishing import Publication
-from onyx_beam_runner.files.set_aside import SetAside, set_aside
+from onyx_beam_runner.files.set_aside import SetAside, set_aside, set_aside_by_others
 from onyx_beam_runner.files.temporary_folders import abandoned
 
 _LOGGER = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ class Draft:
     prepared: Any
     interrupted: Sequence[Publication]  # Those of killed runs, which are finished first.
     abandoned_folders: Sequence[str]
+    left_aside: Sequence[SetAside]  # By runs that failed. Those files are first put back.
 
 
 class Prepare(beam.DoFn):
@@ -101,6 +103,8 @@ class Check(beam.DoFn):
     def finish_bundle(self) -> Iterator[WindowedValue]:
         output = self._output
         sets = list(output.shard_sets(self._written))
+        for shards in filter(self._needs_one_file, sets):
+            output.join(shards, self._prepared)
         sources, results = self._name(sets)
         overwritten = storage.existing(sources)
         if not output.has_fixed_count and self._inputs.include_any(overwritten):
@@ -118,7 +122,11 @@ class Check(beam.DoFn):
         interrupted = [begun for begun in dead.values() if begun and begun.can_finish()]
         # What a killed run named, or meant to delete, is this sink's even if some is missing.
         known = {path for one in dead.values() if one for path in (*one.targets, *one.obsolete)}
+        asides = set_aside_by_others(output.aside_folder)
+        known.update(path for aside in asides for path, _ in aside.moves)
         earlier = [*earlier_results(namers, known), *(begun.obsolete for begun in interrupted)]
+        ours = {*sources}.union(*earlier)
+        left_aside = [one for one in asides if any(path in ours for path, _ in one.moves)]
         obsolete = self._obsolete(earlier, {*sources}) if self._removes_earlier else []
         publication = Publication(
             output.folder,
@@ -126,8 +134,21 @@ class Check(beam.DoFn):
             overwritten=sorted(overwritten | (known & {*sources})),
             obsolete=[path for result in obsolete for path in result],
         )
-        draft = Draft(publication, results, obsolete, self._prepared, interrupted, list(dead))
+        draft = Draft(
+            publication, results, obsolete, self._prepared, interrupted, list(dead), left_aside
+        )
         yield GlobalWindows.windowed_value(draft)
+
+    def _needs_one_file(self, shards: ShardSet) -> bool:
+        """Whether the tasks' files should become the one that Beam's local runner would write: to
+        replace an input of that name, or because the names of this destination hold no count."""
+        if self._output.has_fixed_count or len(shards.files) < 2:
+            return False
+        if not holds_count(shards.path_of):
+            return True
+        single = shards.path_of(0, 1)
+        is_there = not storage.is_local(single) or os.path.exists(single)  # No remote listing.
+        return is_there and self._inputs.include_any([single])
 
     def _name(self, sets: Sequence[ShardSet]) -> tuple[dict[str, str], list[WindowedValue]]:
         """The temporary file for each final path, and the elements to emit."""
@@ -202,7 +223,9 @@ class Publish(beam.DoFn):
         for begun in draft.interrupted:
             _LOGGER.warning("Finishing the publication that was interrupted in %r.", begun.folder)
             begun.name_files()
-            SetAside(begun.folder).put_back_all()
+        for aside in draft.left_aside:
+            aside.put_back_all()
+            folders.add(aside.folder)
         if isinstance(output, SinkOutput) and output.names_files_itself:
             results = self._finalize(output.sink, publication)
         else:
@@ -213,8 +236,7 @@ class Publish(beam.DoFn):
             output.report_lineage([str(result.value) for result in results])
             folders.add(draft.prepared)
         if self._is_followed and earlier:
-            set_aside(output.folder, earlier, publication.targets)
-            folders.remove(output.folder)
+            set_aside(output.aside_folder, earlier, publication.targets)
         else:
             publication.remove_obsolete()
         for folder in folders:
@@ -241,5 +263,4 @@ class DeleteSetAside(beam.DoFn):
 
     def process(self, draft: Draft) -> None:
         if draft.earlier:
-            SetAside(self._folder).log_as_deleted()
-            storage.delete_folder(self._folder)
+            SetAside(self._folder).delete()

@@ -98,7 +98,7 @@ def starting_with(starts: Iterable[str]) -> set[str]:
     for folder, in_folder in by_folder.items():
         start = os.path.commonprefix(in_folder)  # noqa: RUF071 - It need not be a whole name.
         if is_local(folder):
-            with suppress(FileNotFoundError, NotADirectoryError):
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 found.update(folder + name for name in os.listdir(folder or os.curdir))
         elif not FileSystems.get_filesystem(folder).has_dirs() or FileSystems.exists(folder):
             [matched] = FileSystems.match([glob.escape(start) + "**"])

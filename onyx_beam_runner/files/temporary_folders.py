@@ -30,16 +30,27 @@ def abandoned(
     A run is over if its driver ran on this machine and has gone. It is also over if it had begun
     to publish under our names, which two live runs cannot both do.
     """
+    for folder in folders_like(own):
+        begun = Publication.from_journal(folder)
+        if begun and not _stays_within(begun, root):
+            continue
+        if _has_died(folder) or (begun and is_ours(begun)):
+            yield folder, begun
+
+
+def folders_like(own: str) -> list[str]:
+    """This user's other folders whose names differ from `own` only in the token."""
     stem = own[:-_TOKEN_LENGTH]
     paths = (path for path in storage.starting_with([stem]) if path.startswith(stem))
-    for folder in sorted({stem + path[len(stem) :].partition("/")[0] for path in paths} - {own}):
-        if (owner := _TOKEN.fullmatch(folder[len(stem) :])) and not _is_another_users(folder):
-            begun = Publication.from_journal(folder)
-            if begun and not _stays_within(begun, root):
-                continue
-            has_died = owner["machine"] == _machine() and not _is_running(int(owner["pid"], 16))
-            if has_died or (begun and is_ours(begun)):
-                yield folder, begun
+    tokens = filter(_TOKEN.fullmatch, {path[len(stem) :].partition("/")[0] for path in paths})
+    folders = sorted({stem + token for token in tokens} - {own})
+    return [folder for folder in folders if not _is_another_users(folder)]
+
+
+def _has_died(folder: str) -> bool:
+    owner = _TOKEN.fullmatch(folder[-_TOKEN_LENGTH:])
+    assert owner is not None
+    return owner["machine"] == _machine() and not _is_running(int(owner["pid"], 16))
 
 
 def _stays_within(begun: Publication, root: str) -> bool:

@@ -1,5 +1,6 @@
 """Finding which files a pipeline reads, so that its sinks can spare them."""
 
+import fnmatch
 import glob
 import os
 import re
@@ -60,13 +61,17 @@ class PipelineInputs:
         ]
 
     def include_result_of(self, output: Output) -> bool:
-        """Whether the job is already known to read the first shard of a result of this sink."""
+        """Whether the job is already known to read a result of this sink, or will on a re-run."""
         prefix = real_prefix(output.prefix)
         patterns = [*self.patterns_for(output), *self._foreseen]
-        if not file_sources:  # Then any file might be an input.
-            patterns.append(glob.escape(prefix) + "**")
-        inputs = matched_by(one for one in patterns if _may_match_under(one, prefix))
-        with suppress(Exception):  # Its naming may reject the made-up destinations.
+        patterns = [one for one in patterns if _may_match_under(one, prefix)]
+        # If the probe fails, any file might be an input.
+        inputs = matched_by(patterns if file_sources else [glob.escape(prefix) + "**"])
+        with suppress(Exception):  # Its naming may need a destination.
+            single = real_prefix(output.plain_namer()(0, 1))
+            if any(_matches(real_prefix(pattern), single) for pattern in patterns):
+                return True
+        with suppress(Exception):  # It may reject the made-up ones.
             for total in range(1, min(len(inputs), _MOST_COUNTS_TRIED) + 1):
                 start, end = shared_ends([name(0, total) for name in output.made_up_namers()])
                 start = real_prefix(start)
@@ -87,6 +92,11 @@ class PipelineInputs:
         """The patterns that a step gets straight from a `Create`."""
         values = created_values(self._graph.parent(self._graph.before(step)))
         return [value for value in values[:_MOST_PATTERNS_TRIED] if isinstance(value, str)]
+
+
+def _matches(pattern: str, path: str) -> bool:
+    is_as_deep = "**" in pattern or pattern.count("/") == path.count("/")
+    return is_as_deep and fnmatch.fnmatchcase(path, pattern)
 
 
 def _may_match_under(pattern: str, prefix: str) -> bool:

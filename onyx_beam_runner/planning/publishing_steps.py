@@ -23,7 +23,6 @@ class FileSink:
     written: str  # The collection of its temporary files.
     last: Any  # Beam's last step, which ours replace.
     prepared: str | None = None  # What its first step returns, if the sink has its own.
-    fixed_shards: int = 0
     is_gathered: bool = False  # Whether `written` is in one task already.
     is_followed: bool = False  # Whether steps that run after it might read its old files.
 
@@ -95,7 +94,10 @@ def add_publishing_steps(
         publish, made = sinks.Publish(sink.output, sink.is_followed), only_output(sink.last)
         add(sink, sink.last.unique_name, SinkRole.PUBLISHES, publish, near, made)
         if sink.is_followed:
-            name, end = f"{sink.last.unique_name}/End", sinks.DeleteSetAside(sink.output.folder)
+            name, end = (
+                f"{sink.last.unique_name}/End",
+                sinks.DeleteSetAside(sink.output.aside_folder),
+            )
             add(sink, name, SinkRole.CLEANS_UP, end, [drafts[sink]])
     return roles
 
@@ -114,7 +116,11 @@ def sinks_to_watch(plan: Plan, found: Sequence[FileSink]) -> dict[int, list[Watc
         for number, of_stage in watched.items():
             has_published = firsts[number][SCHEDULE_GROUP] > groups[sink.last.unique_name]
             if sink.is_followed or not has_published:
-                of_stage.append(WatchedSink(prefixes, sink.output.folder, has_published))
+                of_stage.append(
+                    WatchedSink(
+                        prefixes, sink.output.folder, sink.output.aside_folder, has_published
+                    )
+                )
     return watched
 
 

@@ -130,16 +130,16 @@ class _Sinks:
             self._dofns.replace(steps.first, sinks.Prepare(output.folder))
         for step in (*steps.gathering, steps.clear):
             self._graph.remove(step)
-        self.found.append(FileSink(output, only_output(steps.writer), steps.last, prepared, shards))
+        self.found.append(FileSink(output, only_output(steps.writer), steps.last, prepared))
         if not output.has_fixed_count:
             self._free_writers[self.found[-1]] = steps.writer
 
     def _needs_beams_count(self, sink: FileSink) -> bool:
         """Whether more files than one bundle writes could leave, or overwrite, the wrong ones."""
-        fixed = (other.sample_name for other in self.found if other.fixed_shards > 1)
+        others = (other.sample_name for other in self.found if other is not sink)
         return (
             not holds_count(sink.output.plain_namer())
-            or sink.sample_name in fixed
+            or sink.sample_name in others
             or self.inputs.include_result_of(sink.output)
         )
 

@@ -207,10 +207,11 @@ def test_an_input_that_a_step_opens_itself_is_kept(tmp_path, monkeypatch, is_lat
             lambda _: [line for k, use in OPENERS.items() for line in use(f"{k}-00001-of-00003")]
         )
         seen = names[-1] | beam.Map(lambda _: "./all*") | beam.io.ReadAllFromText()
-        _ = (read, seen) | beam.Flatten() | beam.io.WriteToText("lines")
-    assert sorted(read_shards(tmp_path / "lines")) == ["new"] + ["old"] * len(OPENERS)
+        folders = names[-1] | beam.FlatMap(lambda _: filter(os.path.isdir, os.listdir()))
+        _ = (read, seen, folders) | beam.Flatten() | beam.io.WriteToText(f"{tmp_path}.lines/part")
+    assert sorted(read_shards(f"{tmp_path}.lines/part")) == ["new"] + ["old"] * len(OPENERS)
     assert all(file.exists() for file in inputs) and not any(file.exists() for file in unread)
-    assert all(file.is_file() for file in tmp_path.iterdir())
+    assert not list(tmp_path.parent.glob(".earlier-*"))
 
 
 @pytest.mark.long
@@ -238,6 +239,43 @@ def test_a_job_that_rewrites_its_one_shard_in_place_replaces_it_as_beam_does(tmp
             str(tmp_path), fileio.destination_prefix_naming(), destination=lambda _: "files"
         )
     assert read_shards(tmp_path / "text") == read_shards(tmp_path / "files") == ["OLD"] * 500
+
+
+def test_a_step_that_opens_the_one_shard_has_it_replaced_as_on_beam(tmp_path):
+    def grow(suffix):
+        with FileSystems.open(f"{tmp_path}/{suffix}-00000-of-00001.{suffix}") as file:
+            return [line.decode().strip() for line in iter(file.readline, b"")][1:] * 20
+
+    for suffix in ("txt", "gz"):
+        with FileSystems.create(f"{tmp_path}/{suffix}-00000-of-00001.{suffix}") as file:
+            file.write(b"header\nold\nold\n")
+    with job() as p:
+        for suffix in ("txt", "gz"):
+            lines = p | suffix >> (beam.Create([suffix]) | beam.FlatMap(grow) | beam.Reshuffle())
+            write = beam.io.WriteToText(f"{tmp_path}/{suffix}", f".{suffix}", header="header")
+            _ = lines | f"Write {suffix}" >> write
+    assert grow("txt") == grow("gz") == ["old"] * 800
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def test_a_sink_writes_beams_one_file_where_more_would_change_the_answer(tmp_path):
+    """Its job would read it on a re-run, a later sink replaces it, or its name holds no number."""
+
+    def naming(window, pane, shard, total, compression, destination):
+        return "rest" if destination == "x" else f"{destination}-{shard}-of-{total}"
+
+    (tmp_path / "in.txt").write_text("x\n" * 500)
+    with job() as p:
+        lines = p | beam.io.ReadFromText(f"{tmp_path}/*.txt")
+        _ = lines | "Read again" >> beam.io.WriteToText(f"{tmp_path}/again", ".txt")
+        first = lines | "First" >> beam.io.WriteToText(f"{tmp_path}/twice")
+        second = first | beam.io.ReadAllFromText() | beam.Map(str.upper)
+        _ = second | "Second" >> beam.io.WriteToText(f"{tmp_path}/twice")
+        _ = lines | fileio.WriteToFiles(str(tmp_path), naming, destination=str)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {
+        **dict.fromkeys(["in.txt", "again-00000-of-00001.txt", "rest"], "x\n" * 500),
+        "twice-00000-of-00001": "X\n" * 500,
+    }
 
 
 def test_windows_of_a_collection_that_ends_are_published_as_beam_does(tmp_path):

@@ -53,7 +53,11 @@ def main(folder, fault_name, nth):
     if fault_name == "handled SIGTERM":
         signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
     kind = Signal if "SIG" in fault_name else f.Fault
-    fault = kind(folder.parent / "fault", fault_name.removeprefix("handled ").removeprefix("threaded "), int(nth))
+    fault = kind(
+        folder.parent / "fault",
+        fault_name.removeprefix("handled ").removeprefix("threaded "),
+        int(nth),
+    )
     fault.driver = os.getpid()
     coder = f.WiredCoder(f.Tripwire(folder, dict.fromkeys([*f.PUBLISHING, "os.link"], fault)))
 
