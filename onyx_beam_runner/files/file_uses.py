@@ -45,13 +45,15 @@ def observe_python(observer: FileObserver) -> None:
     def on_command(*command: Any) -> None:
         for argument in command:
             for word in {text := os.fsdecode(argument), *text.split()}:
-                observer.matches(word := word.strip("'\""))
-                for path in {word, *glob.glob(word)}:
-                    observer.reads(path)
+                if (word := word.strip("'\"")).strip("*"):  # A bare star is seldom about files.
+                    observer.matches(word)
+                    for path in {word, *glob.glob(word)}:
+                        observer.reads(path)
 
     handlers: dict[str, Callable[..., None]] = {
         "open": on_open,
         "glob.glob": lambda pattern, _: _report(pattern, observer.matches),
+        "pathlib.Path.glob": lambda folder, pattern: observer.matches(f"{folder}/{pattern}"),
         "os.system": on_command,
         "subprocess.Popen": lambda _, command, *__: on_command(*command),
     }

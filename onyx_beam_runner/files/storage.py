@@ -35,7 +35,7 @@ def is_local(path: str) -> bool:
 
 
 def absolute(path: str) -> str:
-    return os.path.join(os.getcwd(), path) if is_local(path) else path
+    return os.path.join(os.getcwd(), path) if is_local(path) and not os.path.isabs(path) else path
 
 
 def identity(path: str) -> str:

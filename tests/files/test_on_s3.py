@@ -3,6 +3,7 @@
 import apache_beam as beam
 import pytest
 from apache_beam.io import fileio
+from apache_beam.io.filesystems import FileSystems
 
 from tests.support import run
 from tests.support.fake_s3 import fake_s3
@@ -25,6 +26,21 @@ def test_empty_shards_are_written_over_an_earlier_result(s3):
     run(lambda p: p | beam.Create(["new"]) | write, *s3.flags)
     assert sorted(s3.objects) == [f"out-0000{n}-of-00003" for n in range(3)]
     assert b"".join(s3.objects.values()) == b"new\n"
+
+
+def test_inputs_that_steps_open_before_and_after_the_sink_are_kept(s3):
+    def read(_, total):
+        with FileSystems.open(f"s3://bucket/out-00000-of-0000{total}") as file:
+            return file.read()
+
+    def build(p):
+        lines = p | beam.Create([0]) | "Before" >> beam.Map(read, 2)
+        return lines | beam.io.WriteToText("s3://bucket/out") | "After" >> beam.Map(read, 3)
+
+    old = {f"out-0000{n}-of-0000{total}": b"old" for total in (2, 3, 4) for n in range(total)}
+    s3.objects |= old
+    assert run(build, *s3.flags).elements == [b"old"]
+    assert set(s3.objects) == {"out-00000-of-00001", *(key for key in old if key[-1] != "4")}
 
 
 def test_a_refused_copy_fails_the_job_and_loses_neither_result(s3):

@@ -187,6 +187,7 @@ OPENERS = {
     "beam": _read_through_beam,
     "exists": lambda path: Path(path).read_text().split() if os.path.exists(path) else [],
     "glob": lambda path: _read_file(max(glob.glob(path.replace("00001", "*")))),
+    "folder": lambda path: _read_file(max(Path().glob(path.replace("00001", "*")))),
     "match": lambda path: _read_file(FileSystems.match([f"{path}*"])[0].metadata_list[0].path),
     "arrow": lambda path: pyarrow.csv.read_csv(path).column_names,
     "program": lambda path: subprocess.check_output(["cat", path], text=True).split(),
@@ -239,6 +240,17 @@ def test_a_job_that_rewrites_its_one_shard_in_place_replaces_it_as_beam_does(tmp
             str(tmp_path), fileio.destination_prefix_naming(), destination=lambda _: "files"
         )
     assert read_shards(tmp_path / "text") == read_shards(tmp_path / "files") == ["OLD"] * 500
+
+
+def test_inputs_are_spared_even_if_beam_has_changed_how_sources_find_files(tmp_path, monkeypatch):
+    for module in ("compat.file_sources", "planning.input_files"):
+        monkeypatch.setattr(f"onyx_beam_runner.{module}.file_sources", False)
+    monkeypatch.chdir(tmp_path)
+    inputs = write_shards(tmp_path / "out", 8)
+    with job() as p:
+        _ = p | READERS["all"]("out") | beam.Map(str.upper) | beam.io.WriteToText("out")
+    assert set(tmp_path.iterdir()) == {*inputs, tmp_path / "out-00000-of-00001"}
+    assert sorted(read_shards(tmp_path / "out")) == ["OLD"] * 8 + ["old"] * 8
 
 
 def test_a_step_that_opens_the_one_shard_has_it_replaced_as_on_beam(tmp_path):

@@ -65,7 +65,7 @@ def main(folder, fault_name, nth):
         return lambda w, p, shard, total, *_, wired=coder: f"{prefix}-{shard:05}-of-{total:05}"
 
     sinks = [
-        beam.io.WriteToText(f"{folder}/text", coder=coder),
+        beam.io.WriteToText(f"{folder}/text", coder=coder) | beam.Map(str),
         beam.io.WriteToText(f"{folder}/same", coder=coder, num_shards=4),
         beam.io.WriteToText(f"{folder}/unique", coder=coder, shard_name_template="-SS-NN-UU"),
         fileio.WriteToFiles(str(folder), naming("files")),
