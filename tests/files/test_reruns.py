@@ -188,7 +188,7 @@ OPENERS = {
     "exists": lambda path: Path(path).read_text().split() if os.path.exists(path) else [],
     "glob": lambda path: _read_file(max(glob.glob(path.replace("00001", "*")))),
     "folder": lambda path: _read_file(max(Path().glob(path.replace("00001", "*")))),
-    "match": lambda path: _read_file(FileSystems.match([f"{path}*"])[0].metadata_list[0].path),
+    "match": lambda path: _read_file(FileSystems.match([f"./{path}*"])[0].metadata_list[0].path),
     "arrow": lambda path: pyarrow.csv.read_csv(path).column_names,
     "program": lambda path: subprocess.check_output(["cat", path], text=True).split(),
 }
