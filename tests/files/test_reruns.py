@@ -194,7 +194,7 @@ OPENERS = {
 }
 
 
-@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("is_late", [pytest.param(False, marks=pytest.mark.long), True])
 def test_an_input_that_a_step_opens_itself_is_kept(tmp_path, monkeypatch, is_late):
     """A late step runs after the sink, and `prefix*` must then hold only the new result."""
     monkeypatch.chdir(tmp_path)
