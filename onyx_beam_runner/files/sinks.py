@@ -7,9 +7,10 @@ makes the same changes.
 """
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -18,9 +19,10 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.earlier_shards import Namer, earlier_results, holds_count
-from onyx_beam_runner.files.inputs import InputFiles, matched_by
-from onyx_beam_runner.files.outputs import Output, ShardSet, SinkOutput, real_prefix
+from onyx_beam_runner.files.inputs import JobInputs
+from onyx_beam_runner.files.outputs import Output, ShardSet, SinkOutput
 from onyx_beam_runner.files.publishing import Publication
+from onyx_beam_runner.files.set_aside import SetAside, set_aside, set_aside_by_others
 from onyx_beam_runner.files.temporary_folders import abandoned
 
 _LOGGER = logging.getLogger(__name__)
@@ -40,9 +42,11 @@ class Draft:
 
     publication: Publication
     results: Sequence[WindowedValue]  # What it then emits.
+    earlier: Sequence[Sequence[str]]  # The obsolete files, result by result.
     prepared: Any
     interrupted: Sequence[Publication]  # Those of killed runs, which are finished first.
     abandoned_folders: Sequence[str]
+    left_aside: Sequence[SetAside]  # By runs that failed. Those files are first put back.
 
 
 class Prepare(beam.DoFn):
@@ -79,23 +83,6 @@ class Note(beam.DoFn):
             yield GlobalWindows.windowed_value(self._message(self._seen))
 
 
-class _Inputs:
-    """The job's input files. Its patterns are matched only if there is an old file to ask about."""
-
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self.noted: set[str] = set()
-        self._patterns = patterns
-
-    def include_any(self, paths: Iterable[str]) -> bool:
-        return any(
-            one in self.noted or one in self._matched for one in map(storage.identity, paths)
-        )
-
-    @cached_property
-    def _matched(self) -> set[str]:
-        return matched_by(self._patterns)
-
-
 class Check(beam.DoFn):
     """Chooses a sink's final names and the old files to remove, and raises if it cannot publish."""
 
@@ -105,19 +92,19 @@ class Check(beam.DoFn):
     def start_bundle(self) -> None:
         self._written: list[WindowedValue] = []
         self._prepared = self._output.folder
-        self._inputs = _Inputs(self._patterns)
+        self._inputs = JobInputs(self._patterns, self._output.folder)
 
-    def process(self, message: Written | Prepared | InputFiles) -> None:
+    def process(self, message: Written | Prepared) -> None:
         if isinstance(message, Written):
             self._written += message.files
-        elif isinstance(message, Prepared):
-            self._prepared = message.results[0].value
         else:
-            self._inputs.noted |= message.identities
+            self._prepared = message.results[0].value
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
         output = self._output
         sets = list(output.shard_sets(self._written))
+        for shards in filter(self._needs_one_file, sets):
+            output.join(shards, self._prepared)
         sources, results = self._name(sets)
         overwritten = storage.existing(sources)
         if not output.has_fixed_count and self._inputs.include_any(overwritten):
@@ -135,15 +122,33 @@ class Check(beam.DoFn):
         interrupted = [begun for begun in dead.values() if begun and begun.can_finish()]
         # What a killed run named, or meant to delete, is this sink's even if some is missing.
         known = {path for one in dead.values() if one for path in (*one.targets, *one.obsolete)}
+        asides = set_aside_by_others(output.aside_folder)
+        known.update(path for aside in asides for path, _ in aside.moves)
         earlier = [*earlier_results(namers, known), *(begun.obsolete for begun in interrupted)]
+        ours = {*sources}.union(*earlier)
+        left_aside = [one for one in asides if any(path in ours for path, _ in one.moves)]
+        obsolete = self._obsolete(earlier, {*sources}) if self._removes_earlier else []
         publication = Publication(
             output.folder,
             moves=[(source, target) for target, source in sources.items()],
             overwritten=sorted(overwritten | (known & {*sources})),
-            obsolete=self._obsolete(earlier, {*sources}) if self._removes_earlier else [],
+            obsolete=[path for result in obsolete for path in result],
         )
-        draft = Draft(publication, results, self._prepared, interrupted, list(dead))
+        draft = Draft(
+            publication, results, obsolete, self._prepared, interrupted, list(dead), left_aside
+        )
         yield GlobalWindows.windowed_value(draft)
+
+    def _needs_one_file(self, shards: ShardSet) -> bool:
+        """Whether the tasks' files should become the one that Beam's local runner would write: to
+        replace an input of that name, or because the names of this destination hold no count."""
+        if self._output.has_fixed_count or len(shards.files) < 2:
+            return False
+        if not holds_count(shards.path_of):
+            return True
+        single = shards.path_of(0, 1)
+        is_there = not storage.is_local(single) or os.path.exists(single)  # No remote listing.
+        return is_there and self._inputs.include_any([single])
 
     def _name(self, sets: Sequence[ShardSet]) -> tuple[dict[str, str], list[WindowedValue]]:
         """The temporary file for each final path, and the elements to emit."""
@@ -170,14 +175,16 @@ class Check(beam.DoFn):
                 return
             shards.least = total = total + 1
 
-    def _obsolete(self, earlier: Iterable[Sequence[str]], targets: set[str]) -> list[str]:
-        obsolete: set[str] = set()
+    def _obsolete(self, earlier: Iterable[Sequence[str]], targets: set[str]) -> list[list[str]]:
+        obsolete, seen = [], {*targets}
         for result in earlier:
-            if (old := set(result) - targets) and self._inputs.include_any(old):
-                _LOGGER.warning("Keeping the earlier result %r, which this job reads.", min(old))
-            else:
-                obsolete |= old
-        return sorted(obsolete)
+            old = sorted(set(result) - seen)
+            seen.update(old)
+            if self._inputs.include_any(old):
+                _LOGGER.warning("Keeping the earlier result %r, which this job reads.", old[0])
+            elif old:
+                obsolete.append(old)
+        return obsolete
 
 
 def _absolute(path_of: Namer) -> Namer:
@@ -195,8 +202,9 @@ def _shares_names(targets: set[str], namers: Sequence[Namer], begun: Publication
 class Publish(beam.DoFn):
     """Carries out a sink's draft. It also gets the drafts of sinks whose names may be near."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: Output, is_followed: bool) -> None:
         self._output = output
+        self._is_followed = is_followed  # By steps that may read an earlier result.
 
     def start_bundle(self) -> None:
         self._others: set[str] = set()
@@ -205,18 +213,19 @@ class Publish(beam.DoFn):
         if draft.publication.folder == self._output.folder:
             self._draft = draft
         else:
-            self._others.update(map(real_prefix, draft.publication.targets))
+            self._others.update(storage.real_names(draft.publication.targets))
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
         output, draft = self._output, self._draft
-        obsolete = [
-            old for old in draft.publication.obsolete if real_prefix(old) not in self._others
-        ]
-        publication = replace(draft.publication, obsolete=obsolete)
+        earlier = [old for result in draft.earlier if (old := self._not_others(result))]
+        publication = replace(draft.publication, obsolete=[path for old in earlier for path in old])
         folders = {output.folder, *draft.abandoned_folders}
         for begun in draft.interrupted:
             _LOGGER.warning("Finishing the publication that was interrupted in %r.", begun.folder)
             begun.name_files()
+        for aside in draft.left_aside:
+            aside.put_back_all()
+            folders.add(aside.folder)
         if isinstance(output, SinkOutput) and output.names_files_itself:
             results = self._finalize(output.sink, publication)
         else:
@@ -226,10 +235,17 @@ class Publish(beam.DoFn):
             results = draft.results
             output.report_lineage([str(result.value) for result in results])
             folders.add(draft.prepared)
-        publication.remove_obsolete()
+        if self._is_followed and earlier:
+            set_aside(output.aside_folder, earlier, publication.targets)
+        else:
+            publication.remove_obsolete()
         for folder in folders:
             storage.delete_folder(folder)
         return iter(results)
+
+    def _not_others(self, paths: Sequence[str]) -> list[str]:
+        names = zip(paths, storage.real_names(paths), strict=True)
+        return [path for path, name in names if name not in self._others]
 
     def _finalize(self, sink: Any, publication: Publication) -> Sequence[WindowedValue]:
         files, results = [source for source, _ in publication.moves], list[Any]()
@@ -237,3 +253,14 @@ class Publish(beam.DoFn):
             lambda: results.extend(sink.finalize_write(self._draft.prepared, files, None) or ())
         )
         return list(map(GlobalWindows.windowed_value_at_end_of_window, results))
+
+
+class DeleteSetAside(beam.DoFn):
+    """Ends the job of a sink that other steps follow: deletes the old files that none has read."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def process(self, draft: Draft) -> None:
+        if draft.earlier:
+            SetAside(self._folder).delete()

@@ -1,5 +1,6 @@
 """Finding which files a pipeline reads, so that its sinks can spare them."""
 
+import fnmatch
 import glob
 import os
 import re
@@ -11,12 +12,18 @@ from apache_beam.io.iobase import BoundedSource
 from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
-from onyx_beam_runner.compat.file_sources import created_values, finds_files, patterns_of
+from onyx_beam_runner.compat.file_sources import (
+    created_values,
+    file_sources,
+    finds_files,
+    patterns_of,
+)
 from onyx_beam_runner.compat.internals import PipelineContext
 from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.earlier_shards import shared_ends
 from onyx_beam_runner.files.inputs import matched_by
-from onyx_beam_runner.files.outputs import Output, real_prefix
+from onyx_beam_runner.files.outputs import Output
+from onyx_beam_runner.files.storage import real_prefix
 from onyx_beam_runner.planning.step_graph import StepGraph
 
 # Beyond these, a sink's check still spares every input, but it may add empty shards to do so.
@@ -28,8 +35,8 @@ class PipelineInputs:
         self._graph = graph
         self._patterns = sorted(set(self._source_patterns()))
         # These steps find their files only as they run.
-        self.finding_steps = [step for step in graph.steps if finds_files(graph.fn(step))]
-        self._foreseen = [pattern for step in self.finding_steps for pattern in self._given(step)]
+        finding = [step for step in graph.steps if finds_files(graph.fn(step))]
+        self._foreseen = [pattern for step in finding for pattern in self._given(step)]
         created = map(created_values, graph.components.transforms.values())
         self._created = [one for values in created for one in values if isinstance(one, str)]
 
@@ -54,11 +61,17 @@ class PipelineInputs:
         ]
 
     def include_result_of(self, output: Output) -> bool:
-        """Whether the job is already known to read the first shard of a result of this sink."""
+        """Whether the job is already known to read a result of this sink, or will on a re-run."""
         prefix = real_prefix(output.prefix)
         patterns = [*self.patterns_for(output), *self._foreseen]
-        inputs = matched_by(one for one in patterns if _may_match_under(one, prefix))
-        with suppress(Exception):  # Its naming may reject the made-up destinations.
+        patterns = [one for one in patterns if _may_match_under(one, prefix)]
+        # If the probe fails, any file might be an input.
+        inputs = matched_by(patterns if file_sources else [glob.escape(prefix) + "**"])
+        with suppress(Exception):  # Its naming may need a destination.
+            single = real_prefix(output.plain_namer()(0, 1))
+            if any(_matches(real_prefix(pattern), single) for pattern in patterns):
+                return True
+        with suppress(Exception):  # It may reject the made-up ones.
             for total in range(1, min(len(inputs), _MOST_COUNTS_TRIED) + 1):
                 start, end = shared_ends([name(0, total) for name in output.made_up_namers()])
                 start = real_prefix(start)
@@ -79,6 +92,11 @@ class PipelineInputs:
         """The patterns that a step gets straight from a `Create`."""
         values = created_values(self._graph.parent(self._graph.before(step)))
         return [value for value in values[:_MOST_PATTERNS_TRIED] if isinstance(value, str)]
+
+
+def _matches(pattern: str, path: str) -> bool:
+    is_as_deep = "**" in pattern or pattern.count("/") == path.count("/")
+    return is_as_deep and fnmatch.fnmatchcase(path, pattern)
 
 
 def _may_match_under(pattern: str, prefix: str) -> bool:

@@ -36,9 +36,11 @@ _FINALIZING = {"finalize_write", "finalize_windowed_write"}
 _CLEARING = {"pre_finalize", "pre_finalize_windowed"}
 
 
-def adopt_sinks(components: proto.Components, dofns: DoFnTable) -> dict[str, SinkRole]:
-    """Rewrites the sinks' steps, and returns their roles by name. Refuses a sink that Beam builds
-    in an unknown way, since recovery could then delete what it has published."""
+def adopt_sinks(
+    components: proto.Components, dofns: DoFnTable
+) -> tuple[dict[str, SinkRole], list[FileSink]]:
+    """Rewrites the sinks' steps, and returns their roles by name and the file sinks. Refuses a sink
+    that Beam builds in an unknown way, since recovery could then delete what it has published."""
     graph = StepGraph(components, dofns)
     finder = _Sinks(graph)
     refuse([*finder.adopt_sink_classes(), *finder.adopt_write_to_files()])
@@ -47,7 +49,7 @@ def adopt_sinks(components: proto.Components, dofns: DoFnTable) -> dict[str, Sin
     )
     if finder.found:
         finder.roles |= add_publishing_steps(graph, finder.found, finder.lasts, finder.inputs)
-    return finder.roles
+    return finder.roles, finder.found
 
 
 @dataclass
@@ -128,16 +130,16 @@ class _Sinks:
             self._dofns.replace(steps.first, sinks.Prepare(output.folder))
         for step in (*steps.gathering, steps.clear):
             self._graph.remove(step)
-        self.found.append(FileSink(output, only_output(steps.writer), steps.last, prepared, shards))
+        self.found.append(FileSink(output, only_output(steps.writer), steps.last, prepared))
         if not output.has_fixed_count:
             self._free_writers[self.found[-1]] = steps.writer
 
     def _needs_beams_count(self, sink: FileSink) -> bool:
         """Whether more files than one bundle writes could leave, or overwrite, the wrong ones."""
-        fixed = (other.sample_name for other in self.found if other.fixed_shards > 1)
+        others = (other.sample_name for other in self.found if other is not sink)
         return (
             not holds_count(sink.output.plain_namer())
-            or sink.sample_name in fixed
+            or sink.sample_name in others
             or self.inputs.include_result_of(sink.output)
         )
 

@@ -1,10 +1,15 @@
 """After a run, the files under a sink's prefix are that run's result and nothing else."""
 
+import glob
 import os
+import subprocess
+from pathlib import Path
 
 import apache_beam as beam
+import pyarrow.csv
 import pytest
 from apache_beam.io import fileio
+from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 
 from tests.support import ONYX, REFERENCE, read_shards
@@ -172,6 +177,58 @@ def test_an_input_is_neither_deleted_nor_overwritten(tmp_path, monkeypatch, kind
         assert sorted(read_shards(tmp_path / f"{name}-")) == ["new"] * 40 + ["old"] * 8
 
 
+def _read_through_beam(path):
+    with FileSystems.open(path) as file:
+        return file.read().decode().split()
+
+
+OPENERS = {
+    "open": _read_file,
+    "beam": _read_through_beam,
+    "exists": lambda path: Path(path).read_text().split() if os.path.exists(path) else [],
+    "glob": lambda path: _read_file(max(glob.glob(path.replace("00001", "*")))),
+    "folder": lambda path: _read_file(max(Path().glob(path.replace("00001", "*")))),
+    "match": lambda path: _read_file(FileSystems.match([f"./{path}*"])[0].metadata_list[0].path),
+    "arrow": lambda path: pyarrow.csv.read_csv(path).column_names,
+    "program": lambda path: subprocess.check_output(["cat", path], text=True).split(),
+}
+
+
+@pytest.mark.parametrize("is_late", [pytest.param(False, marks=pytest.mark.long), True])
+def test_an_input_that_a_step_opens_itself_is_kept(tmp_path, monkeypatch, is_late):
+    """A late step runs after the sink, and `prefix*` must then hold only the new result."""
+    monkeypatch.chdir(tmp_path)
+    inputs = [file for name in OPENERS for file in write_shards(tmp_path / name, 3)]
+    unread = [file for name in [*OPENERS, "all"] for file in write_shards(tmp_path / name, 5)]
+    with job() as p:
+        new = p | beam.Create(["new"])
+        names = [new | name >> beam.io.WriteToText(name) for name in [*OPENERS, "all"]]
+        start = names[-1] if is_late else new
+        read = start | beam.FlatMap(
+            lambda _: [line for k, use in OPENERS.items() for line in use(f"{k}-00001-of-00003")]
+        )
+        seen = names[-1] | beam.Map(lambda _: "./all*") | beam.io.ReadAllFromText()
+        folders = names[-1] | beam.FlatMap(lambda _: filter(os.path.isdir, os.listdir()))
+        _ = (read, seen, folders) | beam.Flatten() | beam.io.WriteToText(f"{tmp_path}.lines/part")
+    assert sorted(read_shards(f"{tmp_path}.lines/part")) == ["new"] + ["old"] * len(OPENERS)
+    assert all(file.exists() for file in inputs) and not any(file.exists() for file in unread)
+    assert not list(tmp_path.parent.glob(".earlier-*"))
+
+
+@pytest.mark.long
+def test_a_late_input_outlives_a_run_that_fails_before_reading_it(tmp_path):
+    inputs = write_shards(tmp_path / "out", 3)
+
+    def attempt(use):
+        with job() as p:
+            _ = p | beam.Create(["new"]) | beam.io.WriteToText(f"{tmp_path}/out") | beam.Map(use)
+
+    with pytest.raises(ZeroDivisionError):
+        attempt(lambda _: 1 / 0)
+    attempt(lambda _: _read_file(f"{tmp_path}/out-00000-of-00003"))
+    assert set(tmp_path.iterdir()) == {*inputs, tmp_path / "out-00000-of-00001"}
+
+
 def test_a_job_that_rewrites_its_one_shard_in_place_replaces_it_as_beam_does(tmp_path):
     for name in ("text", "files"):
         (tmp_path / f"{name}-00000-of-00001").write_text("old\n" * 500)
@@ -183,6 +240,54 @@ def test_a_job_that_rewrites_its_one_shard_in_place_replaces_it_as_beam_does(tmp
             str(tmp_path), fileio.destination_prefix_naming(), destination=lambda _: "files"
         )
     assert read_shards(tmp_path / "text") == read_shards(tmp_path / "files") == ["OLD"] * 500
+
+
+def test_inputs_are_spared_even_if_beam_has_changed_how_sources_find_files(tmp_path, monkeypatch):
+    for module in ("compat.file_sources", "planning.input_files"):
+        monkeypatch.setattr(f"onyx_beam_runner.{module}.file_sources", False)
+    monkeypatch.chdir(tmp_path)
+    inputs = write_shards(tmp_path / "out", 8)
+    with job() as p:
+        _ = p | READERS["all"]("out") | beam.Map(str.upper) | beam.io.WriteToText("out")
+    assert set(tmp_path.iterdir()) == {*inputs, tmp_path / "out-00000-of-00001"}
+    assert sorted(read_shards(tmp_path / "out")) == ["OLD"] * 8 + ["old"] * 8
+
+
+def test_a_step_that_opens_the_one_shard_has_it_replaced_as_on_beam(tmp_path):
+    def grow(suffix):
+        with FileSystems.open(f"{tmp_path}/{suffix}-00000-of-00001.{suffix}") as file:
+            return [line.decode().strip() for line in iter(file.readline, b"")][1:] * 20
+
+    for suffix in ("txt", "gz"):
+        with FileSystems.create(f"{tmp_path}/{suffix}-00000-of-00001.{suffix}") as file:
+            file.write(b"header\nold\nold\n")
+    with job() as p:
+        for suffix in ("txt", "gz"):
+            lines = p | suffix >> (beam.Create([suffix]) | beam.FlatMap(grow) | beam.Reshuffle())
+            write = beam.io.WriteToText(f"{tmp_path}/{suffix}", f".{suffix}", header="header")
+            _ = lines | f"Write {suffix}" >> write
+    assert grow("txt") == grow("gz") == ["old"] * 800
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def test_a_sink_writes_beams_one_file_where_more_would_change_the_answer(tmp_path):
+    """Its job would read it on a re-run, a later sink replaces it, or its name holds no number."""
+
+    def naming(window, pane, shard, total, compression, destination):
+        return "rest" if destination == "x" else f"{destination}-{shard}-of-{total}"
+
+    (tmp_path / "in.txt").write_text("x\n" * 500)
+    with job() as p:
+        lines = p | beam.io.ReadFromText(f"{tmp_path}/*.txt")
+        _ = lines | "Read again" >> beam.io.WriteToText(f"{tmp_path}/again", ".txt")
+        first = lines | "First" >> beam.io.WriteToText(f"{tmp_path}/twice")
+        second = first | beam.io.ReadAllFromText() | beam.Map(str.upper)
+        _ = second | "Second" >> beam.io.WriteToText(f"{tmp_path}/twice")
+        _ = lines | fileio.WriteToFiles(str(tmp_path), naming, destination=str)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {
+        **dict.fromkeys(["in.txt", "again-00000-of-00001.txt", "rest"], "x\n" * 500),
+        "twice-00000-of-00001": "X\n" * 500,
+    }
 
 
 def test_windows_of_a_collection_that_ends_are_published_as_beam_does(tmp_path):

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import apache_beam as beam
@@ -52,7 +53,11 @@ def main(folder, fault_name, nth):
     if fault_name == "handled SIGTERM":
         signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
     kind = Signal if "SIG" in fault_name else f.Fault
-    fault = kind(folder.parent / "fault", fault_name.removeprefix("handled "), int(nth))
+    fault = kind(
+        folder.parent / "fault",
+        fault_name.removeprefix("handled ").removeprefix("threaded "),
+        int(nth),
+    )
     fault.driver = os.getpid()
     coder = f.WiredCoder(f.Tripwire(folder, dict.fromkeys([*f.PUBLISHING, "os.link"], fault)))
 
@@ -60,7 +65,7 @@ def main(folder, fault_name, nth):
         return lambda w, p, shard, total, *_, wired=coder: f"{prefix}-{shard:05}-of-{total:05}"
 
     sinks = [
-        beam.io.WriteToText(f"{folder}/text", coder=coder),
+        beam.io.WriteToText(f"{folder}/text", coder=coder) | beam.Map(str),
         beam.io.WriteToText(f"{folder}/same", coder=coder, num_shards=4),
         beam.io.WriteToText(f"{folder}/unique", coder=coder, shard_name_template="-SS-NN-UU"),
         fileio.WriteToFiles(str(folder), naming("files")),
@@ -68,6 +73,13 @@ def main(folder, fault_name, nth):
         beam.io.Write(Marked(f"{folder}/marked", coder)),
         beam.io.Write(Cleared(f"{folder}/cleared", coder)),
     ]
+    if fault_name.startswith("threaded"):
+        ThreadPoolExecutor().submit(write_to, sinks).result()
+    else:
+        write_to(sinks)
+
+
+def write_to(sinks):
     with beam.Pipeline(argv=[ONYX, "--onyx_executors=2"]) as pipeline:
         lines = pipeline | beam.Create(NEW)
         for number, sink in enumerate(sinks):
