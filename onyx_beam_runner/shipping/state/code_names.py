@@ -1,14 +1,16 @@
 """The names that a piece of compiled code mentions, and those that it assigns."""
 
 import dis
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-_STORES = {
-    dis.opmap[name] for name in ("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR")
-}
+_STORES = ("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR")
+_ANY_STORE = re.compile(b"[%s]" % re.escape(bytes(dis.opmap[name] for name in _STORES)))
+_IMPORT = re.compile(re.escape(bytes([dis.opmap["IMPORT_NAME"]])))
+_PADDING = (dis.opmap["CACHE"], dis.EXTENDED_ARG)
 _SETTERS = {"setattr", "patch", "__setattr__"}
 _LONGEST_NAME = 200
 
@@ -19,58 +21,70 @@ class CodeNames(NamedTuple):
     names: frozenset[str]  # Globals, attributes and imports.
     imports: frozenset[str]  # Inside functions. Relative ones lack their dots.
     strings: frozenset[str]  # Constants that could be dotted names.
-    assigned: frozenset[str]  # Attributes of anything but `self`, also through `setattr`.
-    rebound: frozenset[str]  # Globals and attributes of `self` that it assigns.
-    keys: frozenset[str]  # Constant keys that it assigns, as in `table['key'] = ...`.
-    made_on_demand: frozenset[str]  # Read and then assigned, as in `if x is None: x = ...`.
+
+
+class Store(NamedTuple):
+    """An assignment to a global, to a constant key, or to an attribute of the given owner."""
+
+    name: str
+    target: Literal["global", "key", "self", "local", "other"]
 
 
 @lru_cache(4096)
 def names_in(code: CodeType) -> CodeNames:
-    strings = {text for text in _strings(code.co_consts) if " " not in text}
-    assigned, rebound, keys, on_demand = _assignments(code)
+    names: set[str] = set()
+    imports: set[str] = set()
+    strings: set[str] = set()
+    for part in with_inner(code):
+        names.update(part.co_names)
+        strings.update(_strings(part.co_consts))
+        if part.co_name != "<module>":
+            found = _IMPORT.finditer(part.co_code[::2])
+            imports.update(part.co_names[_argument(part, match.start())] for match in found)
+    return CodeNames(frozenset(names), frozenset(imports), frozenset(strings))
+
+
+def with_inner(code: CodeType) -> list[CodeType]:
+    """The code, and that of all the functions and classes inside it."""
+    found = [code]
+    for part in found:
+        found += [constant for constant in part.co_consts if type(constant) is CodeType]
+    return found
+
+
+def stores_in(code: CodeType) -> Iterator[Store]:
+    """Leaves out inner code. It reads the bytes itself, since `dis` is twenty times slower."""
     if not _SETTERS.isdisjoint(code.co_names):
-        assigned |= {text.rpartition(".")[2] for text in strings}
-    own = (set(code.co_names), _imports(code), strings, assigned, rebound, keys, on_demand)
-    inner = [names_in(constant) for constant in code.co_consts if type(constant) is CodeType]
-    return CodeNames(*(frozenset().union(*sets) for sets in zip(own, *inner, strict=True)))
+        yield from (Store(text.rpartition(".")[2], "other") for text in _strings(code.co_consts))
+    operations = code.co_code[::2]
+    for match in _ANY_STORE.finditer(operations) if code.co_name != "__init__" else ():
+        index = match.start()
+        before = next(n for n in range(index - 1, -1, -1) if operations[n] not in _PADDING)
+        store, load = dis.opname[operations[index]], dis.opname[operations[before]]
+        if store == "STORE_SUBSCR":
+            if load == "LOAD_CONST" and type(key := code.co_consts[_argument(code, before)]) is str:
+                yield Store(key, "key")
+            continue
+        name = code.co_names[_argument(code, index)]
+        if store == "STORE_GLOBAL":
+            yield Store(name, "global")
+        elif "LOAD_FAST" in load or load == "LOAD_DEREF":
+            number = _argument(code, before) & (15 if load.count("FAST") == 2 else -1)
+            variables = [*dict.fromkeys(code.co_varnames + code.co_cellvars), *code.co_freevars]
+            yield Store(name, "self" if variables[number] == "self" else "local")
+        else:
+            yield Store(name, "other")
 
 
-def _imports(code: CodeType) -> set[str]:
-    if dis.opmap["IMPORT_NAME"] not in code.co_code[::2] or code.co_name == "<module>":
-        return set()
-    return {found.argval for found in dis.get_instructions(code) if found.opname == "IMPORT_NAME"}
+def _argument(code: CodeType, index: int) -> int:
+    is_extended = index and code.co_code[2 * index - 2] == dis.EXTENDED_ARG
+    return code.co_code[2 * index + 1] | (_argument(code, index - 1) << 8 if is_extended else 0)
 
 
 def _strings(constants: tuple[object, ...] | frozenset[object]) -> Iterator[str]:
     for constant in constants:
-        if type(constant) is str and len(constant) < _LONGEST_NAME:
-            yield constant
-        elif isinstance(constant, tuple | frozenset):
+        if type(constant) is str:
+            if len(constant) < _LONGEST_NAME and " " not in constant:
+                yield constant
+        elif type(constant) is tuple or type(constant) is frozenset:
             yield from _strings(constant)
-
-
-def _assignments(code: CodeType) -> tuple[set[str], ...]:
-    assigned: set[str] = set()
-    rebound: set[str] = set()
-    keys: set[str] = set()
-    on_demand: set[str] = set()
-    if _STORES.isdisjoint(code.co_code[::2]) or code.co_name == "__init__":
-        return assigned, rebound, keys, on_demand
-    read: set[str] = set()
-    previous: object = None
-    for instruction in dis.get_instructions(code):
-        name = instruction.argval
-        if instruction.opname == "STORE_SUBSCR":
-            keys.update([previous] if type(previous) is str else ())
-        elif instruction.opcode in _STORES:
-            if name in read:
-                on_demand.add(name)
-            if instruction.opname == "STORE_GLOBAL" or previous == "self":
-                rebound.add(name)
-            else:
-                assigned.add(name)
-        elif instruction.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_CONST") and type(name) is str:
-            read.add(name)
-        previous = name[-1] if type(name) is tuple and name else name
-    return assigned, rebound, keys, on_demand

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
 from typing import Any, NamedTuple
 
 _CSV_FIELDS: tuple[str, ...] = (
@@ -18,6 +18,7 @@ _CSV_FIELDS: tuple[str, ...] = (
     "skipinitialspace",
 )
 _CSV_FIELDS += ("lineterminator", "quoting", "strict")
+_PLAIN_STAND_INS = (NoneType, SimpleNamespace)
 _YAML_CALLS = r"add_\w*(constructor|representer|resolver)|YAMLObject"
 _YAML_TABLES: tuple[str, ...] = (
     "constructors",
@@ -216,7 +217,19 @@ def _write_decimal_defaults(decimal: Any, contexts: Any) -> None:
 def _read_stand_ins(_: Any, clues: Clues) -> object:
     """The mocks and other objects that the script has put in place of modules."""
     loaded = sys.modules.copy().items()
-    return {k: v for k, v in loaded if not issubclass(type(v), ModuleType) and clues.is_users(v)}
+    others = {name: value for name, value in loaded if not issubclass(type(value), ModuleType)}
+    return {
+        name: value
+        for name, value in others.items()
+        if clues.is_users(value) or (name in clues.strings and type(value) in _PLAIN_STAND_INS)
+    }
+
+
+def _read_translator(builtins: Any, clues: Clues) -> object:
+    """What `gettext.install` puts under `_`. A prompt keeps its last result there."""
+    found = vars(builtins).get("_")
+    is_gettexts = type(found) in (MethodType, FunctionType) and found.__module__ == "gettext"
+    return found if is_gettexts or (type(found) is FunctionType and clues.is_users(found)) else None
 
 
 SETTINGS = {
@@ -244,6 +257,9 @@ SETTINGS = {
     "PyTorch's default type": _pair("torch", "get_default_dtype", "set_default_dtype"),
     "PyTorch's gradient mode": _pair("torch", "is_grad_enabled", "set_grad_enabled"),
     "gettext's domain": _pair("gettext", "textdomain", "textdomain"),
+    "gettext's function": Setting(
+        "builtins", _read_translator, lambda lib, found: setattr(lib, "_", found), comes_first=True
+    ),
     "scikit-learn's settings": Setting(
         "sklearn", lambda lib, _: lib.get_config(), lambda lib, found: lib.set_config(**found)
     ),

@@ -23,7 +23,6 @@ class Attributes(NamedTuple):
     values: Mapping[str, int]
     present: frozenset[str] | None = None  # If given, the worker deletes any other.
     reassigned: frozenset[str] = frozenset()  # The script may have replaced the import's value.
-    on_demand: frozenset[str] = frozenset()  # The steps' code makes the value if there is none.
 
 
 class Constant(NamedTuple):
@@ -44,11 +43,18 @@ class Pickled(NamedTuple):
     class_id: str | None = None  # If it is a class: the id under which Beam's pickler tracks it.
 
 
+class Identity(NamedTuple):
+    """What an open file or database refers to, so that two can be told apart."""
+
+    path: str  # Empty for a database in memory.
+    changes: int = 0  # The rows that were written through it.
+
+
 class ProcessBound(NamedTuple):
     """A value such as a connection. The worker's own serves, if its import has made one."""
 
     kind: str
-    identity: object  # What it is connected to, if that is known.
+    identity: Identity | None
     copy: int | None  # Serves otherwise.
     reason: str  # Why there is no copy.
     attributes: Attributes
@@ -108,23 +114,32 @@ Node = (
 ) | Variable
 
 
+class OnDemand(NamedTuple):
+    """The nodes that cannot be sent, but that the steps' code makes if they are missing."""
+
+    values: Mapping[int, frozenset[str]]  # Each with the names that are set along with it.
+    tables: frozenset[int]  # Containers to which it adds such values.
+
+
 class Graph(NamedTuple):
     nodes: Sequence[Node]
     homes: Mapping[int, Named]  # Where a worker's import puts its own version of a node.
+    unsendable: frozenset[int]  # The nodes that are, or hold, a value of which there is no copy.
+    pid: int
+    on_demand: OnDemand = OnDemand({}, frozenset())
 
 
 def kind_of(value: object) -> str:
     return f"{type(value).__module__}.{type(value).__qualname__}"
 
 
-def identity_of(value: Any) -> object:
-    """What an open file or database refers to, so that two can be told apart. Otherwise None."""
+def identity_of(value: Any) -> Identity | None:
     with suppress(Exception):
         if (sqlite3 := sys.modules.get("sqlite3")) and isinstance(value, sqlite3.Connection):
             files = [row[2] for row in sqlite3.Cursor(value).execute("PRAGMA database_list")]
-            return files if files[0] else value.total_changes
+            return Identity(files[0], value.total_changes)
         if hasattr(type(value), "fileno") and isinstance(value.name, str):
-            return None if value.name.startswith("<") else value.name.rpartition("/")[2]
+            return None if value.name.startswith("<") else Identity(value.name)
     return None
 
 

@@ -24,9 +24,9 @@ _installed = Installed(())
 def namespace(holder: object) -> Any:
     """An object's `__dict__`, or an empty one. It runs no code of a proxy or a lazy module."""
     try:
-        getter = type.__getattribute__ if is_class(holder) else object.__getattribute__
-        return getter(holder, "__dict__")
-    except (AttributeError, TypeError):
+        getter: Any = type if issubclass(type(holder), type) else object
+        return getter.__getattribute__(holder, "__dict__")
+    except Exception:  # A proxy may compute even this.
         return {}
 
 
@@ -38,12 +38,17 @@ def is_immutable(kind: Any) -> bool:
     return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
+def has_method(kind: type, name: str) -> bool:
+    """Like `hasattr`, but runs no code of a metaclass."""
+    return any(name in namespace(base) for base in kind.__mro__)
+
+
 def is_module(value: object) -> bool:
     return issubclass(type(value), ModuleType)
 
 
 def is_dunder(name: str) -> bool:
-    return name[:2] == name[-2:] == "__"
+    return type(name) is str and name[:2] == name[-2:] == "__"
 
 
 def is_mock_class(kind: type) -> bool:

@@ -3,14 +3,16 @@
 import functools
 import gc
 from collections import defaultdict, deque
-from collections.abc import Iterator
-from itertools import chain, filterfalse
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress, filterfalse, repeat
+from operator import attrgetter
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from onyx_beam_runner.shipping.modules import PLATFORM
 from onyx_beam_runner.shipping.state import ownership as own
 from onyx_beam_runner.shipping.state import plain_data
+from onyx_beam_runner.shipping.state.mishaps import tolerating
 from onyx_beam_runner.shipping.state.ownership import Ownership, is_class, is_module, namespace
 from onyx_beam_runner.shipping.state.reach import DEAD_ENDS
 from onyx_beam_runner.shipping.state.script_code import ScriptCode
@@ -32,9 +34,12 @@ class Place(NamedTuple):
 
 
 def changes_in_libraries(ownership: Ownership, script: ScriptCode) -> dict[Place, object]:
-    # The search takes tens of milliseconds, and most scripts can be seen not to need it.
-    found = dict(_patches(ownership)) if script.may_patch_by_any_name() else {}
-    found.update(_assigned(ownership, script))
+    found: dict[Place, object] = {}
+    with tolerating("the patches in libraries"):
+        # The search takes tens of milliseconds, and most scripts can be seen not to need it.
+        found.update(_patches(ownership) if script.may_patch_by_any_name() else ())
+    with tolerating("the values in libraries"):
+        found.update(_assigned(ownership, script))
     return {place: value for place, value in found.items() if place.name not in _NEVER_NAMES}
 
 
@@ -74,51 +79,48 @@ def _patches(ownership: Ownership) -> Iterator[tuple[Place, object]]:
     """
     scopes = {(name, ""): namespace(module) for name, module in _libraries(ownership).items()}
     of_modules = _by_type(gc.get_referents(*scopes.values()))
-    classes = chain.from_iterable(v for kind, v in of_modules.items() if issubclass(kind, type))
+    classes = chain.from_iterable(group for group in of_modules if is_class(group[0]))
     of_classes = {}
     for kind in {id(kind): kind for kind in classes if not own.is_immutable(kind)}.values():
         scope = gc.get_referents(type.__getattribute__(kind, "__dict__"))[0]
         if type(home := scope.get("__module__")) is str and (home, "") in scopes:
             of_classes[home, kind.__qualname__] = scope
-    found = {
-        id(value)
-        for values in (of_modules, _by_type(gc.get_referents(*of_classes.values())))
-        for value in _suspects(values, ownership)
-        if is_users_code(value, ownership)
-    }
-    for (module, holder), scope in (scopes | of_classes).items() if found else ():
-        if not found.isdisjoint(map(id, scope.values())):
-            for name, value in list(scope.items()):
-                if id(value) in found:
-                    yield Place(module, holder, name), value
+    for holders, groups in (
+        (scopes, of_modules),
+        (of_classes, _by_type(gc.get_referents(*of_classes.values()))),
+    ):
+        suspects = chain.from_iterable(_suspects(group, ownership) for group in groups)
+        found = {id(value) for value in suspects if is_users_code(value, ownership)}
+        for (module, holder), scope in holders.items() if found else ():
+            if not found.isdisjoint(map(id, scope.values())):
+                for name, value in list(scope.items()):
+                    if id(value) in found:
+                        yield Place(module, holder, name), value
 
 
-def _by_type(values: list[Any]) -> dict[type, list[Any]]:
-    groups: dict[type, list[Any]] = defaultdict(list)
-    deque(map(list.append, map(groups.__getitem__, map(type, values)), values), maxlen=0)
-    return groups
+def _by_type(values: list[Any]) -> list[list[Any]]:
+    groups: dict[object, list[Any]] = defaultdict(list)
+    try:
+        deque(map(list.append, map(groups.__getitem__, map(type, values)), values), maxlen=0)
+    except TypeError:  # A metaclass has made a class unhashable.
+        return _by_type([value for value in values if type(type(value)).__hash__])
+    return list(groups.values())
 
 
-def _suspects(values: dict[type, list[Any]], ownership: Ownership) -> Iterator[object]:
-    def is_users(function: Any) -> bool:
-        return type(function) is FunctionType and function.__globals__.get("__name__") in users
-
-    users = ownership.modules
-    for kind, group in values.items():
-        if kind is FunctionType:  # One that `autospec` makes has globals with no name.
-            names = [function.__globals__.get("__name__") for function in group]
-            for function, name in zip(group, names, strict=True):
-                if name in users or (name is None and "mock" in vars(function)):
-                    yield function
-        elif issubclass(kind, type):
-            yield from (found for found in group if getattr(found, "__module__", "") in users)
-        elif _is_foreign_wrapper(kind):
-            yield from group
-        elif issubclass(kind, _HOLDERS_OF_CODE):
-            if any(map(is_users, gc.get_referents(*group))):
-                yield from group
-        elif ownership.owns_class(kind) or own.is_mock_class(kind):
-            yield from group
+def _suspects(group: list[Any], ownership: Ownership) -> Iterable[object]:
+    """Those of some values of one type that may be the user's."""
+    kind, users = type(group[0]), ownership.modules
+    if kind is FunctionType:  # One that `autospec` makes has globals with no name.
+        names = map(dict.get, map(attrgetter("__globals__"), group), repeat("__name__"))
+        found = compress(group, map({None, *users}.__contains__, names))
+        return [f for f in found if "__name__" in f.__globals__ or "mock" in vars(f)]
+    if issubclass(kind, type):
+        return [found for found in group if str(getattr(found, "__module__", "")) in users]
+    if issubclass(kind, _HOLDERS_OF_CODE):
+        functions = [part for part in gc.get_referents(*group) if type(part) is FunctionType]
+        return group if functions and _suspects(functions, ownership) else ()
+    is_suspect = _is_foreign_wrapper(kind) or ownership.owns_class(kind) or own.is_mock_class(kind)
+    return group if is_suspect else ()
 
 
 def _assigned(ownership: Ownership, script: ScriptCode) -> Iterator[tuple[Place, object]]:

@@ -3,16 +3,24 @@
 import gc
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+SCALAR_IDS = frozenset(map(id, SCALARS))  # A metaclass can make a class unhashable.
 _PLAIN = SCALARS | {dict, list, tuple, set, frozenset}
 _DEEPEST = 8
 SMALL = 256  # Parts. A small value is looked at part by part, and a larger one as a whole.
+
+
+def is_scalar(value: object) -> bool:
+    return id(type(value)) in SCALAR_IDS
 
 
 def count_parts(value: object, limit: float = float("inf")) -> int | None:
     """The number of values in it. None if one is not plain, or if there are more than `limit`."""
     level, count = [value], 0
     for _ in range(_DEEPEST):
-        kinds = set(map(type, level))
+        try:
+            kinds = set(map(type, level))
+        except TypeError:
+            return None
         count += len(level)
         if count > limit or not kinds <= _PLAIN:
             return None
@@ -29,6 +37,8 @@ def count_parts(value: object, limit: float = float("inf")) -> int | None:
 
 
 def is_small(value: object) -> bool:
-    if isinstance(value, str | bytes) and type(value) in SCALARS:
+    if type(value) is str or type(value) is bytes:
         return len(value) < 1 << 16
-    return count_parts(value, SMALL) is not None
+    if type(value) in (dict, list, tuple, set, frozenset):
+        return len(value) < SMALL and count_parts(value, SMALL) is not None  # type: ignore[arg-type]
+    return is_scalar(value)

@@ -19,10 +19,12 @@ from apache_beam.pvalue import PValue
 from apache_beam.runners.runner import PipelineResult
 
 from onyx_beam_runner.shipping.state import plain_data
-from onyx_beam_runner.shipping.state.code_names import CodeNames, names_in
+from onyx_beam_runner.shipping.state.code_names import CodeNames, names_in, with_inner
+from onyx_beam_runner.shipping.state.mishaps import tolerating
 from onyx_beam_runner.shipping.state.ownership import (
     MAIN,
     Ownership,
+    has_method,
     is_dunder,
     is_module,
     module_of,
@@ -46,14 +48,16 @@ _UNPICKLERS = {"pickle", "cloudpickle", "dill", "joblib", "torch", "shelve"}
 class Reach:
     def __init__(self, ownership: Ownership) -> None:
         self.names: set[str] = set()
-        self.made_on_demand: set[str] = set()
         self.modules: dict[str, set[str]] = {}  # Each with its globals that are reached.
         self.certain: set[str] = set()  # The modules that are reached by more than a guess.
-        self.classes: dict[type, set[str]] = {}
+        self.classes: dict[int, tuple[type, set[str]]] = {}  # Likewise, by their ids.
         self.generators: list[object] = []
         self._ownership = ownership
         self._seen: dict[int, object] = {}
         self._pending: list[object] = []
+        self._functions: list[types.FunctionType] = []
+        self._guessed: set[str] = set()  # Reached only along with their class or module.
+        self._done: dict[tuple[str, bool], set[str]] = {}  # By module, and whether it was open.
         self._open: set[str] = set()  # Modules of which the code may read any attribute.
         self._whole: set[str] = set()
         self._reads_any_attribute = self._reads_any_module = self._unpickles = False
@@ -61,6 +65,14 @@ class Reach:
 
     def has_seen(self, value: object) -> bool:
         return id(value) in self._seen
+
+    def called(self) -> list[types.FunctionType]:
+        """The reached functions that there is reason to think a step calls."""
+        unused = self._guessed - self.names
+        return [function for function in self._functions if function.__name__ not in unused]
+
+    def called_code(self) -> set[types.CodeType]:
+        return {part for function in self.called() for part in with_inner(function.__code__)}
 
     def add(self, roots: Iterable[object]) -> None:
         self._pending += roots
@@ -78,34 +90,38 @@ class Reach:
         self.add(())
 
     def _visit(self, level: list[Any]) -> None:
-        scalars, seen = plain_data.SCALARS, self._seen
-        fresh = {id(v): v for v in level if type(v) not in scalars and id(v) not in seen}
+        scalars, seen = plain_data.SCALAR_IDS, self._seen
+        fresh = {id(v): v for v in level if id(type(v)) not in scalars and id(v) not in seen}
         seen.update(fresh)
-        by_type: dict[type, list[Any]] = {}
+        by_type: dict[int, list[Any]] = {}
         for value in fresh.values():
-            by_type.setdefault(type(value), []).append(value)
-        for kind, values in by_type.items():
-            if kind is types.FunctionType:
-                for function in values:
-                    self._visit_function(function)
-            elif issubclass(kind, type):
-                for found in filter(self._ownership.owns_class, values):
-                    self.classes[found] = set()
-                    self._add_module(found.__module__, is_certain=own_name(found) is not None)
-                    self._pending += [type(found), *found.__bases__]
-            elif issubclass(kind, types.ModuleType):  # Held as a value, so any code may get it.
-                for module in values:
-                    self._add_module(name := namespace(module).get("__name__"))
-                    self._whole.add(name)
-            elif kind is types.BuiltinFunctionType:
-                self._pending += [f.__self__ for f in values if not is_module(f.__self__)]
-            elif not issubclass(kind, DEAD_ENDS):
-                if issubclass(kind, GENERATORS) and not issubclass(kind, random.SystemRandom):
-                    self.generators += values
-                parts = gc.get_referents(*values)
-                if len(parts) <= plain_data.SMALL or plain_data.count_parts(parts) is None:
-                    self._pending += parts
-                self._pending.append(kind)
+            by_type.setdefault(id(type(value)), []).append(value)
+        for values in by_type.values():
+            with tolerating("a value that a step can reach"):
+                self._visit_alike(type(values[0]), values)
+
+    def _visit_alike(self, kind: type, values: list[Any]) -> None:
+        if kind is types.FunctionType:
+            for function in values:
+                self._visit_function(function)
+        elif issubclass(kind, type):
+            for found in filter(self._ownership.owns_class, values):
+                self._add_module(found.__module__, is_certain=own_name(found) is not None)
+                self._pending += [type(found), *found.__bases__]
+                self.classes[id(found)] = found, set()
+        elif issubclass(kind, types.ModuleType):  # Held as a value, so any code may get it.
+            for module in values:
+                self._add_module(name := namespace(module).get("__name__"))
+                self._whole.add(name)
+        elif kind is types.BuiltinFunctionType:
+            self._pending += [f.__self__ for f in values if not is_module(f.__self__)]
+        elif not issubclass(kind, DEAD_ENDS):
+            if issubclass(kind, GENERATORS) and not issubclass(kind, random.SystemRandom):
+                self.generators += values
+            parts = gc.get_referents(*values)
+            if len(parts) <= plain_data.SMALL or plain_data.count_parts(parts) is None:
+                self._pending += parts
+            self._pending.append(kind)
 
     def _visit_function(self, function: types.FunctionType) -> None:
         self._pending += [function.__defaults__, function.__kwdefaults__, function.__dict__ or None]
@@ -114,13 +130,13 @@ class Reach:
             self._pending += held
             return
         said, scope = names_in(function.__code__), function.__globals__
-        self.names |= said.names | said.strings
-        self.made_on_demand |= said.made_on_demand
+        self.names.update(said.names, said.strings)
+        self._functions.append(function)
         is_open = not _ANY_ATTRIBUTE.isdisjoint(said.names)
         self._reads_any_attribute |= is_open
         self._unpickles |= bool(said.names & _UNPICKLERS and said.names & {"load", "loads", "open"})
         self._reads_any_module |= self._unpickles or bool(said.names & _ANY_MODULE)
-        used = said.names & scope.keys()
+        used = [name for name in said.names if name in scope]
         if home := module_of(function):
             self._add_module(home, is_certain=own_name(function) is not None)
             self.modules.get(home, set()).update(used)
@@ -133,8 +149,10 @@ class Reach:
 
     def _imported(self, said: CodeNames, scope: dict[str, Any]) -> list[object]:
         """The user's modules that an `import` in a function may name."""
+        if not said.imports:
+            return []
         names = set(said.imports)
-        if said.imports and (package := scope.get("__package__")):
+        if package := scope.get("__package__"):
             for dots in (".", "..", "..."):
                 with suppress(ImportError):
                     above = importlib.util.resolve_name(dots, package)
@@ -167,23 +185,32 @@ class Reach:
             self._followed = extent
             for name in list(self.modules):
                 self._follow_module(name)
-            for kind in self.classes:
-                self._follow_class(kind)
+            for kind, reached in self.classes.values():
+                self._follow_class(kind, reached)
 
     def _extent(self) -> tuple[int, ...]:
         sets = self.names, self.modules, self.classes, self._open, self._whole
         return *map(len, sets), self._reads_any_attribute, self._reads_any_module, self._unpickles
 
-    def _follow_class(self, kind: type) -> None:
-        scope, reached = namespace(kind), self.classes[kind]
-        for name in scope.keys() - reached:
-            value = scope[name]
-            is_code = callable(value) or hasattr(type(value), "__get__")
-            is_named = name in self.names or self._reads_any_attribute
+    def _follow_class(self, kind: type, reached: set[str]) -> None:
+        scope = namespace(kind)
+        unreached = scope.keys() - reached
+        if reached and not self._reads_any_attribute:  # Only a newly mentioned name can add to it.
+            unreached &= self.names
+        for name in filter(_is_name, unreached):
+            value = scope.get(name)
+            is_code = callable(value) or has_method(type(value), "__get__")
             # A library's base class reads attributes that no code of the user's mentions.
-            if is_code or is_named or any(name in namespace(base) for base in kind.__mro__[1:]):
+            is_named = name in self.names or any(name in namespace(b) for b in kind.__mro__[1:])
+            if is_code or is_named or self._reads_any_attribute:
                 reached.add(name)
-                self._pending.append(value)
+                self._add_attribute(name, value, is_named or is_dunder(name))
+
+    def _add_attribute(self, name: str, value: object, is_named: bool) -> None:
+        if id(value) not in self._seen:
+            self._pending.append(value)
+            if not is_named:
+                self._guessed.add(name)
 
     def _follow_module(self, name: str) -> None:
         scope, reached = namespace(self._ownership.modules[name]), self.modules[name]
@@ -191,25 +218,31 @@ class Reach:
             if self._unpickles:  # A stored object may refer to the script's code by name.
                 self._pending += [value for value in scope.values() if _is_scripts_code(value)]
             return
-        wanted = {found for found in list(scope) if found in self.names or found == "__getattr__"}
         is_open = name in self._open or name in self._whole
+        done = self._done.setdefault((name, is_open), set())
+        rest = set(scope) - done
+        wanted = rest & self.names | rest & {"__getattr__"}
         if is_open or (self._reads_any_module and self._reads_any_attribute):
-            wanted |= {found for found in list(scope) if not is_dunder(found)}
+            wanted |= {found for found in filter(_is_name, rest) if not is_dunder(found)}
         elif self._reads_any_module:  # An unpickled object may refer to any class or function.
-            wanted |= {found for found, value in list(scope.items()) if callable(value)}
+            wanted |= {found for found in filter(_is_name, rest) if callable(scope.get(found))}
         reached |= wanted
+        done |= wanted
         for found in wanted:
-            value = scope.get(found)
-            if is_module(value):
-                inner = namespace(value).get("__name__", "")
+            if is_module(value := scope.get(found)):
+                inner = str(namespace(value).get("__name__"))
                 self._add_value(value, is_open and inner.startswith(f"{name}."))
-            elif type(value) not in plain_data.SCALARS and id(value) not in self._seen:
-                self._pending.append(value)
+            else:
+                self._add_attribute(found, value, found in self.names or is_dunder(found))
 
     def _reaches_main(self) -> bool:
         """Steps hold copies of the script's globals. Few look at the module itself."""
         by_name = {"modules", "__name__"} <= self.names or MAIN in self.names
         return by_name or MAIN in self._whole
+
+
+def _is_name(key: object) -> bool:
+    return type(key) is str
 
 
 def _is_scripts_code(value: object) -> bool:

@@ -1,11 +1,11 @@
 """Turning a graph of nodes into a worker's values, and using what its imports made where it can."""
 
+import atexit
 import builtins
 import collections
 import contextvars
 import importlib
 import marshal
-import os
 import sys
 import threading
 import types
@@ -16,6 +16,7 @@ from typing import Any
 
 from onyx_beam_runner.compat import key_pickling, pickling
 from onyx_beam_runner.shipping.state import nodes as n
+from onyx_beam_runner.shipping.state.counterparts import Counterparts, are_temporary_twins
 from onyx_beam_runner.shipping.state.ownership import is_class, is_dunder, is_module, namespace
 from onyx_beam_runner.shipping.state.random_streams import STREAMS
 from onyx_beam_runner.shipping.state.unsent import Unsent, unsent
@@ -42,14 +43,14 @@ class Rebuilder:
         self._deferred: list[Callable[[], None]] = []
         self._started: set[str] = set()
         self._depth = 0
-        self.moved_folders: set[tuple[str, str]] = set()  # The driver's, and this machine's.
+        self.counterparts = Counterparts(graph.pid)
         _active[:] = [self]
 
     def value(self, number: int, name: str, own: Any = MISSING, is_doubtful: bool = False) -> Any:
         """`is_doubtful` says that the script may have replaced the value that `own` matches."""
         node = self._graph.nodes[number]
         if type(node) is n.Constant:
-            return own if self._is_moved(node.value, own) else node.value
+            return own if self.counterparts.keeps_own(node.value, own) else node.value
         if number not in self._values:
             with self._nested():
                 try:
@@ -75,16 +76,22 @@ class Rebuilder:
         self, holder: Any, attributes: n.Attributes, name: str, is_doubtful: bool = False
     ) -> None:
         """Gives a module, class or other object the driver's attributes."""
+        on_demand, left = self._graph.on_demand.values, set[str]()
+        for key, number in attributes.values.items() if on_demand else ():
+            is_steps = number in on_demand and key not in attributes.reassigned
+            if is_steps and self._is_left_out(number, _attribute(holder, key)):
+                left |= {key} | on_demand[number] - attributes.reassigned
         for key, number in attributes.values.items():
-            own = _attribute(holder, key)
-            doubt = is_doubtful or key in attributes.reassigned
-            value = self.value(number, f"{name}.{key}", own, doubt)
-            is_made_later = key in attributes.on_demand and (own is None or own is MISSING)
-            if value is not own and not (is_made_later and issubclass(type(value), Unsent)):
-                self._set(holder, key, value)
+            if key not in left:
+                own = _attribute(holder, key)
+                doubt = is_doubtful or key in attributes.reassigned
+                if (value := self.value(number, f"{name}.{key}", own, doubt)) is not own:
+                    self._set(holder, key, value)
+                    if are_temporary_twins(value, own):  # The module may delete it at exit.
+                        atexit.register(self._set, holder, key, own)
         if attributes.present is not None:
             for key in namespace(holder).keys() - attributes.present:
-                if not is_dunder(key) and not is_module(namespace(holder)[key]):
+                if not (is_dunder(key) or key in left or is_module(namespace(holder)[key])):
                     self._set(holder, key, MISSING)
 
     def imported(self, name: n.Named) -> Any:
@@ -113,6 +120,16 @@ class Rebuilder:
                     return found
         return MISSING if id(own) in self._claimed else own
 
+    def _is_left_out(self, number: int, own: Any) -> bool:
+        """For a value that steps make on demand: true if this worker has nothing to serve as it."""
+        node = self._graph.nodes[number]
+        if number not in self._graph.unsendable:
+            return False
+        if isinstance(node, n.Composite | n.ProcessBound) and node.attributes.reassigned:
+            return False  # The script has changed it, so a new one would not do.
+        found = self._values.get(number, self._counterpart(number, own))
+        return found is None or found is MISSING or issubclass(type(found), Unsent)
+
     def _keep(self, number: int, value: Any) -> Any:
         self._values[number] = self._claimed[id(value)] = value
         return value
@@ -135,14 +152,6 @@ class Rebuilder:
             else:
                 base.__setattr__(holder, key, value)
 
-    def _is_moved(self, drivers: Any, own: Any) -> bool:
-        """True for two paths that differ only as the module's file does on this machine."""
-        if self.moved_folders and type(own) is type(drivers):
-            if isinstance(own, str | os.PathLike):
-                moved = (str(drivers).replace(*folders, 1) for folders in self.moved_folders)
-                return str(own) in moved
-        return False
-
     def _make(self, number: int, node: n.Node, name: str, own: Any, is_doubtful: bool) -> Any:
         match node:
             case n.Named():
@@ -151,7 +160,7 @@ class Rebuilder:
                 return self._tracked_class(node, class_id)
             case n.Pickled():
                 found = own if _is_same(node, own) else _unpickled(node)
-                return own if self._is_moved(found, own) else found
+                return own if self.counterparts.keeps_own(found, own) else found
             case n.ProcessBound():
                 return self._process_bound(node, name, own, is_doubtful)
             case n.Composite():
@@ -176,7 +185,9 @@ class Rebuilder:
     def _process_bound(self, node: n.ProcessBound, name: str, own: Any, is_doubtful: bool) -> Any:
         is_alike = n.kind_of(own) == node.kind
         if is_alike and node.identity is not None:
-            is_alike, is_doubtful = n.identity_of(own) == node.identity, False
+            found = n.identity_of(own)
+            is_alike = bool(found and self.counterparts.serves(node.identity, found, is_doubtful))
+            is_doubtful = False
         if is_alike and not is_doubtful:
             self.update(own, node.attributes, name)
             return own
@@ -202,10 +213,10 @@ class Rebuilder:
             return self.value(node.copy, name)
         if base in n.FILLABLE:
             found = self._keep(number, own if has_own else self._empty(kind, node))
-            if (contents := self._contents(node, name, found, is_doubtful)) is not None:
+            if (contents := self._contents(number, name, found, is_doubtful)) is not None:
                 _fill(found, base, contents)
         else:
-            contents = self._contents(node, name, own if has_own else base(), is_doubtful)
+            contents = self._contents(number, name, own if has_own else base(), is_doubtful)
             found = own if has_own and contents is None else base.__new__(kind, contents or ())
         self.update(found, node.attributes, name, is_doubtful)
         return found
@@ -216,9 +227,10 @@ class Rebuilder:
             node.base.__init__(empty, (), self.value(node.attributes.values["maxlen"], ""))
         return empty
 
-    def _contents(self, node: n.Composite, name: str, own: Any, is_doubtful: bool) -> Any:
+    def _contents(self, container: int, name: str, own: Any, is_doubtful: bool) -> Any:
         """What a container is to hold, or None if `own` holds that already."""
-        base = node.base
+        node: Any = self._graph.nodes[container]
+        base, is_table = node.base, container in self._graph.on_demand.tables
         if isinstance(node.items, n.Pickled):
             is_same = base.__len__(own) and _is_same(node.items, n.contents_of(own, base))
             return None if is_same else _unpickled(node.items)
@@ -228,7 +240,11 @@ class Rebuilder:
                 key = self.value(key_number, f"a key of {name}")
                 place = f"{name}[{key!r}]" if type(key) in (str, int) else f"a value in {name}"
                 doubt = is_doubtful or key in node.reassigned_keys
-                contents[key] = self.value(number, place, dict.get(own, key, MISSING), doubt)
+                found = dict.get(own, key, MISSING)
+                if doubt or not (is_table and self._is_left_out(number, found)):
+                    contents[key] = self.value(number, place, found, doubt)
+                elif found is not MISSING:
+                    contents[key] = found
             return contents
         held = n.items_of(own, base)
         padded = [] if issubclass(base, set | frozenset) else held
@@ -236,6 +252,7 @@ class Rebuilder:
         items = [
             self.value(number, f"{name}[{index}]", padded[index], is_doubtful)
             for index, number in enumerate(node.items)
+            if not (is_table and self._is_left_out(number, padded[index]))
         ]
         return None if list(map(id, items)) == list(map(id, n.items_of(own, base))) else items
 

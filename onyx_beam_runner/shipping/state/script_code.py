@@ -8,12 +8,19 @@ from contextlib import suppress
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
-from onyx_beam_runner.shipping.state.code_names import names_in
+from onyx_beam_runner.shipping.state.code_names import Store, names_in, stores_in, with_inner
 from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_module, namespace
 
 _MOST_UNREAD = 8  # Modules. Reading more would cost more than a search for patches.
+
+
+class Replaced(NamedTuple):
+    """What may no longer hold the value that an import gave it."""
+
+    attributes: frozenset[str]
+    keys: frozenset[str]
 
 
 class ScriptCode:
@@ -25,13 +32,13 @@ class ScriptCode:
         self.assigned: set[str] = set()
         self.scopes: list[dict[str, Any]] = []
         self._ownership = ownership
-        self._keys: set[str] = set()
+        self._code: list[CodeType] = []
         self._read: set[str] = set()
         main = namespace(sys.modules[MAIN])
         running = self._add_running()
         for source in main.get("_ih", ()):  # A notebook's cells.
             self._add(_compiled(source))
-        self._called, self._replaced = set(self.names), self.assigned | self._keys
+        self._called, self._running = set(self.names), list(self._code)
         self.add_modules(
             running | {name for name in ownership.modules if name.endswith("conftest")}
         )
@@ -53,23 +60,30 @@ class ScriptCode:
         self.add_modules(self._ownership.modules)
         if self.assigned and self.names & {"type", "__class__", "modules", "import_module"}:
             return True
-        return bool(re.search("setattr|patch|wrap_|_accessor|__dict__", " ".join(self.names)))
+        return bool(
+            re.search("setattr|(?<!dis)patch|wrap_|_accessor|__dict__", " ".join(self.names))
+        )
 
-    def replaced(self, holders: Iterable[object], used_by_steps: Collection[str]) -> set[str]:
-        """The names and keys that may no longer hold what an import gave them.
-
-        Those are what the running code assigns, itself or by calling a function of the `holders`.
-        """
-        found, called = set(self._replaced), self._called.difference(used_by_steps)
-        for scope in map(namespace, holders):
-            for name in called & scope.keys():
-                function = scope[name]
+    def replaced(self, holders: Iterable[object], of_steps: Collection[CodeType]) -> Replaced:
+        """What the running code assigns, itself or by calling a function of the `holders`."""
+        stores: set[Store] = set()
+        for code in self._running:
+            # What a step writes to its records says nothing about a global of the same name.
+            targets = ("other",) if code in of_steps else ("other", "local", "key")
+            stores.update(store for store in stores_in(code) if store.target in targets)
+        scopes, called, read = list(map(namespace, holders)), set(self._called), set()
+        while fresh := called - read:
+            read |= fresh
+            for function in [scope[name] for scope in scopes for name in scope.keys() & fresh]:
                 if type(function) in (classmethod, staticmethod):
                     function = function.__func__
-                if type(function) is FunctionType:
-                    said = names_in(function.__code__)
-                    found |= said.assigned | said.rebound | said.keys
-        return found
+                if type(function) is FunctionType and function.__code__ not in of_steps:
+                    stores.update(*map(stores_in, with_inner(function.__code__)))
+                    called.update(function.__code__.co_names)
+        keys = frozenset(store.name for store in stores if store.target == "key")
+        names = frozenset(store.name for store in stores if store.target != "key")
+        are_alike = self._called & {"vars", "__dict__", "globals"}
+        return Replaced(names | keys if are_alike else names, keys)
 
     def _add_running(self) -> set[str]:
         """Returns the modules whose code is running."""
@@ -89,8 +103,9 @@ class ScriptCode:
             said = names_in(code)
             self.names |= said.names
             self.strings |= said.strings
-            self.assigned |= said.assigned
-            self._keys |= said.keys
+            self._code += (parts := with_inner(code))
+            stores = (store for part in parts for store in stores_in(part))
+            self.assigned |= {name for name, target in stores if target in ("local", "other")}
 
     def mentions(self) -> Iterator[object]:
         """The modules and global values that it names."""

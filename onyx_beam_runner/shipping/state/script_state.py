@@ -1,9 +1,9 @@
 """All that a worker takes over from the script's modules and libraries: gathered, then applied."""
 
 import builtins
+import gc
 import importlib
 import logging
-import os
 import sys
 import types
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +17,9 @@ from onyx_beam_runner.shipping.state.enums import Member, complete_enums, member
 from onyx_beam_runner.shipping.state.imports import AfterImport
 from onyx_beam_runner.shipping.state.large_values import without_unchanged
 from onyx_beam_runner.shipping.state.library_settings import SETTINGS, Clues
+from onyx_beam_runner.shipping.state.mishaps import tolerating
 from onyx_beam_runner.shipping.state.nodes import Attributes, Class, Graph, Named
+from onyx_beam_runner.shipping.state.on_demand import find_on_demand, flags_of_libraries
 from onyx_beam_runner.shipping.state.ownership import (
     MAIN,
     Ownership,
@@ -30,7 +32,7 @@ from onyx_beam_runner.shipping.state.patches import Place, changes_in_libraries,
 from onyx_beam_runner.shipping.state.random_streams import STREAMS, Randomness, StepDraws
 from onyx_beam_runner.shipping.state.reach import Reach
 from onyx_beam_runner.shipping.state.rebuilding import Rebuilder
-from onyx_beam_runner.shipping.state.script_code import ScriptCode
+from onyx_beam_runner.shipping.state.script_code import Replaced, ScriptCode
 from onyx_beam_runner.shipping.state.shielding import shield_from
 from onyx_beam_runner.shipping.state.snapshot import Snapshot
 from onyx_runtime.secret_patterns import is_secret_name
@@ -47,7 +49,7 @@ class ModuleState(NamedTuple):
         bool  # Whether the steps are known to reach it. Others wait until they are imported.
     )
     attributes: Attributes
-    classes: Sequence[tuple[int, Attributes]]
+    classes: list[tuple[int, Attributes]]
 
 
 class ScriptState(NamedTuple):
@@ -62,6 +64,16 @@ class ScriptState(NamedTuple):
 
 def gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
     """Reads the driver's state. `others` are further objects that any step may use."""
+    was_collecting = gc.isenabled()
+    gc.disable()  # The walks make many containers and no garbage.
+    try:
+        return _gather(steps, others)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
     ownership = Ownership()
     script, reach = ScriptCode(ownership), Reach(ownership)
     randomness = Randomness.of_driver(_walk_steps(steps, reach), "seed" in script.names)
@@ -69,22 +81,18 @@ def gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
     patches = changes_in_libraries(ownership, script)
     settings = _read_settings(ownership, script)
     reach.add([*others, *patches.values(), *settings.values()])
-    holders = [*(ownership.modules[name] for name in reach.modules), *reach.classes]
-    replaced = script.replaced(holders, reach.names)
-    snapshot = Snapshot(
-        ownership, _homes(ownership, reach, replaced), replaced, reach.made_on_demand
-    )
+    classes, code = [kind for kind, _ in reach.classes.values()], reach.called_code()
+    replaced = script.replaced([*map(ownership.modules.get, reach.modules), *classes], code)
+    snapshot = Snapshot(ownership, _homes(ownership, reach, replaced), replaced)
     main = {name: snapshot.add(value) for name, value in _main_values(ownership, reach).items()}
-    modules = {
-        name: _module_state(name, ownership, reach, snapshot)
-        for name in ownership.modules
-        if name in reach.modules and name != MAIN
-    }
+    modules = _module_states(ownership, reach, snapshot)
     patched = {place: snapshot.attributes({place.name: value}) for place, value in patches.items()}
     numbers = {name: snapshot.add(value) for name, value in settings.items()}
     enums = members_of_enums(snapshot)
-    graph = _lightened(snapshot.graph(), modules)
-    return ScriptState(graph, main, modules, patched, numbers, enums, randomness)
+    graph = snapshot.graph()._replace(on_demand=find_on_demand(code, classes, snapshot.unsendable))
+    return ScriptState(
+        _lightened(graph, modules), main, modules, patched, numbers, enums, randomness
+    )
 
 
 def _walk_steps(steps: StepObjects | None, reach: Reach) -> Iterator[StepDraws]:
@@ -113,20 +121,18 @@ def _read_settings(ownership: Ownership, script: ScriptCode) -> dict[str, object
     found = {}
     for name, setting in SETTINGS.items():
         if setting.module in ownership.loaded and setting.module not in ownership.modules:
-            try:
+            with tolerating(name):
                 found[name] = setting.read(ownership.loaded[setting.module], clues)
-            except Exception as error:
-                _LOGGER.warning("Workers will not have %s: %r", name, error)
     return {name: value for name, value in found.items() if value}
 
 
-def _homes(ownership: Ownership, reach: Reach, replaced: Collection[str]) -> dict[int, Named]:
+def _homes(ownership: Ownership, reach: Reach, replaced: Replaced) -> dict[int, Named]:
     """For each global of the reached modules, by its id, the first name that it was given."""
     homes: dict[int, Named] = {}
     for module in ownership.modules:
         if module in reach.certain and module != MAIN:
             for name, value in list(namespace(ownership.modules[module]).items()):
-                if name not in replaced and type(value) not in plain_data.SCALARS:
+                if name not in replaced.attributes and not plain_data.is_scalar(value):
                     homes.setdefault(id(value), Named(module, name))
     return homes
 
@@ -137,7 +143,7 @@ def _main_values(ownership: Ownership, reach: Reach) -> dict[str, object]:
     return {
         name: value
         for name, value in list(namespace(ownership.modules[MAIN]).items())
-        if (is_class(value) and value.__module__ == MAIN)
+        if (is_class(value) and namespace(value).get("__module__") == MAIN)
         or (not is_dunder(name) and name in reached)
         or (reach.has_seen(value) and _is_pickled_by_name(value))
     }
@@ -152,21 +158,37 @@ def _is_pickled_by_name(value: Any) -> bool:
     return False
 
 
-def _module_state(name: str, ownership: Ownership, reach: Reach, snapshot: Snapshot) -> ModuleState:
+def _module_states(
+    ownership: Ownership, reach: Reach, snapshot: Snapshot
+) -> dict[str, ModuleState]:
+    flags = flags_of_libraries(reach.called(), ownership)
+    states = {
+        name: _module_state(name, ownership, reach, snapshot, flags)
+        for name in ownership.modules
+        if name in reach.modules and name != MAIN
+    }
+    for kind, reached in reach.classes.values():
+        with tolerating(f"the class {kind.__qualname__}"):
+            state = states.get(kind.__module__)
+            if state and state.file is not None and "<locals>" not in kind.__qualname__:
+                attributes = snapshot.attributes(_carried_of_class(kind, reached), vars(kind))
+                state.classes.append((snapshot.add(kind), attributes))
+    return states
+
+
+def _module_state(
+    name: str, ownership: Ownership, reach: Reach, snapshot: Snapshot, flags: Collection[object]
+) -> ModuleState:
     scope = dict(namespace(ownership.modules[name]))
     is_built = ownership.is_built_at_run_time(name)
     values = _carried(scope, reach.modules[name])
-    classes = [
-        (snapshot.add(kind), snapshot.attributes(_carried_of_class(kind, reached), vars(kind)))
-        for kind, reached in reach.classes.items()
-        if kind.__module__ == name and not is_built and "<locals>" not in kind.__qualname__
-    ]
+    values = {key: value for key, value in values.items() if (name, key) not in flags}
     return ModuleState(
         None if is_built else scope.get("__file__") or "",
         # One that is still being imported is what runs the pipeline, and would do so again.
         name in reach.certain and not getattr(scope.get("__spec__"), "_initializing", False),
         snapshot.attributes(values, scope),
-        classes,
+        [],
     )
 
 
@@ -176,13 +198,17 @@ def _carried(scope: Mapping[str, Any], reached: Collection[str]) -> dict[str, ob
         name: value
         for name, value in list(scope.items())
         if (name in reached and not (is_dunder(name) and not callable(value)))
-        or (not is_dunder(name) and plain_data.is_small(value) and not is_secret_name(name))
+        or (type(name) is str and _is_spare(name, value))
     }
+
+
+def _is_spare(name: str, value: object) -> bool:
+    return not is_dunder(name) and plain_data.is_small(value) and not is_secret_name(name)
 
 
 def _carried_of_class(kind: type, reached: Collection[str]) -> dict[str, object]:
     """Leaves out the workings of enums, abstract classes and slots."""
-    members = getattr(kind, "__members__", ())
+    members = namespace(kind).get("_member_map_", ())
     return {
         name: value
         for name, value in _carried(vars(kind), reached).items()
@@ -243,11 +269,8 @@ def _build_modules(modules: Mapping[str, ModuleState]) -> None:
 def _update_module(name: str, state: ModuleState, rebuilder: Rebuilder) -> None:
     module = sys.modules[name]
     own_file = namespace(module).get("__file__")
-    if state.file and own_file and own_file != state.file:
-        drivers, own = state.file, own_file
-        while os.path.basename(drivers) == os.path.basename(own) != "":
-            drivers, own = os.path.dirname(drivers), os.path.dirname(own)
-        rebuilder.moved_folders.add((drivers, own))
+    if state.file and own_file:
+        rebuilder.counterparts.add_file(state.file, own_file)
     rebuilder.update(module, state.attributes, name)
     for number, attributes in state.classes:
         if is_class(kind := rebuilder.value(number, name)):

@@ -6,11 +6,12 @@ import copyreg
 import io
 import logging
 import marshal
+import os
 import sys
 import threading
 import types
 import weakref
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +25,7 @@ from onyx_beam_runner.shipping.state.code_names import names_in
 from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_class, namespace, own_name
 from onyx_beam_runner.shipping.state.random_streams import GENERATORS
 from onyx_beam_runner.shipping.state.reach import DEAD_ENDS, PIPELINE_PARTS
+from onyx_beam_runner.shipping.state.script_code import Replaced
 from onyx_beam_runner.shipping.state.wrappers import CACHE_WRAPPER, WRAPPERS
 
 _MOST_NODES = 20_000  # For one value. A larger one is pickled whole.
@@ -38,6 +40,12 @@ _OUTLETS = (
     io.BufferedRandom,
     io.FileIO,
 )
+# What a worker's own object takes over from the driver's, by the name of its class.
+_STATE_OF_BOUND = {
+    "Event": ["_flag"],
+    "TemporaryDirectory": ["name"],
+    "_TemporaryFileWrapper": ["name"],
+}
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__module__")
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
 
@@ -49,15 +57,11 @@ class _TooManyNodesError(Exception):
 class Snapshot:
     """Collects values as they are now. One that cannot be sent gets a node that says why."""
 
-    def __init__(
-        self,
-        ownership: Ownership,
-        homes: Mapping[int, n.Named],
-        assigned: Collection[str],
-        on_demand: Collection[str],
-    ) -> None:
+    def __init__(self, ownership: Ownership, homes: Mapping[int, n.Named], replaced: Replaced):
+        self.unsendable: dict[str, set[int]] = {}  # By the names of the variables that hold them.
         self._ownership, self._homes = ownership, homes
-        self._assigned, self._on_demand = frozenset(assigned), frozenset(on_demand)
+        self._assigned, self._assigned_keys = replaced
+        self._unsendable: set[int] = set()
         self._nodes: list[Any] = []
         self._values: list[object] = []  # Kept alive, so that no id is used twice.
         self._numbers: dict[int, int] = {}
@@ -69,7 +73,8 @@ class Snapshot:
         for number, (node, value) in enumerate(zip(self._nodes, self._values, strict=True)):
             if isinstance(node, n.Function | n.Wrapper) and (name := own_name(value)):
                 homes[number] = name
-        return n.Graph(self._nodes, {k: h for k, h in homes.items() if h and h.module != MAIN})
+        found = {number: home for number, home in homes.items() if home and home.module != MAIN}
+        return n.Graph(self._nodes, found, frozenset(self._unsendable), os.getpid())
 
     def add(self, value: object) -> int:
         """Returns the number of the value's node."""
@@ -90,10 +95,32 @@ class Snapshot:
             for forgotten in self._values[number + 1 :]:
                 del self._numbers[id(forgotten)]
             del self._values[number + 1 :], self._nodes[number + 1 :]
-            self._nodes[number] = self._whole(value, shares_parts=False)
+            self._unsendable = {found for found in self._unsendable if found < number}
+            self._nodes[number] = self._last_resort(value)
         finally:
             if is_outermost:
                 self._limit = None
+        if self._is_unsendable(self._nodes[number]):
+            self._unsendable.add(number)
+        return number
+
+    def _last_resort(self, value: object) -> n.Node:
+        try:
+            return self._whole(value, shares_parts=False)
+        except Exception as error:
+            return n.ProcessBound(n.kind_of(value), None, None, repr(error), n.Attributes({}))
+
+    def _is_unsendable(self, node: n.Node) -> bool:
+        if type(node) is n.Composite and node.copy is None and node.base is not None:
+            items = () if isinstance(node.items, n.Pickled) else node.items
+            return not self._unsendable.isdisjoint([*items, *node.attributes.values.values()])
+        if type(node) is n.Wrapper:
+            return not self._unsendable.isdisjoint(node.parts)
+        return type(node) is n.ProcessBound and node.copy is None
+
+    def _add_as(self, name: str, value: object) -> int:
+        if (number := self.add(value)) in self._unsendable:
+            self.unsendable.setdefault(name, set()).add(number)
         return number
 
     def attributes(
@@ -102,15 +129,14 @@ class Snapshot:
         present: Iterable[str] | None = None,
     ) -> n.Attributes:
         return n.Attributes(
-            {name: self.add(value) for name, value in list(values.items())},
+            {name: self._add_as(name, value) for name, value in list(values.items())},
             None if present is None else frozenset(present),
             self._assigned.intersection(values),
-            self._on_demand.intersection(values),
         )
 
     def _node(self, value: Any) -> n.Node:
         kind = type(value)
-        if kind in plain_data.SCALARS:
+        if plain_data.is_scalar(value):
             return n.Constant(value)
         if name := self._library_name(value):
             return name
@@ -187,7 +213,13 @@ class Snapshot:
             used = {name: self.add(scope[name]) for name in names & scope.keys()}
         names_of_cells = function.__code__.co_freevars
         cells = list(map(self._cell, function.__closure__ or (), names_of_cells))
-        values = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+        code = function.__code__
+        usual = (None, None, code.co_name, code.co_qualname, module)
+        values = {
+            name: value
+            for name, expected in zip(_FUNCTION_ATTRIBUTES, usual, strict=True)
+            if (value := getattr(function, name)) != expected
+        }
         attributes = self.attributes(values | vars(function))
         return n.Function(
             marshal.dumps(function.__code__), module or id(scope), used, cells, attributes
@@ -201,6 +233,7 @@ class Snapshot:
             content = {}
             with suppress(ValueError):  # It is empty.
                 content["cell_contents"] = cell.cell_contents
+                self._add_as(name, cell.cell_contents)
             self._nodes[number] = n.Cell(name, self.attributes(content))
         return self._numbers[id(cell)]
 
@@ -270,7 +303,9 @@ class Snapshot:
         if is_bound and any(getattr(kind, how) is not getattr(base, how) for how in _PICKLING):
             with suppress(Exception):
                 copy = self._extra(self._pickled(value))
-        keys = {key for key in self._assigned if base is dict and dict.__contains__(value, key)}
+        keys = {
+            key for key in self._assigned_keys if base is dict and dict.__contains__(value, key)
+        }
         return n.Composite(self.add(kind), base, items, attributes, copy, None, frozenset(keys))
 
     def _whole(self, value: Any, shares_parts: bool = True) -> n.Node:
@@ -282,14 +317,13 @@ class Snapshot:
             raise
         except Exception as error:
             reason = str(error)
-        packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
-        is_descriptor = hasattr(kind, "__get__") and not is_class(value)
-        is_bound = packages & _PROCESS_BOUND or issubclass(kind, _OUTLETS) or is_descriptor
-        if pickled and not is_bound:
+        is_descriptor = own.has_method(kind, "__get__") and not is_class(value)
+        if pickled and not (_is_process_bound(kind) or is_descriptor):
             return pickled
         if not pickled and issubclass(kind, weakref.WeakKeyDictionary):  # As good as a cache.
             pickled = self._pickled(weakref.WeakKeyDictionary())
-        changed = {k: v for k, v in namespace(value).items() if k in self._assigned}
+        carried = self._assigned.union(_STATE_OF_BOUND.get(kind.__name__, ()))
+        changed = {k: v for k, v in namespace(value).items() if k in carried}
         attributes = self.attributes(changed if shares_parts and not is_class(value) else {})
         copy = pickled and self._extra(pickled)
         return n.ProcessBound(n.kind_of(value), n.identity_of(value), copy, reason, attributes)
@@ -307,6 +341,8 @@ class Snapshot:
             kind = type(part)
             if issubclass(kind, GENERATORS):
                 generators.append(part)
+            if issubclass(kind, threading.Thread) and part.is_alive():
+                raise TypeError("a copy would be cut off from its running thread")
             if kind is np.memmap and part.mode == "r" and type(part.base).__name__ == "mmap":
                 order = "C" if part.flags.c_contiguous else "F"
                 return kind, (part.filename, part.dtype, "r", part.offset, part.shape, order)
@@ -330,8 +366,13 @@ class Snapshot:
         if kind is CACHE_WRAPPER:  # By name, a method's would need its class to be whole already.
             return self._wraps_users_code(part)
         if id(part) in self._homes:
-            return kind is object or self._base(part) in n.FILLABLE
+            return kind is object or self._base(part) in n.FILLABLE or _is_process_bound(kind)
         return kind is contextvars.ContextVar or own.is_mock_class(kind)
+
+
+def _is_process_bound(kind: type) -> bool:
+    packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+    return bool(packages & _PROCESS_BOUND) or issubclass(kind, _OUTLETS)
 
 
 def _is_large(container: Any, base: Any) -> bool:

@@ -10,6 +10,7 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from onyx_beam_runner.shipping.state.cached_results import cache_with, results_of
 from onyx_beam_runner.shipping.state.ownership import MAIN, MOCK_MODULES, is_module
 
 CACHE_WRAPPER: Any = type(functools.cache(len))
@@ -69,8 +70,12 @@ WRAPPERS = {
     "reader": Recipe(_is_reader_of_mock_open, _parts_of_reader, _make_reader),
     "cache": Recipe(
         _exactly(CACHE_WRAPPER),
-        lambda cached: (cached.__wrapped__, *cached.cache_parameters().values()),
-        lambda function, maxsize, typed: functools.lru_cache(maxsize, typed)(function),
+        lambda cached: (
+            cached.__wrapped__,
+            *cached.cache_parameters().values(),
+            results_of(cached),
+        ),
+        cache_with,
     ),
     "method": Recipe(
         _exactly(types.MethodType), lambda m: (m.__func__, m.__self__), types.MethodType

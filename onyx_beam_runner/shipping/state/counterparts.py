@@ -1,0 +1,60 @@
+"""Telling when a worker's value differs from the driver's only because the processes differ."""
+
+import os
+import re
+import tempfile
+from typing import Any
+
+from onyx_beam_runner.shipping.state.nodes import Identity
+
+# A process id, a time, a UUID, or what `tempfile` makes up.
+_VARYING = re.compile(r"tmp\w{8}|[0-9a-f-]*[0-9][0-9a-f-]*")
+_RANDOM_LETTERS = 6  # Of the eight in a temporary name, the first may be equal by chance.
+
+
+class Counterparts:
+    def __init__(self, drivers_pid: int) -> None:
+        self._drivers_pid = drivers_pid
+        self._folders: set[tuple[str, str]] = set()  # The driver's, and this machine's.
+
+    def add_file(self, drivers: str, own: str) -> None:
+        """Notes where a module of the driver's lies on this machine."""
+        if drivers != own:
+            while os.path.basename(drivers) == os.path.basename(own) != "":
+                drivers, own = os.path.dirname(drivers), os.path.dirname(own)
+            self._folders.add((drivers, own))
+
+    def keeps_own(self, drivers: Any, own: Any) -> bool:
+        """True for the process's id, and for a path that lies elsewhere on this machine."""
+        if type(own) is not type(drivers):
+            return False
+        if type(own) is int:
+            return drivers == self._drivers_pid and own == os.getpid()
+        if are_temporary_twins(drivers, own) and not os.path.exists(drivers):
+            self._folders.add((str(drivers), str(own)))
+        if self._folders and issubclass(type(own), str | os.PathLike):
+            return str(own) in (str(drivers).replace(*pair, 1) for pair in self._folders)
+        return False
+
+    def serves(self, drivers: Identity, own: Identity, is_doubtful: bool) -> bool:
+        """Whether the file or database that the worker has open can stand for the driver's."""
+        if drivers.path and (drivers.path == own.path or self.keeps_own(drivers.path, own.path)):
+            return True
+        if drivers.changes != own.changes or is_doubtful:
+            return False
+        names = {_VARYING.sub("*", os.path.basename(found.path)) for found in (drivers, own)}
+        return len(names) == 1 or are_temporary_twins(drivers.path, own.path)
+
+
+def are_temporary_twins(drivers: Any, own: Any) -> bool:
+    """True for two paths that the same call of `tempfile` has made in two processes."""
+    if type(own) is not type(drivers) or not issubclass(type(own), str | os.PathLike):
+        return False
+    drivers, own = str(drivers), str(own)
+    if drivers == own or not os.path.isabs(drivers) or not os.path.isabs(own):
+        return False
+    first, second = os.path.basename(drivers), os.path.basename(own)
+    differing = [n for n, pair in enumerate(zip(first, second, strict=False)) if len(set(pair)) > 1]
+    span = differing[-1] - differing[0] + 1 if differing else 0
+    is_alike = len(first) == len(second) and _RANDOM_LETTERS <= span <= 8
+    return is_alike and os.path.dirname(own) == tempfile.gettempdir() and os.path.exists(own)
