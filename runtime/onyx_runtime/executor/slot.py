@@ -102,6 +102,9 @@ class Slot:
                 self.awaiting_commit = order.attempt
             self.assigned = None
         self._services.report(event, run.report)
+        if isinstance(event, e.TaskSteppedBack) and not self.awaiting_commit:
+            self._tell(Stop())  # The rerun must not meet what this attempt did to its modules.
+            self._worker.kill()
 
 
 class _Run:
@@ -157,7 +160,7 @@ class _Run:
         if not isinstance(outcome := done.outcome, Computed):
             return outcome
         outputs = self._outputs.finish(outcome.written)
-        return e.TaskFinished(self._order.attempt, outputs, outcome.collected)
+        return e.TaskFinished(self._order.attempt, outputs, outcome.collected, outcome.legends)
 
     def _explain(self, error: Exception) -> e.TaskEnded:
         attempt = self._order.attempt
