@@ -1,9 +1,13 @@
 """Leaving out the large values that a worker's own import will make just as the driver has them."""
 
+import os
 import pickle
+import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import xxhash
 
@@ -13,7 +17,7 @@ from onyx_beam_runner.shipping.state.nodes import Attributes, Composite, Named, 
 _LARGE_BYTES = 16 << 20
 # It imports neither Beam nor the runner, and keeps the imports' prints out of its answer.
 _DIGESTS_AFTER_IMPORT = """
-import importlib, operator, os, pickle, sys, types, xxhash
+import atexit, importlib, operator, os, pickle, sys, types, xxhash
 answer = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 sys.path[:], sys.argv[:], names = pickle.load(sys.stdin.buffer)
@@ -23,6 +27,7 @@ for module, qualname in names:
     file = types.SimpleNamespace(write=lambda data: digest.update(pickle.PickleBuffer(data).raw()))
     pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
     print(digest.hexdigest(), file=answer, flush=True)
+atexit._run_exitfuncs()  # They delete temporary files.
 os._exit(0)
 """
 
@@ -36,19 +41,39 @@ def without_unchanged(nodes: Sequence[Node], holders: Mapping[Named, Attributes]
     }
     found = list(nodes)
     if large:
-        question = pickle.dumps((sys.path, sys.argv, [tuple(name) for name, _ in large.values()]))
-        command = [sys.executable, "-c", _DIGESTS_AFTER_IMPORT]
-        digests = subprocess.run(command, input=question, capture_output=True).stdout.split()
+        digests = _digests_after_import([name for name, _ in large.values()])
         for (number, (name, data)), digest in zip(large.items(), digests, strict=False):
             if xxhash.xxh3_128_hexdigest(data) == digest.decode():
                 found[number] = name
     return found
 
 
+def _digests_after_import(names: Sequence[Named]) -> list[bytes]:
+    """The imports may start processes, which must neither be waited for nor be left behind."""
+    with tempfile.TemporaryFile() as answer, suppress(OSError):
+        process = subprocess.Popen(
+            [sys.executable, "-c", _DIGESTS_AFTER_IMPORT],
+            stdin=subprocess.PIPE,
+            stdout=answer,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            process.communicate(pickle.dumps((sys.path, sys.argv, list(map(tuple, names)))))
+        finally:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+        answer.seek(0)
+        return answer.read().split()
+    return []
+
+
 def _large_in(
     nodes: Sequence[Node], holder: Named, attributes: Attributes, depth: int = 2
 ) -> Iterator[tuple[int, Named, bytes]]:
     for key, number in attributes.values.items():
+        if key in attributes.reassigned:
+            continue
         node, name = nodes[number], Named(holder.module, f"{holder.qualname}.{key}".lstrip("."))
         whole = node.items if isinstance(node, Composite) else node
         if isinstance(whole, Pickled) and len(whole.data) > _LARGE_BYTES and not whole.is_random:

@@ -194,6 +194,8 @@ class Reach:
 
     def _follow_class(self, kind: type, reached: set[str]) -> None:
         scope = namespace(kind)
+        if len(reached) == len(scope):
+            return
         unreached = scope.keys() - reached
         if reached and not self._reads_any_attribute:  # Only a newly mentioned name can add to it.
             unreached &= self.names
@@ -220,6 +222,8 @@ class Reach:
             return
         is_open = name in self._open or name in self._whole
         done = self._done.setdefault((name, is_open), set())
+        if is_open and done:
+            return
         rest = set(scope) - done
         wanted = rest & self.names | rest & {"__getattr__"}
         if is_open or (self._reads_any_module and self._reads_any_attribute):

@@ -45,6 +45,12 @@ class Rebuilder:
         self._depth = 0
         self.counterparts = Counterparts(graph.pid)
         _active[:] = [self]
+        atexit.register(self._let_go)
+
+    def _let_go(self) -> None:
+        """What is written in C, such as an Arrow file, finishes only when nothing holds it."""
+        for held in (self._values, self._claimed, self._originals):
+            held.clear()
 
     def value(self, number: int, name: str, own: Any = MISSING, is_doubtful: bool = False) -> Any:
         """`is_doubtful` says that the script may have replaced the value that `own` matches."""

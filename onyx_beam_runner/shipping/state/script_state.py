@@ -106,10 +106,11 @@ def _walk_steps(steps: StepObjects | None, reach: Reach) -> Iterator[StepDraws]:
 
 
 def _lightened(graph: Graph, modules: Mapping[str, ModuleState]) -> Graph:
-    holders = {
-        Named(name, ""): module.attributes for name, module in modules.items() if module.file
-    }
-    for module in modules.values():
+    holders: dict[Named, Attributes] = {}
+    for name, module in modules.items():
+        if not (module.file and module.is_certain):
+            continue
+        holders[Named(name, "")] = module.attributes
         for number, attributes in module.classes:
             if isinstance(node := graph.nodes[number], Class):
                 holders[node.name] = attributes
