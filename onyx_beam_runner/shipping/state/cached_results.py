@@ -11,6 +11,7 @@ from typing import Any
 
 from onyx_beam_runner.shipping.state import plain_data
 from onyx_beam_runner.shipping.state.ownership import namespace
+from onyx_beam_runner.shipping.state.random_streams import GENERATORS
 
 _MOST_RESULTS = 16  # A fuller cache is there for speed, and a worker fills its own.
 _ENDS = (type, types.FunctionType, enum.Enum, datetime.date, datetime.timedelta, decimal.Decimal)
@@ -55,7 +56,7 @@ def _is_small_data(value: object) -> bool:
         if plain_data.is_scalar(part):
             if not plain_data.is_small(part):
                 return False
-        elif id(part) not in seen and not issubclass(kind, _ENDS):
+        elif id(part) not in seen and not issubclass(kind, _ENDS + GENERATORS):
             seen.add(id(part))
             makers = (vars(base).get("__new__") for base in kind.__mro__)
             maker = next(found for found in makers if type(found) is types.BuiltinFunctionType)

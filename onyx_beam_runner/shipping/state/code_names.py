@@ -2,8 +2,10 @@
 
 import dis
 import re
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import Literal, NamedTuple
 
@@ -11,6 +13,10 @@ _STORES = ("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR")
 _ANY_STORE = re.compile(b"[%s]" % re.escape(bytes(dis.opmap[name] for name in _STORES)))
 _IMPORT = re.compile(re.escape(bytes([dis.opmap["IMPORT_NAME"]])))
 _PADDING = (dis.opmap["CACHE"], dis.EXTENDED_ARG)
+_ON_ATTRIBUTES = {dis.opmap.get(name) for name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")}
+_OF_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
+# These keep a flag in the lowest bit of their argument.
+_WITH_FLAG = ("LOAD_GLOBAL", "LOAD_ATTR") if sys.version_info >= (3, 12) else ("LOAD_GLOBAL",)
 _SETTERS = {"setattr", "patch", "__setattr__"}
 _LONGEST_NAME = 200
 
@@ -19,7 +25,7 @@ class CodeNames(NamedTuple):
     """What a function or a file says, with the functions and classes inside it."""
 
     names: frozenset[str]  # Globals, attributes and imports.
-    imports: frozenset[str]  # Inside functions. Relative ones lack their dots.
+    imports: frozenset[str]  # Relative ones lack their dots.
     strings: frozenset[str]  # Constants that could be dotted names.
 
 
@@ -28,6 +34,7 @@ class Store(NamedTuple):
 
     name: str
     target: Literal["global", "key", "self", "local", "other"]
+    owner: str | None = None  # The global variable whose attribute it is.
 
 
 @lru_cache(4096)
@@ -38,9 +45,8 @@ def names_in(code: CodeType) -> CodeNames:
     for part in with_inner(code):
         names.update(part.co_names)
         strings.update(_strings(part.co_consts))
-        if part.co_name != "<module>":
-            found = _IMPORT.finditer(part.co_code[::2])
-            imports.update(part.co_names[_argument(part, match.start())] for match in found)
+        found = _IMPORT.finditer(part.co_code[::2])
+        imports.update(part.co_names[_argument(part, match.start())] for match in found)
     return CodeNames(frozenset(names), frozenset(imports), frozenset(strings))
 
 
@@ -68,12 +74,34 @@ def stores_in(code: CodeType) -> Iterator[Store]:
         name = code.co_names[_argument(code, index)]
         if store == "STORE_GLOBAL":
             yield Store(name, "global")
-        elif "LOAD_FAST" in load or load == "LOAD_DEREF":
-            number = _argument(code, before) & (15 if load.count("FAST") == 2 else -1)
-            variables = [*dict.fromkeys(code.co_varnames + code.co_cellvars), *code.co_freevars]
-            yield Store(name, "self" if variables[number] == "self" else "local")
-        else:
+        elif (owner := _loaded(code, before)) is None or load == "LOAD_ATTR":
             yield Store(name, "other")
+        elif load in _OF_GLOBALS:
+            yield Store(name, "other", owner)
+        else:
+            yield Store(name, "self" if owner == "self" else "local")
+
+
+def passed_on_in(code: CodeType) -> set[str | None]:
+    """The variables and attributes that it uses as values, as `b` in `f(a.b)`."""
+    found = set()
+    for part in with_inner(code):
+        steps = [step for step in enumerate(part.co_code[::2]) if step[1] not in _PADDING]
+        for (index, _), (_, following) in pairwise(steps):
+            if following not in _ON_ATTRIBUTES:
+                found.add(_loaded(part, index))
+    return found
+
+
+def _loaded(code: CodeType, index: int) -> str | None:
+    """The name of the variable or attribute that an instruction loads last, if any."""
+    load = dis.opname[code.co_code[2 * index]]
+    if load in _OF_GLOBALS or load == "LOAD_ATTR":
+        return code.co_names[_argument(code, index) >> (load in _WITH_FLAG)]
+    if "LOAD_FAST" in load or load == "LOAD_DEREF":
+        variables = [*dict.fromkeys(code.co_varnames + code.co_cellvars), *code.co_freevars]
+        return variables[_argument(code, index) & (15 if load.count("FAST") == 2 else -1)]
+    return None
 
 
 def _argument(code: CodeType, index: int) -> int:

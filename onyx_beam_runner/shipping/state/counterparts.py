@@ -38,12 +38,15 @@ class Counterparts:
 
     def serves(self, drivers: Identity, own: Identity, is_doubtful: bool) -> bool:
         """Whether the file or database that the worker has open can stand for the driver's."""
-        if drivers.path and (drivers.path == own.path or self.keeps_own(drivers.path, own.path)):
+        if drivers == own or (drivers.path and self._is_same_file(drivers.path, own.path)):
             return True
         if drivers.changes != own.changes or is_doubtful:
             return False
         names = {_VARYING.sub("*", os.path.basename(found.path)) for found in (drivers, own)}
         return len(names) == 1 or are_temporary_twins(drivers.path, own.path)
+
+    def _is_same_file(self, drivers: str, own: str) -> bool:
+        return drivers == own or self.keeps_own(drivers, own)
 
 
 def are_temporary_twins(drivers: Any, own: Any) -> bool:

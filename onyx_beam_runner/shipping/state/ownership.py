@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import PathFinder
 from itertools import dropwhile
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -107,6 +108,20 @@ class Ownership:
 
     def owns_function(self, function: FunctionType) -> bool:
         return self.owns_name(function.__globals__.get("__name__", MAIN))
+
+    def unloaded_file(self, name: str) -> str | None:
+        """The source of a module of the user's that has not been imported."""
+        top, path, file = name.partition(".")[0], None, None
+        if name in self.loaded or not top or (top in self.loaded and top not in self.modules):
+            return None
+        for part in name.split("."):
+            if not (spec := PathFinder.find_spec(part, path)):
+                return None
+            path, file = list(spec.submodule_search_locations or ()), spec.origin
+        is_users = (
+            file and file.endswith(".py") and (top in self.modules or not _is_installed(top, file))
+        )
+        return file if is_users else None
 
     def is_built_at_run_time(self, name: str) -> bool:
         """True for a module of the user's that no import would make."""

@@ -19,7 +19,7 @@ from apache_beam.pvalue import PValue
 from apache_beam.runners.runner import PipelineResult
 
 from onyx_beam_runner.shipping.state import plain_data
-from onyx_beam_runner.shipping.state.code_names import CodeNames, names_in, with_inner
+from onyx_beam_runner.shipping.state.code_names import CodeNames, names_in, passed_on_in, with_inner
 from onyx_beam_runner.shipping.state.mishaps import tolerating
 from onyx_beam_runner.shipping.state.ownership import (
     MAIN,
@@ -32,6 +32,7 @@ from onyx_beam_runner.shipping.state.ownership import (
     own_name,
 )
 from onyx_beam_runner.shipping.state.random_streams import GENERATORS
+from onyx_beam_runner.shipping.state.script_code import code_of_file
 
 PIPELINE_PARTS = (beam.Pipeline, PValue, PipelineResult)
 # Through these, everything in the process can be reached, but no step gets at it that way.
@@ -58,6 +59,8 @@ class Reach:
         self._functions: list[types.FunctionType] = []
         self._guessed: set[str] = set()  # Reached only along with their class or module.
         self._done: dict[tuple[str, bool], set[str]] = {}  # By module, and whether it was open.
+        self._passed_on: set[str | None] = set()  # Names that may be of modules.
+        self._unloaded: set[str] = set()
         self._open: set[str] = set()  # Modules of which the code may read any attribute.
         self._whole: set[str] = set()
         self._reads_any_attribute = self._reads_any_module = self._unpickles = False
@@ -142,23 +145,51 @@ class Reach:
             self.modules.get(home, set()).update(used)
             if not _ANY_GLOBAL.isdisjoint(said.names):
                 self._whole.add(home)
-        for value in [*held, *map(scope.get, used), *self._imported(said, scope)]:
+        values = [*held, *map(scope.get, used), *self._imported(said, scope.get("__package__"))]
+        if any(map(self._is_users_module, values)):
+            self._passed_on |= (passed := passed_on_in(function.__code__))
+            self._pending += [
+                scope[name]
+                for name in used
+                if name in passed and self._is_users_module(scope[name])
+            ]
+        for value in values:
             self._add_value(value, is_open)
         for text in said.strings:
             self._add_module(text.partition(":")[0], is_certain=False)
 
-    def _imported(self, said: CodeNames, scope: dict[str, Any]) -> list[object]:
-        """The user's modules that an `import` in a function may name."""
-        if not said.imports:
-            return []
+    def _is_users_module(self, value: object) -> bool:
+        return is_module(value) and namespace(value).get("__name__") in self._ownership.modules
+
+    def _imported(self, said: CodeNames, package: str | None) -> list[object]:
+        """The user's modules that an `import` in the code may name."""
         names = set(said.imports)
-        if package := scope.get("__package__"):
-            for dots in (".", "..", "..."):
-                with suppress(ImportError):
-                    above = importlib.util.resolve_name(dots, package)
-                    names |= {f"{above}.{name}".rstrip(".") for name in said.imports}
+        for dots in (".", "..", "...") if names and package else ():
+            with suppress(ImportError):
+                above = importlib.util.resolve_name(dots, package)
+                names |= {f"{above}.{name}".rstrip(".") for name in said.imports}
         modules = self._ownership.modules
-        return [modules[name] for name in names & modules.keys()]
+        found: list[object] = [modules[name] for name in names & modules.keys()]
+        # As in `from package import module`.
+        packages = [name for name in names if "__path__" in namespace(modules.get(name))]
+        for name in names.union(f"{above}.{inner}" for above in packages for inner in said.names):
+            found += self._read_unloaded(name)
+        return found
+
+    def _read_unloaded(self, name: str) -> list[object]:
+        """Takes in a module that only a worker will import, and returns those that it imports."""
+        if name in self._unloaded:
+            return []
+        self._unloaded.add(name)
+        if not (file := self._ownership.unloaded_file(name)) or not (
+            code := code_of_file(name, file)
+        ):
+            return []
+        said = names_in(code)
+        self.names.update(said.names, said.strings)
+        self._passed_on |= passed_on_in(code)
+        package = name if file.endswith("__init__.py") else name.rpartition(".")[0]
+        return [*self._read_unloaded(name.rpartition(".")[0]), *self._imported(said, package)]
 
     def _add_value(self, value: object, is_open: bool) -> None:
         """Adds what code refers to by name. Of a module, that means only the names it mentions."""
@@ -189,7 +220,7 @@ class Reach:
                 self._follow_class(kind, reached)
 
     def _extent(self) -> tuple[int, ...]:
-        sets = self.names, self.modules, self.classes, self._open, self._whole
+        sets = self.names, self.modules, self.classes, self._open, self._whole, self._passed_on
         return *map(len, sets), self._reads_any_attribute, self._reads_any_module, self._unpickles
 
     def _follow_class(self, kind: type, reached: set[str]) -> None:
@@ -220,7 +251,8 @@ class Reach:
             if self._unpickles:  # A stored object may refer to the script's code by name.
                 self._pending += [value for value in scope.values() if _is_scripts_code(value)]
             return
-        is_open = name in self._open or name in self._whole
+        is_passed_on = name.rpartition(".")[2] in self._passed_on and name in self.certain
+        is_open = name in self._open or name in self._whole or is_passed_on
         done = self._done.setdefault((name, is_open), set())
         if is_open and done:
             return

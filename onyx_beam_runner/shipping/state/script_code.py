@@ -3,7 +3,8 @@
 import re
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import SourceFileLoader
@@ -13,14 +14,20 @@ from typing import Any, NamedTuple
 from onyx_beam_runner.shipping.state.code_names import Store, names_in, stores_in, with_inner
 from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_module, namespace
 
+_ON_OTHERS = ("local", "other")
 _MOST_UNREAD = 8  # Modules. Reading more would cost more than a search for patches.
 
 
 class Replaced(NamedTuple):
     """What may no longer hold the value that an import gave it."""
 
-    attributes: frozenset[str]
+    attributes: frozenset[str]  # Of anything.
+    of_modules: Mapping[int, set[str]]  # By the id of the module, where the code names it.
     keys: frozenset[str]
+
+    def on(self, holder: object) -> frozenset[str]:
+        found = self.of_modules.get(id(holder))
+        return self.attributes | found if found else self.attributes
 
 
 class ScriptCode:
@@ -32,12 +39,12 @@ class ScriptCode:
         self.assigned: set[str] = set()
         self.scopes: list[dict[str, Any]] = []
         self._ownership = ownership
-        self._code: list[CodeType] = []
+        self._code: list[tuple[CodeType, dict[str, Any]]] = []  # With its globals.
         self._read: set[str] = set()
         main = namespace(sys.modules[MAIN])
         running = self._add_running()
         for source in main.get("_ih", ()):  # A notebook's cells.
-            self._add(_compiled(source))
+            self._add(_compiled(source), main)
         self._called, self._running = set(self.names), list(self._code)
         self.add_modules(
             running | {name for name in ownership.modules if name.endswith("conftest")}
@@ -49,7 +56,7 @@ class ScriptCode:
             self._read.add(name)
             self.scopes.append(scope := namespace(self._ownership.modules[name]))
             if type(file := scope.get("__file__")) is str and file.endswith(".py"):
-                self._add(_code_of(name, file))
+                self._add(code_of_file(name, file), scope)
             inner = [namespace(v).get("__name__") for v in list(scope.values()) if is_module(v)]
             self.add_modules([found for found in inner if found in self.names])
 
@@ -66,24 +73,38 @@ class ScriptCode:
 
     def replaced(self, holders: Iterable[object], of_steps: Collection[CodeType]) -> Replaced:
         """What the running code assigns, itself or by calling a function of the `holders`."""
-        stores: set[Store] = set()
-        for code in self._running:
+        found: dict[str, set[str]] = defaultdict(set)
+        of_modules: dict[int, set[str]] = defaultdict(set)
+        for store, scope in self._stores(list(map(namespace, holders)), of_steps):
+            owner = scope.get(store.owner) if store.owner else None
+            if store.target == "global":
+                of_modules[id(sys.modules.get(scope.get("__name__", MAIN)))].add(store.name)
+            # Under another name it could be a loop's variable, which has been other modules too.
+            elif is_module(owner) and _last_name(owner) == store.owner:
+                of_modules[id(owner)].add(store.name)
+            else:
+                found["keys" if store.target == "key" else "names"].add(store.name)
+        if self._called & {"vars", "__dict__", "globals"}:
+            found["names"] |= found["keys"]
+        return Replaced(frozenset(found["names"]), of_modules, frozenset(found["keys"]))
+
+    def _stores(
+        self, scopes: list[Any], of_steps: Collection[CodeType]
+    ) -> Iterator[tuple[Store, dict[str, Any]]]:
+        for code, scope in self._running:
             # What a step writes to its records says nothing about a global of the same name.
-            targets = ("other",) if code in of_steps else ("other", "local", "key")
-            stores.update(store for store in stores_in(code) if store.target in targets)
-        scopes, called, read = list(map(namespace, holders)), set(self._called), set()
+            targets = ("other",) if code in of_steps else (*_ON_OTHERS, "key")
+            yield from ((store, scope) for store in stores_in(code) if store.target in targets)
+        called, read = set(self._called), set[str]()
         while fresh := called - read:
             read |= fresh
             for function in [scope[name] for scope in scopes for name in scope.keys() & fresh]:
                 if type(function) in (classmethod, staticmethod):
                     function = function.__func__
                 if type(function) is FunctionType and function.__code__ not in of_steps:
-                    stores.update(*map(stores_in, with_inner(function.__code__)))
                     called.update(function.__code__.co_names)
-        keys = frozenset(store.name for store in stores if store.target == "key")
-        names = frozenset(store.name for store in stores if store.target != "key")
-        are_alike = self._called & {"vars", "__dict__", "globals"}
-        return Replaced(names | keys if are_alike else names, keys)
+                    for code in with_inner(function.__code__):
+                        yield from ((store, function.__globals__) for store in stores_in(code))
 
     def _add_running(self) -> set[str]:
         """Returns the modules whose code is running."""
@@ -92,20 +113,20 @@ class ScriptCode:
         for frame in sys._current_frames().values():  # noqa: SLF001 - Documented.
             while frame:
                 if (module := frame.f_globals.get("__name__")) in self._ownership.modules:
-                    self._add(frame.f_code)
+                    self._add(frame.f_code, frame.f_globals)
                     self.scopes.append(frame.f_globals)
                     running.add(module)
                 frame = frame.f_back
         return running
 
-    def _add(self, code: CodeType | None) -> None:
+    def _add(self, code: CodeType | None, scope: dict[str, Any]) -> None:
         if code:
             said = names_in(code)
             self.names |= said.names
             self.strings |= said.strings
-            self._code += (parts := with_inner(code))
-            stores = (store for part in parts for store in stores_in(part))
-            self.assigned |= {name for name, target in stores if target in ("local", "other")}
+            for part in with_inner(code):
+                self._code.append((part, scope))
+                self.assigned.update(s.name for s in stores_in(part) if s.target in _ON_OTHERS)
 
     def mentions(self) -> Iterator[object]:
         """The modules and global values that it names."""
@@ -119,8 +140,12 @@ class ScriptCode:
             yield from map(scope.get, self.names & scope.keys())
 
 
+def _last_name(module: object) -> str:
+    return str(namespace(module).get("__name__")).rpartition(".")[2]
+
+
 @cache
-def _code_of(name: str, file: str) -> CodeType | None:
+def code_of_file(name: str, file: str) -> CodeType | None:
     with suppress(OSError, SyntaxError, ValueError, ImportError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         loader = SourceFileLoader(name, file)

@@ -86,7 +86,10 @@ def _gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
     snapshot = Snapshot(ownership, _homes(ownership, reach, replaced), replaced)
     main = {name: snapshot.add(value) for name, value in _main_values(ownership, reach).items()}
     modules = _module_states(ownership, reach, snapshot)
-    patched = {place: snapshot.attributes({place.name: value}) for place, value in patches.items()}
+    patched = {
+        place: snapshot.attributes({place.name: value}, module=ownership.loaded[place.module])
+        for place, value in patches.items()
+    }
     numbers = {name: snapshot.add(value) for name, value in settings.items()}
     enums = members_of_enums(snapshot)
     graph = snapshot.graph()._replace(on_demand=find_on_demand(code, classes, snapshot.unsendable))
@@ -132,8 +135,9 @@ def _homes(ownership: Ownership, reach: Reach, replaced: Replaced) -> dict[int, 
     homes: dict[int, Named] = {}
     for module in ownership.modules:
         if module in reach.certain and module != MAIN:
+            changed = replaced.on(ownership.modules[module])
             for name, value in list(namespace(ownership.modules[module]).items()):
-                if name not in replaced.attributes and not plain_data.is_scalar(value):
+                if name not in changed and not plain_data.is_scalar(value):
                     homes.setdefault(id(value), Named(module, name))
     return homes
 
@@ -188,7 +192,7 @@ def _module_state(
         None if is_built else scope.get("__file__") or "",
         # One that is still being imported is what runs the pipeline, and would do so again.
         name in reach.certain and not getattr(scope.get("__spec__"), "_initializing", False),
-        snapshot.attributes(values, scope),
+        snapshot.attributes(values, scope, ownership.modules[name]),
         [],
     )
 

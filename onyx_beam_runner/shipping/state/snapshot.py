@@ -60,7 +60,7 @@ class Snapshot:
     def __init__(self, ownership: Ownership, homes: Mapping[int, n.Named], replaced: Replaced):
         self.unsendable: dict[str, set[int]] = {}  # By the names of the variables that hold them.
         self._ownership, self._homes = ownership, homes
-        self._assigned, self._assigned_keys = replaced
+        self._replaced, self._assigned = replaced, replaced.attributes
         self._unsendable: set[int] = set()
         self._nodes: list[Any] = []
         self._values: list[object] = []  # Kept alive, so that no id is used twice.
@@ -127,11 +127,12 @@ class Snapshot:
         self,
         values: Mapping[str, object],
         present: Iterable[str] | None = None,
+        module: object = None,
     ) -> n.Attributes:
         return n.Attributes(
             {name: self._add_as(name, value) for name, value in list(values.items())},
             None if present is None else frozenset(present),
-            self._assigned.intersection(values),
+            self._replaced.on(module).intersection(values),
         )
 
     def _node(self, value: Any) -> n.Node:
@@ -189,7 +190,7 @@ class Snapshot:
             )
         while module:  # One of a kind, such as `os.environ`, or the generator behind `random`.
             for found, held in list(namespace(sys.modules.get(module)).items()):
-                if held is value and found not in self._assigned:
+                if held is value and found not in self._replaced.on(sys.modules[module]):
                     return n.Named(module, found)
             module = module.rpartition(".")[0]
         return None
@@ -307,7 +308,7 @@ class Snapshot:
             with suppress(Exception):
                 copy = self._extra(self._pickled(value))
         keys = {
-            key for key in self._assigned_keys if base is dict and dict.__contains__(value, key)
+            key for key in self._replaced.keys if base is dict and dict.__contains__(value, key)
         }
         return n.Composite(self.add(kind), base, items, attributes, copy, None, frozenset(keys))
 
