@@ -39,7 +39,7 @@ def check(script, folder, *flags, **variables):
     assert total == f"{len(outcomes)} checked"
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("script", [*SCRIPTS, "own_process"])
 def test_steps_see_what_the_script_set(script, tmp_path):
     check(script, tmp_path, ONYX, "--onyx_executors=2")
 
@@ -51,7 +51,7 @@ def test_each_step_sees_it_with_no_other_step_in_the_job(script, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("script", [*SCRIPTS, "own_process"])
 def test_the_checks_hold_on_beams_own_runner(script, tmp_path):
     check(script, tmp_path, REFERENCE)
 
@@ -169,7 +169,7 @@ def test_patches_that_a_test_makes_reach_its_job(monkeypatch):
 
 CONNECTIONS = """
     import sqlite3
-    EMPTY, CLIENTS, OPENED = None, {}, None
+    EMPTY, CLIENTS, OPENED, LAZY = None, {}, None, None
     REPLACED = sqlite3.connect(":memory:")
     FILLED = sqlite3.connect(":memory:")
     ROWS, STREAMS = (n for n in range(3)), {"in": (n for n in range(3))}
@@ -179,6 +179,11 @@ CONNECTIONS = """
     def open_all():
         global OPENED
         OPENED = sqlite3.connect(":memory:")
+
+    def lazy():
+        global LAZY
+        LAZY = LAZY or sqlite3.connect(":memory:")
+        return LAZY
 
     def ask(connection):
         try:
@@ -195,6 +200,7 @@ CONNECTIONS = """
         ("settings.REPLACED", lambda settings: settings.ask(settings.REPLACED)),
         ("settings.FILLED", lambda settings: settings.ask(settings.FILLED)),
         ("settings.OPENED", lambda settings: settings.ask(settings.OPENED)),
+        ("settings.LAZY", lambda settings: settings.ask(settings.lazy())),
         ("settings.ROWS", lambda settings: list(settings.ROWS)),
         (r"settings.STREAMS\['in'\]", lambda settings: list(settings.STREAMS["in"])),
     ],
@@ -202,6 +208,7 @@ CONNECTIONS = """
 def test_a_value_that_cannot_be_sent_fails_by_name_when_it_is_used(imported, tmp_path, name, use):
     settings = imported(CONNECTIONS)
     settings.EMPTY = sqlite3.connect(":memory:")
+    settings.LAZY = sqlite3.connect(tmp_path / "chosen.db")
     settings.REPLACED = sqlite3.connect(tmp_path / "real.db")
     settings.FILLED.executescript("create table t (a); insert into t values (1)")
     settings.ROWS, settings.STREAMS["in"] = (n for n in range(5)), (n for n in range(5))
@@ -258,6 +265,19 @@ def test_a_large_table_is_sent_only_if_a_step_can_reach_it(imported):
     state = gather({"Step": [lambda n: settings.look_up(n)]}, ())
 
     assert set(state.modules["settings"].attributes.values) == {"USED", "look_up"}
+
+
+@pytest.mark.parametrize(
+    "body", ["return '{0.OPTIONS}'.format(settings)", "import only_in_workers"]
+)
+def test_what_is_read_out_of_the_steps_sight_is_sent(imported, tmp_path, body):
+    (tmp_path / "only_in_workers.py").write_text("from settings import OPTIONS")
+    scope = {"settings": imported("import types\nOPTIONS = types.SimpleNamespace()")}
+    exec(f"def step(): {body}", scope)
+
+    state = gather({"Step": [scope["step"]]}, ())
+
+    assert "OPTIONS" in state.modules["settings"].attributes.values
 
 
 def test_a_large_value_that_the_import_made_is_sent_only_if_it_was_changed(imported):

@@ -18,7 +18,7 @@ _CSV_FIELDS: tuple[str, ...] = (
     "skipinitialspace",
 )
 _CSV_FIELDS += ("lineterminator", "quoting", "strict")
-_PLAIN_STAND_INS = (NoneType, SimpleNamespace)
+_PLAIN_STAND_INS: tuple[type, ...] = (NoneType, SimpleNamespace)
 _YAML_CALLS = r"add_\w*(constructor|representer|resolver)|YAMLObject"
 _YAML_TABLES: tuple[str, ...] = (
     "constructors",

@@ -121,11 +121,19 @@ class OnDemand(NamedTuple):
     tables: frozenset[int]  # Containers to which it adds such values.
 
 
+class Process(NamedTuple):
+    """The numbers that mean something only within one process."""
+
+    pid: int
+    thread: int
+    files: Mapping[int, str]  # By their descriptors.
+
+
 class Graph(NamedTuple):
     nodes: Sequence[Node]
     homes: Mapping[int, Named]  # Where a worker's import puts its own version of a node.
     unsendable: frozenset[int]  # The nodes that are, or hold, a value of which there is no copy.
-    pid: int
+    driver: Process
     on_demand: OnDemand = OnDemand({}, frozenset())
 
 

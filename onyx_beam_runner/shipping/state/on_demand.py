@@ -89,7 +89,7 @@ class _Writes:
         self.tables: set[str] = set()  # Containers that it adds to.
         self._parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         self._steps = list(dis.get_instructions(code))
-        read = set()
+        read: set[str] = set()
         for index, step in enumerate(self._steps):
             if step.opname in _NAMED_STORES:
                 source = self._source(index)

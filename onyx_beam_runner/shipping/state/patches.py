@@ -3,7 +3,7 @@
 import functools
 import gc
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain, compress, filterfalse, repeat
 from operator import attrgetter
 from types import FunctionType, MethodType, ModuleType
@@ -103,7 +103,7 @@ def _by_type(values: list[Any]) -> list[list[Any]]:
     try:
         deque(map(list.append, map(groups.__getitem__, map(type, values)), values), maxlen=0)
     except TypeError:  # A metaclass has made a class unhashable.
-        return _by_type([value for value in values if type(type(value)).__hash__])
+        return _by_type([value for value in values if isinstance(type(value), Hashable)])
     return list(groups.values())
 
 

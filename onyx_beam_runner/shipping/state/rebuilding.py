@@ -17,7 +17,13 @@ from typing import Any
 from onyx_beam_runner.compat import key_pickling, pickling
 from onyx_beam_runner.shipping.state import nodes as n
 from onyx_beam_runner.shipping.state.counterparts import Counterparts, are_temporary_twins
-from onyx_beam_runner.shipping.state.ownership import is_class, is_dunder, is_module, namespace
+from onyx_beam_runner.shipping.state.ownership import (
+    is_class,
+    is_dunder,
+    is_immutable,
+    is_module,
+    namespace,
+)
 from onyx_beam_runner.shipping.state.random_streams import STREAMS
 from onyx_beam_runner.shipping.state.unsent import Unsent, unsent
 from onyx_beam_runner.shipping.state.wrappers import WRAPPERS
@@ -43,7 +49,7 @@ class Rebuilder:
         self._deferred: list[Callable[[], None]] = []
         self._started: set[str] = set()
         self._depth = 0
-        self.counterparts = Counterparts(graph.pid)
+        self.counterparts = Counterparts(graph.driver)
         _active[:] = [self]
         atexit.register(self._let_go)
 
@@ -56,7 +62,7 @@ class Rebuilder:
         """`is_doubtful` says that the script may have replaced the value that `own` matches."""
         node = self._graph.nodes[number]
         if type(node) is n.Constant:
-            return own if self.counterparts.keeps_own(node.value, own) else node.value
+            return own if self.counterparts.keeps_own(node.value, own, is_doubtful) else node.value
         if number not in self._values:
             with self._nested():
                 try:
@@ -143,7 +149,7 @@ class Rebuilder:
     def _set(self, holder: Any, key: str, value: object) -> None:
         if is_class(holder) or is_module(holder):
             self._originals.setdefault((id(holder), key), _attribute(holder, key))
-        base: Any = type if is_class(holder) else object
+        base: Any = _built_in_metaclass(holder) if is_class(holder) else object
         if isinstance(holder, threading.local):
             base = threading.local
         if base is object and (key in namespace(holder) or is_module(holder)):
@@ -332,6 +338,11 @@ class Rebuilder:
         for number in node.value:
             own.set(self.value(number, f"the value of {name}", own.get(MISSING)))
         return own
+
+
+def _built_in_metaclass(kind: type) -> type:
+    """`type`, or another metaclass written in C, which insists on its own `__setattr__`."""
+    return next(found for found in type(kind).__mro__ if is_immutable(found))
 
 
 def _attribute(holder: Any, key: str) -> Any:

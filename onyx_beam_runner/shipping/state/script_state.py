@@ -3,7 +3,6 @@
 import builtins
 import gc
 import importlib
-import logging
 import sys
 import types
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -36,8 +35,6 @@ from onyx_beam_runner.shipping.state.script_code import Replaced, ScriptCode
 from onyx_beam_runner.shipping.state.shielding import shield_from
 from onyx_beam_runner.shipping.state.snapshot import Snapshot
 from onyx_runtime.secret_patterns import is_secret_name
-
-_LOGGER = logging.getLogger(__name__)
 
 # The objects that each step is made of, by its name, in the pipeline's order.
 StepObjects = Mapping[str, Sequence[object]]
@@ -276,18 +273,18 @@ def _update_module(name: str, state: ModuleState, rebuilder: Rebuilder) -> None:
     own_file = namespace(module).get("__file__")
     if state.file and own_file:
         rebuilder.counterparts.add_file(state.file, own_file)
-    rebuilder.update(module, state.attributes, name)
+    with tolerating(f"the module {name}"):
+        rebuilder.update(module, state.attributes, name)
     for number, attributes in state.classes:
         if is_class(kind := rebuilder.value(number, name)):
-            rebuilder.update(kind, attributes, f"{name}.{kind.__qualname__}")
+            with tolerating(f"the class {kind.__qualname__}"):
+                rebuilder.update(kind, attributes, f"{name}.{kind.__qualname__}")
 
 
 def _write_setting(name: str, number: int, rebuilder: Rebuilder) -> None:
     setting = SETTINGS[name]
-    try:
+    with tolerating(name):  # A node may have another version of the library.
         setting.write(importlib.import_module(setting.module), rebuilder.value(number, name))
-    except Exception as error:  # A node may have another version of the library.
-        _LOGGER.warning("A worker cannot take on %s: %r", name, error)
 
 
 def _patch(place: Place, attributes: Attributes, rebuilder: Rebuilder) -> None:
@@ -296,4 +293,5 @@ def _patch(place: Place, attributes: Attributes, rebuilder: Rebuilder) -> None:
     except AttributeError:  # The library made it on demand in the driver.
         return
     if not (is_class(holder) and is_immutable(holder)):
-        rebuilder.update(holder, attributes, ".".join(filter(None, place[:2])))
+        with tolerating(".".join(filter(None, place))):
+            rebuilder.update(holder, attributes, ".".join(filter(None, place[:2])))

@@ -6,7 +6,6 @@ import copyreg
 import io
 import logging
 import marshal
-import os
 import sys
 import threading
 import types
@@ -22,6 +21,7 @@ from onyx_beam_runner.shipping.state import nodes as n
 from onyx_beam_runner.shipping.state import ownership as own
 from onyx_beam_runner.shipping.state import plain_data, rebuilding
 from onyx_beam_runner.shipping.state.code_names import names_in
+from onyx_beam_runner.shipping.state.counterparts import this_process
 from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_class, namespace, own_name
 from onyx_beam_runner.shipping.state.random_streams import GENERATORS
 from onyx_beam_runner.shipping.state.reach import DEAD_ENDS, PIPELINE_PARTS
@@ -47,6 +47,10 @@ _STATE_OF_BOUND = {
     "_TemporaryFileWrapper": ["name"],
 }
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__module__")
+_LOOKED_AT_SINGLY = (
+    *(type, types.FunctionType, types.BuiltinFunctionType, CACHE_WRAPPER, contextvars.ContextVar),
+    *(threading.Thread, np.memmap, *GENERATORS),
+)
 _PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
 
 
@@ -74,7 +78,7 @@ class Snapshot:
             if isinstance(node, n.Function | n.Wrapper) and (name := own_name(value)):
                 homes[number] = name
         found = {number: home for number, home in homes.items() if home and home.module != MAIN}
-        return n.Graph(self._nodes, found, frozenset(self._unsendable), os.getpid())
+        return n.Graph(self._nodes, found, frozenset(self._unsendable), this_process())
 
     def add(self, value: object) -> int:
         """Returns the number of the value's node."""
@@ -340,9 +344,12 @@ class Snapshot:
 
     def _pickled(self, value: object, shares_parts: bool = True) -> n.Pickled:
         generators = []
+        ordinary: set[int] = set()  # The ids of classes whose objects need none of what follows.
 
         def reduce(part: Any) -> Any:
             kind = type(part)
+            if id(kind) in ordinary and id(part) not in self._homes:
+                return NotImplemented
             if issubclass(kind, GENERATORS):
                 generators.append(part)
             if issubclass(kind, threading.Thread) and part.is_alive():
@@ -352,6 +359,8 @@ class Snapshot:
                 return kind, (part.filename, part.dtype, "r", part.offset, part.shape, order)
             if part is not value and shares_parts and self._has_own_node(part):
                 return rebuilding.value_of_node, (self.add(part),)
+            if not (issubclass(kind, _LOOKED_AT_SINGLY) or own.is_mock_class(kind)):
+                ordinary.add(id(kind))
             return NotImplemented
 
         by_value = filter(self._ownership.is_built_at_run_time, self._ownership.modules)
