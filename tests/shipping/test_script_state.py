@@ -169,7 +169,7 @@ def test_patches_that_a_test_makes_reach_its_job(monkeypatch):
 
 CONNECTIONS = """
     import sqlite3
-    EMPTY, CLIENTS, OPENED, LAZY = None, {}, None, None
+    EMPTY, CLIENTS, OPENED, LAZY, CHOSEN = None, {}, None, None, None
     REPLACED = sqlite3.connect(":memory:")
     FILLED = sqlite3.connect(":memory:")
     ROWS, STREAMS = (n for n in range(3)), {"in": (n for n in range(3))}
@@ -184,6 +184,11 @@ CONNECTIONS = """
         global LAZY
         LAZY = LAZY or sqlite3.connect(":memory:")
         return LAZY
+
+    def chosen(path=":memory:"):
+        global CHOSEN
+        CHOSEN = CHOSEN or sqlite3.connect(path)
+        return CHOSEN
 
     def ask(connection):
         try:
@@ -201,6 +206,7 @@ CONNECTIONS = """
         ("settings.FILLED", lambda settings: settings.ask(settings.FILLED)),
         ("settings.OPENED", lambda settings: settings.ask(settings.OPENED)),
         ("settings.LAZY", lambda settings: settings.ask(settings.lazy())),
+        ("settings.CHOSEN", lambda settings: settings.ask(settings.chosen())),
         ("settings.ROWS", lambda settings: list(settings.ROWS)),
         (r"settings.STREAMS\['in'\]", lambda settings: list(settings.STREAMS["in"])),
     ],
@@ -213,6 +219,7 @@ def test_a_value_that_cannot_be_sent_fails_by_name_when_it_is_used(imported, tmp
     settings.FILLED.executescript("create table t (a); insert into t values (1)")
     settings.ROWS, settings.STREAMS["in"] = (n for n in range(5)), (n for n in range(5))
     settings.open_all()
+    settings.chosen(tmp_path / "chosen.db")
 
     with pytest.raises(OnyxError, match=f"A step uses {name}, "):
         seen_by_step(lambda: use(settings))

@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple
 _STORES = ("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR")
 _ANY_STORE = re.compile(b"[%s]" % re.escape(bytes(dis.opmap[name] for name in _STORES)))
 _IMPORT = re.compile(re.escape(bytes([dis.opmap["IMPORT_NAME"]])))
-_PADDING = (dis.opmap["CACHE"], dis.EXTENDED_ARG)
+_PADDING = (dis.opmap["CACHE"], dis.opmap["PUSH_NULL"], dis.EXTENDED_ARG)
+_CALLS = {dis.opmap.get(name) for name in ("PRECALL", "CALL")}
 _ON_ATTRIBUTES = {dis.opmap.get(name) for name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")}
 _OF_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
 # These keep a flag in the lowest bit of their argument.
@@ -84,19 +85,25 @@ def stores_in(code: CodeType) -> Iterator[Store]:
 
 def passed_on_in(code: CodeType) -> set[str | None]:
     """The variables and attributes that it uses as values, as `b` in `f(a.b)`."""
-    found = set()
-    for part in with_inner(code):
-        steps = [step for step in enumerate(part.co_code[::2]) if step[1] not in _PADDING]
-        for (index, _), (_, following) in pairwise(steps):
-            if following not in _ON_ATTRIBUTES:
-                found.add(_loaded(part, index))
-    return found
+    uses = (use for part in with_inner(code) for use in _uses(part))
+    return {name for name, following in uses if following not in _ON_ATTRIBUTES}
+
+
+def given_arguments_in(code: CodeType) -> set[str | None]:
+    """The names that it may call with arguments. Leaves out inner code."""
+    return {name for name, following in _uses(code) if following not in _CALLS}
+
+
+def _uses(code: CodeType) -> Iterator[tuple[str | None, int]]:
+    """What each instruction loads, with the operation that follows it."""
+    steps = [step for step in enumerate(code.co_code[::2]) if step[1] not in _PADDING]
+    return ((_loaded(code, index), following) for (index, _), (_, following) in pairwise(steps))
 
 
 def _loaded(code: CodeType, index: int) -> str | None:
     """The name of the variable or attribute that an instruction loads last, if any."""
     load = dis.opname[code.co_code[2 * index]]
-    if load in _OF_GLOBALS or load == "LOAD_ATTR":
+    if load in (*_OF_GLOBALS, "LOAD_ATTR", "LOAD_METHOD"):
         return code.co_names[_argument(code, index) >> (load in _WITH_FLAG)]
     if "LOAD_FAST" in load or load == "LOAD_DEREF":
         variables = [*dict.fromkeys(code.co_varnames + code.co_cellvars), *code.co_freevars]

@@ -11,7 +11,13 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from onyx_beam_runner.shipping.state.code_names import Store, names_in, stores_in, with_inner
+from onyx_beam_runner.shipping.state.code_names import (
+    Store,
+    given_arguments_in,
+    names_in,
+    stores_in,
+    with_inner,
+)
 from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_module, namespace
 
 _ON_OTHERS = ("local", "other")
@@ -87,6 +93,21 @@ class ScriptCode:
         if self._called & {"vars", "__dict__", "globals"}:
             found["names"] |= found["keys"]
         return Replaced(frozenset(found["names"]), of_modules, frozenset(found["keys"]))
+
+    def configuring(
+        self, functions: Iterable[FunctionType], of_steps: Collection[CodeType]
+    ) -> set[CodeType]:
+        """The code of those that have optional parameters, and that the script gives arguments.
+
+        After `get_db("real.db")` in the script, a step's `get_db()` would make something else.
+        """
+        own = (code for code, _ in self._running if code not in of_steps)
+        given = set().union(*map(given_arguments_in, own))
+        return {
+            function.__code__
+            for function in functions
+            if function.__name__ in given and (function.__defaults__ or function.__kwdefaults__)
+        }
 
     def _stores(
         self, scopes: list[Any], of_steps: Collection[CodeType]

@@ -89,6 +89,8 @@ def _gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
     }
     numbers = {name: snapshot.add(value) for name, value in settings.items()}
     enums = members_of_enums(snapshot)
+    if snapshot.unsendable:
+        code -= script.configuring(reach.called(), code)
     graph = snapshot.graph()._replace(on_demand=find_on_demand(code, classes, snapshot.unsendable))
     return ScriptState(
         _lightened(graph, modules), main, modules, patched, numbers, enums, randomness
