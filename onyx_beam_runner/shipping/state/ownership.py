@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import PathFinder
 from itertools import dropwhile
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -24,9 +25,9 @@ _installed = Installed(())
 def namespace(holder: object) -> Any:
     """An object's `__dict__`, or an empty one. It runs no code of a proxy or a lazy module."""
     try:
-        getter = type.__getattribute__ if is_class(holder) else object.__getattribute__
-        return getter(holder, "__dict__")
-    except (AttributeError, TypeError):
+        getter: Any = type if issubclass(type(holder), type) else object
+        return getter.__getattribute__(holder, "__dict__")
+    except Exception:  # A proxy may compute even this.
         return {}
 
 
@@ -38,12 +39,17 @@ def is_immutable(kind: Any) -> bool:
     return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
+def has_method(kind: type, name: str) -> bool:
+    """Like `hasattr`, but runs no code of a metaclass."""
+    return any(name in namespace(base) for base in kind.__mro__)
+
+
 def is_module(value: object) -> bool:
     return issubclass(type(value), ModuleType)
 
 
 def is_dunder(name: str) -> bool:
-    return name[:2] == name[-2:] == "__"
+    return type(name) is str and name[:2] == name[-2:] == "__"
 
 
 def is_mock_class(kind: type) -> bool:
@@ -102,6 +108,20 @@ class Ownership:
 
     def owns_function(self, function: FunctionType) -> bool:
         return self.owns_name(function.__globals__.get("__name__", MAIN))
+
+    def unloaded_file(self, name: str) -> str | None:
+        """The source of a module of the user's that has not been imported."""
+        top, path, file = name.partition(".")[0], None, None
+        if name in self.loaded or not top or (top in self.loaded and top not in self.modules):
+            return None
+        for part in name.split("."):
+            if not (spec := PathFinder.find_spec(part, path)):
+                return None
+            path, file = list(spec.submodule_search_locations or ()), spec.origin
+        is_users = (
+            file and file.endswith(".py") and (top in self.modules or not _is_installed(top, file))
+        )
+        return file if is_users else None
 
     def is_built_at_run_time(self, name: str) -> bool:
         """True for a module of the user's that no import would make."""
