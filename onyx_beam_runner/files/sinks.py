@@ -20,7 +20,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.earlier_shards import Namer, earlier_results, holds_count
 from onyx_beam_runner.files.inputs import JobInputs
-from onyx_beam_runner.files.outputs import Output, ShardSet, SinkOutput
+from onyx_beam_runner.files.outputs import ShardSet, SinkOutput
 from onyx_beam_runner.files.publishing import Publication
 from onyx_beam_runner.files.set_aside import SetAside, set_aside, set_aside_by_others
 from onyx_beam_runner.files.temporary_folders import abandoned
@@ -28,7 +28,7 @@ from onyx_beam_runner.files.temporary_folders import abandoned
 _LOGGER = logging.getLogger(__name__)
 
 
-class Written(NamedTuple):
+class WrittenFiles(NamedTuple):
     files: list[WindowedValue]
 
 
@@ -63,7 +63,7 @@ class Prepare(beam.DoFn):
 class Note(beam.DoFn):
     """Packs a task's elements, windows and all, into one message for `Check`."""
 
-    def __init__(self, message: type[Written | Prepared]) -> None:
+    def __init__(self, message: type[WrittenFiles | Prepared]) -> None:
         self._message = message
 
     def start_bundle(self) -> None:
@@ -86,7 +86,7 @@ class Note(beam.DoFn):
 class Check(beam.DoFn):
     """Chooses a sink's final names and the old files to remove, and raises if it cannot publish."""
 
-    def __init__(self, output: Output, patterns: Sequence[str], removes_earlier: bool) -> None:
+    def __init__(self, output: SinkOutput, patterns: Sequence[str], removes_earlier: bool) -> None:
         self._output, self._patterns, self._removes_earlier = output, patterns, removes_earlier
 
     def start_bundle(self) -> None:
@@ -94,8 +94,8 @@ class Check(beam.DoFn):
         self._prepared = self._output.folder
         self._inputs = JobInputs(self._patterns, self._output.folder)
 
-    def process(self, message: Written | Prepared) -> None:
-        if isinstance(message, Written):
+    def process(self, message: WrittenFiles | Prepared) -> None:
+        if isinstance(message, WrittenFiles):
             self._written += message.files
         else:
             self._prepared = message.results[0].value
@@ -202,7 +202,7 @@ def _shares_names(targets: set[str], namers: Sequence[Namer], begun: Publication
 class Publish(beam.DoFn):
     """Carries out a sink's draft. It also gets the drafts of sinks whose names may be near."""
 
-    def __init__(self, output: Output, is_followed: bool) -> None:
+    def __init__(self, output: SinkOutput, is_followed: bool) -> None:
         self._output = output
         self._is_followed = is_followed  # By steps that may read an earlier result.
 

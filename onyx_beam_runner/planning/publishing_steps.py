@@ -8,7 +8,7 @@ from typing import Any
 
 from onyx_beam_runner.files import sinks, storage
 from onyx_beam_runner.files.inputs import WatchedSink
-from onyx_beam_runner.files.outputs import Output
+from onyx_beam_runner.files.outputs import SinkOutput
 from onyx_beam_runner.files.storage import real_prefix
 from onyx_beam_runner.model.properties import SINK_ROLE, SinkRole
 from onyx_beam_runner.planning.input_files import PipelineInputs
@@ -19,7 +19,7 @@ from onyx_ir.properties import SCHEDULE_GROUP
 
 @dataclass(eq=False)
 class FileSink:
-    output: Output
+    output: SinkOutput
     written: str  # The collection of its temporary files.
     last: Any  # Beam's last step, which ours replace.
     prepared: str | None = None  # What its first step returns, if the sink has its own.
@@ -69,7 +69,9 @@ def add_publishing_steps(
     for sink in found:
         name, own_round = sink.last.unique_name, rounds.of(sink.last)
         notes = [
-            graph.add_pardo(sink.last, f"{name}/Files", sinks.Note(sinks.Written), sink.written)
+            graph.add_pardo(
+                sink.last, f"{name}/Files", sinks.Note(sinks.WrittenFiles), sink.written
+            )
         ]
         if sink.is_gathered:
             roles[f"{name}/Files"] = SinkRole.LISTS

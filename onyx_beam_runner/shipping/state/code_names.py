@@ -30,7 +30,7 @@ class CodeNames(NamedTuple):
     strings: frozenset[str]  # Constants that could be dotted names.
 
 
-class Store(NamedTuple):
+class Assignment(NamedTuple):
     """An assignment to a global, to a constant key, or to an attribute of the given owner."""
 
     name: str
@@ -59,10 +59,12 @@ def with_inner(code: CodeType) -> list[CodeType]:
     return found
 
 
-def stores_in(code: CodeType) -> Iterator[Store]:
+def stores_in(code: CodeType) -> Iterator[Assignment]:
     """Leaves out inner code. It reads the bytes itself, since `dis` is twenty times slower."""
     if not _SETTERS.isdisjoint(code.co_names):
-        yield from (Store(text.rpartition(".")[2], "other") for text in _strings(code.co_consts))
+        yield from (
+            Assignment(text.rpartition(".")[2], "other") for text in _strings(code.co_consts)
+        )
     operations = code.co_code[::2]
     for match in _ANY_STORE.finditer(operations) if code.co_name != "__init__" else ():
         index = match.start()
@@ -70,17 +72,17 @@ def stores_in(code: CodeType) -> Iterator[Store]:
         store, load = dis.opname[operations[index]], dis.opname[operations[before]]
         if store == "STORE_SUBSCR":
             if load == "LOAD_CONST" and type(key := code.co_consts[_argument(code, before)]) is str:
-                yield Store(key, "key")
+                yield Assignment(key, "key")
             continue
         name = code.co_names[_argument(code, index)]
         if store == "STORE_GLOBAL":
-            yield Store(name, "global")
+            yield Assignment(name, "global")
         elif (owner := _loaded(code, before)) is None or load == "LOAD_ATTR":
-            yield Store(name, "other")
+            yield Assignment(name, "other")
         elif load in _OF_GLOBALS:
-            yield Store(name, "other", owner)
+            yield Assignment(name, "other", owner)
         else:
-            yield Store(name, "self" if owner == "self" else "local")
+            yield Assignment(name, "self" if owner == "self" else "local")
 
 
 def passed_on_in(code: CodeType) -> set[str | None]:

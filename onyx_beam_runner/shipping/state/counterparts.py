@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from onyx_beam_runner.shipping.state.nodes import Identity, Process
+from onyx_beam_runner.shipping.state.nodes import Identity, ProcessIds
 
 # A process id, a time, a UUID, or what `tempfile` makes up.
 _VARYING = re.compile(r"tmp\w{8}|[0-9a-f-]*[0-9][0-9a-f-]*")
@@ -15,11 +15,11 @@ _DESCRIPTORS = "/proc/self/fd"
 _RANDOM_LETTERS = 6  # Of the eight in a temporary name, the first may be equal by chance.
 
 
-def this_process() -> Process:
+def this_process() -> ProcessIds:
     files: dict[int, str] = {}
     with suppress(OSError):
         files = {int(name): _file_of(int(name)) for name in os.listdir(_DESCRIPTORS)}
-    return Process(os.getpid(), threading.get_ident(), files)
+    return ProcessIds(os.getpid(), threading.get_ident(), files)
 
 
 def _file_of(descriptor: int) -> str:
@@ -34,7 +34,7 @@ def _file_of(descriptor: int) -> str:
 class Counterparts:
     """Make it in a worker before the user's modules are imported."""
 
-    def __init__(self, driver: Process) -> None:
+    def __init__(self, driver: ProcessIds) -> None:
         self._driver, self._at_start = driver, this_process()
         self._folders: set[tuple[str, str]] = set()  # The driver's, and this machine's.
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from onyx_beam_runner.compat import key_pickling
 from onyx_beam_runner.shipping.state.nodes import Attributes
 from onyx_beam_runner.shipping.state.rebuilding import Rebuilder
-from onyx_beam_runner.shipping.state.snapshot import Snapshot
+from onyx_beam_runner.shipping.state.snapshot import GraphBuilder
 
 _AS_BUILT_IN: Mapping[type, Callable[[Any], tuple[Any, ...]]] = {
     object: lambda _: (),
@@ -28,7 +28,7 @@ class Member(NamedTuple):
     arguments: tuple[Any, ...] | None  # For the built-in class, if the enum has its own `__new__`.
 
 
-def members_of_enums(snapshot: Snapshot) -> dict[str, dict[str, Member]]:
+def members_of_enums(snapshot: GraphBuilder) -> dict[str, dict[str, Member]]:
     """The members of each enum that has been pickled by value, by the id that it is sent under."""
     found: dict[str, dict[str, Member]] = {}
     while fresh := [
@@ -42,7 +42,7 @@ def members_of_enums(snapshot: Snapshot) -> dict[str, dict[str, Member]]:
     return found
 
 
-def _member(member: Any, snapshot: Snapshot) -> Member:
+def _member(member: Any, snapshot: GraphBuilder) -> Member:
     kind = type(member)
     values = {k: v for k, v in vars(member).items() if k not in ("__objclass__", "_inverted_")}
     is_custom = type(kind._new_member_) is FunctionType and kind._member_type_ in _AS_BUILT_IN

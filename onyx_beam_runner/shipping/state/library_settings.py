@@ -37,7 +37,7 @@ class Clues(NamedTuple):
     strings: set[str]
 
 
-class Setting(NamedTuple):
+class LibrarySetting(NamedTuple):
     """`read` is called if the driver has imported the module, and `write` once a worker has."""
 
     module: str
@@ -186,19 +186,21 @@ def _write_yaml(yaml: Any, tables: Any) -> None:
         setattr(getattr(yaml, name), table, {**getattr(getattr(yaml, name), table), **entries})
 
 
-def _table(module: str, name: str, call: str) -> Setting:
+def _table(module: str, name: str, call: str) -> LibrarySetting:
     """A dict of callbacks. All of it goes if the script makes `call`, and else the user's part."""
 
     def read(library: Any, clues: Clues) -> object:
         entries = list(getattr(library, name).items())
         return {k: v for k, v in entries if call in clues.names or any(map(clues.is_users, (k, v)))}
 
-    return Setting(module, read, lambda library, entries: getattr(library, name).update(entries))
+    return LibrarySetting(
+        module, read, lambda library, entries: getattr(library, name).update(entries)
+    )
 
 
-def _pair(module: str, getter: str, setter: str) -> Setting:
+def _pair(module: str, getter: str, setter: str) -> LibrarySetting:
     """One value, with a function to get it and one to set it."""
-    return Setting(
+    return LibrarySetting(
         module,
         lambda library, _: [getattr(library, getter)()],
         lambda library, value: getattr(library, setter)(*value),
@@ -233,18 +235,20 @@ def _read_translator(builtins: Any, clues: Clues) -> object:
 
 
 SETTINGS = {
-    "sys.modules": Setting(
+    "sys.modules": LibrarySetting(
         "sys", _read_stand_ins, lambda _, found: sys.modules.update(found), comes_first=True
     ),
-    "absl flags": Setting("absl.flags", _read_flags, _write_flags, comes_first=True),
-    "warning filters": Setting("warnings", _read_filters, _write_filters),
-    "CSV dialects": Setting("csv", _read_dialects, _write_dialects),
-    "NumPy's settings": Setting("numpy", _read_numpy, _write_numpy),
-    "pandas' options": Setting("pandas", _read_pandas, _write_pandas),
-    "MIME types": Setting("mimetypes", _read_mime_types, _write_mime_types),
-    "YAML's tables": Setting("yaml", _read_yaml, _write_yaml),
-    "decimal.DefaultContext": Setting("decimal", _read_decimal_defaults, _write_decimal_defaults),
-    "codec error handlers": Setting(
+    "absl flags": LibrarySetting("absl.flags", _read_flags, _write_flags, comes_first=True),
+    "warning filters": LibrarySetting("warnings", _read_filters, _write_filters),
+    "CSV dialects": LibrarySetting("csv", _read_dialects, _write_dialects),
+    "NumPy's settings": LibrarySetting("numpy", _read_numpy, _write_numpy),
+    "pandas' options": LibrarySetting("pandas", _read_pandas, _write_pandas),
+    "MIME types": LibrarySetting("mimetypes", _read_mime_types, _write_mime_types),
+    "YAML's tables": LibrarySetting("yaml", _read_yaml, _write_yaml),
+    "decimal.DefaultContext": LibrarySetting(
+        "decimal", _read_decimal_defaults, _write_decimal_defaults
+    ),
+    "codec error handlers": LibrarySetting(
         "codecs",
         _read_error_handlers,
         _write_error_handlers,
@@ -257,23 +261,23 @@ SETTINGS = {
     "PyTorch's default type": _pair("torch", "get_default_dtype", "set_default_dtype"),
     "PyTorch's gradient mode": _pair("torch", "is_grad_enabled", "set_grad_enabled"),
     "gettext's domain": _pair("gettext", "textdomain", "textdomain"),
-    "gettext's function": Setting(
+    "gettext's function": LibrarySetting(
         "builtins", _read_translator, lambda lib, found: setattr(lib, "_", found), comes_first=True
     ),
-    "scikit-learn's settings": Setting(
+    "scikit-learn's settings": LibrarySetting(
         "sklearn", lambda lib, _: lib.get_config(), lambda lib, found: lib.set_config(**found)
     ),
-    "Matplotlib's settings": Setting(
+    "Matplotlib's settings": LibrarySetting(
         "matplotlib",
         lambda lib, _: {k: v for k, v in dict.items(lib.rcParams) if k != "backend"},
         lambda lib, found: dict.update(lib.rcParams, found),
     ),
-    "XML namespaces": Setting(
+    "XML namespaces": LibrarySetting(
         "xml.etree.ElementTree",
         lambda lib, _: dict(lib._namespace_map),
         lambda lib, found: lib._namespace_map.update(found),
     ),
-    "urllib's opener": Setting(
+    "urllib's opener": LibrarySetting(
         "urllib.request",
         lambda lib, clues: "install_opener" in clues.names and lib._opener,
         lambda lib, found: lib.install_opener(found),

@@ -25,7 +25,7 @@ class Attributes(NamedTuple):
     reassigned: frozenset[str] = frozenset()  # The script may have replaced the import's value.
 
 
-class Constant(NamedTuple):
+class Scalar(NamedTuple):
     value: object
 
 
@@ -110,7 +110,7 @@ class Variable(NamedTuple):
 
 
 Node = (
-    Constant | Named | Pickled | ProcessBound | Composite | Function | Cell | Class | Wrapper
+    Scalar | Named | Pickled | ProcessBound | Composite | Function | Cell | Class | Wrapper
 ) | Variable
 
 
@@ -121,7 +121,7 @@ class OnDemand(NamedTuple):
     tables: frozenset[int]  # Containers to which it adds such values.
 
 
-class Process(NamedTuple):
+class ProcessIds(NamedTuple):
     """The numbers that mean something only within one process."""
 
     pid: int
@@ -133,7 +133,7 @@ class Graph(NamedTuple):
     nodes: Sequence[Node]
     homes: Mapping[int, Named]  # Where a worker's import puts its own version of a node.
     unsendable: frozenset[int]  # The nodes that are, or hold, a value of which there is no copy.
-    driver: Process
+    driver: ProcessIds
     on_demand: OnDemand = OnDemand({}, frozenset())
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from types import CodeType, FunctionType
 
 from onyx_beam_runner.shipping.state import plain_data
-from onyx_beam_runner.shipping.state.code_names import Store, stores_in
+from onyx_beam_runner.shipping.state.code_names import Assignment, stores_in
 from onyx_beam_runner.shipping.state.nodes import OnDemand
 from onyx_beam_runner.shipping.state.ownership import Ownership, is_module, module_of, namespace
 
@@ -59,7 +59,9 @@ def flags_of_libraries(
             used = [scope[name] for name in scope.keys() & code.co_names]
             others = [value for value in used if not plain_data.is_scalar(value)]
             if (others or _imports(code)) and all(_is_librarys(v, ownership) for v in others):
-                flags = (name for name in _Writes(code).flags if Store(name, "global") in stores)
+                flags = (
+                    name for name in _Writes(code).flags if Assignment(name, "global") in stores
+                )
                 found |= {(module_of(function), name) for name in flags}
     return found
 

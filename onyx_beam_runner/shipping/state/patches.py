@@ -25,7 +25,7 @@ _HOLDERS_OF_CODE = (staticmethod, classmethod, property, MethodType, functools.p
 _HOLDERS_OF_CODE += (functools.partialmethod, type(functools.cache(len)))  # type: ignore[assignment]
 
 
-class Place(NamedTuple):
+class PatchSite(NamedTuple):
     """An attribute of a library's module, or of something in that module."""
 
     module: str
@@ -33,8 +33,8 @@ class Place(NamedTuple):
     name: str
 
 
-def changes_in_libraries(ownership: Ownership, script: ScriptCode) -> dict[Place, object]:
-    found: dict[Place, object] = {}
+def changes_in_libraries(ownership: Ownership, script: ScriptCode) -> dict[PatchSite, object]:
+    found: dict[PatchSite, object] = {}
     with tolerating("the patches in libraries"):
         # The search takes tens of milliseconds, and most scripts can be seen not to need it.
         found.update(_patches(ownership) if script.may_patch_by_any_name() else ())
@@ -72,7 +72,7 @@ def _libraries(ownership: Ownership) -> dict[str, ModuleType]:
     }
 
 
-def _patches(ownership: Ownership) -> Iterator[tuple[Place, object]]:
+def _patches(ownership: Ownership) -> Iterator[tuple[PatchSite, object]]:
     """The attributes that hold the user's code or a mock.
 
     There are some hundred thousand, so they are sifted by calls that each take them all.
@@ -95,7 +95,7 @@ def _patches(ownership: Ownership) -> Iterator[tuple[Place, object]]:
             if not found.isdisjoint(map(id, scope.values())):
                 for name, value in list(scope.items()):
                     if id(value) in found:
-                        yield Place(module, holder, name), value
+                        yield PatchSite(module, holder, name), value
 
 
 def _by_type(values: list[Any]) -> list[list[Any]]:
@@ -123,7 +123,7 @@ def _suspects(group: list[Any], ownership: Ownership) -> Iterable[object]:
     return group if is_suspect else ()
 
 
-def _assigned(ownership: Ownership, script: ScriptCode) -> Iterator[tuple[Place, object]]:
+def _assigned(ownership: Ownership, script: ScriptCode) -> Iterator[tuple[PatchSite, object]]:
     """The attributes that the script's code assigns, and the small tables that it names."""
     names = script.names | {part for text in script.strings for part in text.split(".")}
     libraries = _libraries(ownership)
@@ -144,14 +144,14 @@ def _assigned(ownership: Ownership, script: ScriptCode) -> Iterator[tuple[Place,
         seen.add(id(holder))
         for name in filter(own.is_dunder, script.assigned & scope.keys()):
             if is_users_code(scope[name], ownership):
-                yield Place(module, path, name), scope[name]
+                yield PatchSite(module, path, name), scope[name]
         for name in filterfalse(own.is_dunder, names & scope.keys()):
             value = scope[name]
             if type(value) in (dict, list, set):
                 if _is_small_table(value) or name in script.assigned:
-                    yield Place(module, path, name), value
+                    yield PatchSite(module, path, name), value
             elif name in script.assigned and not _is_defined_as(value, name, ownership):
-                yield Place(module, path, name), value
+                yield PatchSite(module, path, name), value
             if is_module(value) or is_class(value) or not (path or callable(value)):
                 pending.append((value, module, f"{path}.{name}".lstrip(".")))
 

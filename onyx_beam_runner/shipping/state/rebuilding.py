@@ -61,7 +61,7 @@ class Rebuilder:
     def value(self, number: int, name: str, own: Any = MISSING, is_doubtful: bool = False) -> Any:
         """`is_doubtful` says that the script may have replaced the value that `own` matches."""
         node = self._graph.nodes[number]
-        if type(node) is n.Constant:
+        if type(node) is n.Scalar:
             return own if self.counterparts.keeps_own(node.value, own, is_doubtful) else node.value
         if number not in self._values:
             with self._nested():

@@ -12,7 +12,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from onyx_beam_runner.shipping.state.code_names import (
-    Store,
+    Assignment,
     given_arguments_in,
     names_in,
     stores_in,
@@ -111,7 +111,7 @@ class ScriptCode:
 
     def _stores(
         self, scopes: list[Any], of_steps: Collection[CodeType]
-    ) -> Iterator[tuple[Store, dict[str, Any]]]:
+    ) -> Iterator[tuple[Assignment, dict[str, Any]]]:
         for code, scope in self._running:
             # What a step writes to its records says nothing about a global of the same name.
             targets = ("other",) if code in of_steps else (*_ON_OTHERS, "key")

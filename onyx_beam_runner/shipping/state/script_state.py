@@ -27,13 +27,13 @@ from onyx_beam_runner.shipping.state.ownership import (
     is_immutable,
     namespace,
 )
-from onyx_beam_runner.shipping.state.patches import Place, changes_in_libraries, is_users_code
+from onyx_beam_runner.shipping.state.patches import PatchSite, changes_in_libraries, is_users_code
 from onyx_beam_runner.shipping.state.random_streams import STREAMS, Randomness, StepDraws
 from onyx_beam_runner.shipping.state.reach import Reach
 from onyx_beam_runner.shipping.state.rebuilding import Rebuilder
 from onyx_beam_runner.shipping.state.script_code import Replaced, ScriptCode
 from onyx_beam_runner.shipping.state.shielding import shield_from
-from onyx_beam_runner.shipping.state.snapshot import Snapshot
+from onyx_beam_runner.shipping.state.snapshot import GraphBuilder
 from onyx_runtime.secret_patterns import is_secret_name
 
 # The objects that each step is made of, by its name, in the pipeline's order.
@@ -53,7 +53,7 @@ class ScriptState(NamedTuple):
     graph: Graph
     main: Mapping[str, int]
     modules: Mapping[str, ModuleState]
-    patches: Mapping[Place, Attributes]
+    patches: Mapping[PatchSite, Attributes]
     settings: Mapping[str, int]
     enums: Mapping[str, Mapping[str, Member]]
     randomness: Randomness
@@ -80,7 +80,7 @@ def _gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
     reach.add([*others, *patches.values(), *settings.values()])
     classes, code = [kind for kind, _ in reach.classes.values()], reach.called_code()
     replaced = script.replaced([*map(ownership.modules.get, reach.modules), *classes], code)
-    snapshot = Snapshot(ownership, _homes(ownership, reach, replaced), replaced)
+    snapshot = GraphBuilder(ownership, _homes(ownership, reach, replaced), replaced)
     main = {name: snapshot.add(value) for name, value in _main_values(ownership, reach).items()}
     modules = _module_states(ownership, reach, snapshot)
     patched = {
@@ -163,7 +163,7 @@ def _is_pickled_by_name(value: Any) -> bool:
 
 
 def _module_states(
-    ownership: Ownership, reach: Reach, snapshot: Snapshot
+    ownership: Ownership, reach: Reach, snapshot: GraphBuilder
 ) -> dict[str, ModuleState]:
     flags = flags_of_libraries(reach.called(), ownership)
     states = {
@@ -181,7 +181,7 @@ def _module_states(
 
 
 def _module_state(
-    name: str, ownership: Ownership, reach: Reach, snapshot: Snapshot, flags: Collection[object]
+    name: str, ownership: Ownership, reach: Reach, snapshot: GraphBuilder, flags: Collection[object]
 ) -> ModuleState:
     scope = dict(namespace(ownership.modules[name]))
     is_built = ownership.is_built_at_run_time(name)
@@ -289,7 +289,7 @@ def _write_setting(name: str, number: int, rebuilder: Rebuilder) -> None:
         setting.write(importlib.import_module(setting.module), rebuilder.value(number, name))
 
 
-def _patch(place: Place, attributes: Attributes, rebuilder: Rebuilder) -> None:
+def _patch(place: PatchSite, attributes: Attributes, rebuilder: Rebuilder) -> None:
     try:
         holder = rebuilder.imported(Named(place.module, place.holder))
     except AttributeError:  # The library made it on demand in the driver.

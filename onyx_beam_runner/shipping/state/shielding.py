@@ -9,12 +9,12 @@ import sys
 from collections.abc import Collection
 from types import ModuleType
 
-from onyx_beam_runner.shipping.state.patches import Place
+from onyx_beam_runner.shipping.state.patches import PatchSite
 
 _NEED_UNIQUE_NAMES = ("apache_beam.io.", "apache_beam.transforms.util", "onyx_beam_runner.")
 
 
-def shield_from(places: Collection[Place]) -> None:
+def shield_from(places: Collection[PatchSite]) -> None:
     """Gives that code its own copies of the modules that are about to be patched."""
     for name in {place.module for place in places if not place.holder} & sys.modules.keys():
         patched, unpatched = sys.modules[name], ModuleType(name)

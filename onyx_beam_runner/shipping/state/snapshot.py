@@ -58,7 +58,7 @@ class _TooManyNodesError(Exception):
     pass
 
 
-class Snapshot:
+class GraphBuilder:
     """Collects values as they are now. One that cannot be sent gets a node that says why."""
 
     def __init__(self, ownership: Ownership, homes: Mapping[int, n.Named], replaced: Replaced):
@@ -142,7 +142,7 @@ class Snapshot:
     def _node(self, value: Any) -> n.Node:
         kind = type(value)
         if plain_data.is_scalar(value):
-            return n.Constant(value)
+            return n.Scalar(value)
         if name := self._library_name(value):
             return name
         if kind is types.FunctionType:
@@ -154,7 +154,7 @@ class Snapshot:
         if own.is_mock_class(kind):
             return self._mock(value)
         if kind.__module__ in own.MOCK_MODULES and kind.__name__ in ("_Call", "_CallList"):
-            return self._pickled(kind()) if issubclass(kind, list) else n.Constant(None)  # History.
+            return self._pickled(kind()) if issubclass(kind, list) else n.Scalar(None)  # History.
         for label, recipe in WRAPPERS.items():
             if recipe.applies(value):
                 extra = {k: v for k, v in namespace(value).items() if k[0] != "_"}

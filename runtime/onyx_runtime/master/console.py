@@ -12,7 +12,7 @@ from onyx_runtime.executor.console.records import Logged
 from onyx_runtime.executor.console.stdin import InputWanted, StdinServer
 from onyx_runtime.executor.console.streams import write_output
 from onyx_runtime.executor.console.warned import Warned
-from onyx_runtime.protocol.messages import InputRead, Output, Printed
+from onyx_runtime.protocol.messages import ConsoleOutput, InputRead, Printed
 
 _showing = threading.Lock()  # Shared by all jobs, as the streams are.
 
@@ -29,7 +29,7 @@ class DriverConsole:
     def close(self) -> None:
         self._files.skip_what_workers_added()
 
-    def show(self, output: Output, reply: Callable[[InputRead], None]) -> None:
+    def show(self, output: ConsoleOutput, reply: Callable[[InputRead], None]) -> None:
         with _showing:
             for item in output.items:
                 match item if isinstance(item, Printed) else pickle.loads(item):

@@ -12,7 +12,7 @@ from onyx_runtime.master.console import DriverConsole
 from onyx_runtime.protocol.blocks import Manifest, ManifestId
 from onyx_runtime.protocol.commands import Free, Launch, Move
 from onyx_runtime.protocol.ids import Address, ExecutorId
-from onyx_runtime.protocol.messages import NewPeers, Output, RunTask, Stopped
+from onyx_runtime.protocol.messages import ConsoleOutput, NewPeers, RunTask, Stopped
 from onyx_runtime.transport.base import MessageEnvironment
 
 
@@ -83,7 +83,7 @@ class Link:
         try:
             with suppress(UnreachableError):
                 for message in map(pickle.loads, network.call(self.address, "control", orders)):
-                    if isinstance(message, Output):
+                    if isinstance(message, ConsoleOutput):
                         self._console.show(message, self.send)
                     else:
                         deliver(Heard(self.address.executor, message))

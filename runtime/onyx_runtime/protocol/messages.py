@@ -95,7 +95,7 @@ class Printed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Output:
+class ConsoleOutput:
     """What a worker has written since the last such message, in order."""
 
     worker: int

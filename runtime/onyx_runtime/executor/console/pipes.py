@@ -12,7 +12,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 
-from onyx_runtime.protocol.messages import Output, Printed
+from onyx_runtime.protocol.messages import ConsoleOutput, Printed
 
 _HEADER = struct.Struct("<Q?H")  # The writing thread, whether the note ends here, and the length.
 _READ_BYTES = 1 << 20  # All that a pipe can hold, so a read never cuts a piece of a note.
@@ -31,7 +31,7 @@ def write_note(fd: int, marker: bytes, note: object) -> None:
 class OutputPipes:
     """Reads a worker's output in its supervisor, by whole lines so that workers' never mix."""
 
-    def __init__(self, worker: int, post: Callable[[Output], None]) -> None:
+    def __init__(self, worker: int, post: Callable[[ConsoleOutput], None]) -> None:
         self.marker = secrets.token_bytes(16)
         pipes = {"stdout": os.pipe(), "stderr": os.pipe()}
         self.write_ends = [writable for _, writable in pipes.values()]
@@ -75,7 +75,7 @@ class OutputPipes:
             items.append(Printed(self._names[fd], bytes(unsent)))
             unsent.clear()
         if items:
-            self._post(Output(self._worker, items))
+            self._post(ConsoleOutput(self._worker, items))
         return is_open
 
     def _items(self, fd: int, fresh: bytes) -> Iterator[Printed | bytes]:
