@@ -31,10 +31,10 @@ class ShardSet:
     path_of: Namer
     files: list[str]  # Under their temporary names.
     least: int  # Empty files make up this number.
-    origin: Any  # For the `SinkOutput` that made the set.
+    origin: Any  # For the `FileOutput` that made the set.
 
 
-class SinkOutput(ABC):
+class FileOutput(ABC):
     """A file sink. `prepared` is what its first step returned, if the sink has its own."""
 
     prefix: str  # All its paths begin with this.
@@ -69,7 +69,7 @@ class SinkOutput(ABC):
         """Only some sinks report it."""
 
 
-class SinkOutput(SinkOutput):
+class SinkOutput(FileOutput):
     """A `FileBasedSink`, such as that of `WriteToText`. `windows` is for an unbounded input."""
 
     def __init__(self, sink: Any, token: str, windows: WindowFn | None) -> None:
@@ -119,7 +119,7 @@ class SinkOutput(SinkOutput):
             FileSystems.report_sink_lineage(path)
 
 
-class DestinationsOutput(SinkOutput):
+class DestinationsOutput(FileOutput):
     """A `fileio.WriteToFiles`, whose files arrive grouped by destination and window."""
 
     def __init__(self, path: str, folder: str, naming: FileNaming, make_sink: Any) -> None:

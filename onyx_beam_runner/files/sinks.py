@@ -20,7 +20,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.earlier_shards import Namer, earlier_results, holds_count
 from onyx_beam_runner.files.inputs import JobInputs
-from onyx_beam_runner.files.outputs import ShardSet, SinkOutput
+from onyx_beam_runner.files.outputs import FileOutput, ShardSet, SinkOutput
 from onyx_beam_runner.files.publishing import Publication
 from onyx_beam_runner.files.set_aside import SetAside, set_aside, set_aside_by_others
 from onyx_beam_runner.files.temporary_folders import abandoned
@@ -86,7 +86,7 @@ class Note(beam.DoFn):
 class Check(beam.DoFn):
     """Chooses a sink's final names and the old files to remove, and raises if it cannot publish."""
 
-    def __init__(self, output: SinkOutput, patterns: Sequence[str], removes_earlier: bool) -> None:
+    def __init__(self, output: FileOutput, patterns: Sequence[str], removes_earlier: bool) -> None:
         self._output, self._patterns, self._removes_earlier = output, patterns, removes_earlier
 
     def start_bundle(self) -> None:
@@ -202,7 +202,7 @@ def _shares_names(targets: set[str], namers: Sequence[Namer], begun: Publication
 class Publish(beam.DoFn):
     """Carries out a sink's draft. It also gets the drafts of sinks whose names may be near."""
 
-    def __init__(self, output: SinkOutput, is_followed: bool) -> None:
+    def __init__(self, output: FileOutput, is_followed: bool) -> None:
         self._output = output
         self._is_followed = is_followed  # By steps that may read an earlier result.
 

@@ -22,7 +22,7 @@ from onyx_beam_runner.compat.internals import PipelineContext
 from onyx_beam_runner.files import storage
 from onyx_beam_runner.files.earlier_shards import shared_ends
 from onyx_beam_runner.files.inputs import matched_by
-from onyx_beam_runner.files.outputs import SinkOutput
+from onyx_beam_runner.files.outputs import FileOutput
 from onyx_beam_runner.files.storage import real_prefix
 from onyx_beam_runner.planning.step_graph import StepGraph
 
@@ -40,7 +40,7 @@ class PipelineInputs:
         created = map(created_values, graph.components.transforms.values())
         self._created = [one for values in created for one in values if isinstance(one, str)]
 
-    def patterns_for(self, output: SinkOutput) -> list[str]:
+    def patterns_for(self, output: FileOutput) -> list[str]:
         """The sources' patterns, and the paths in a `Create` that may be this sink's files: the
         script's own code may open those."""
         prefix = real_prefix(output.prefix)
@@ -60,7 +60,7 @@ class PipelineInputs:
             *(glob.escape(one) for one in paths if storage.identity(one).startswith(prefix)),
         ]
 
-    def include_result_of(self, output: SinkOutput) -> bool:
+    def include_result_of(self, output: FileOutput) -> bool:
         """Whether the job is already known to read a result of this sink, or will on a re-run."""
         prefix = real_prefix(output.prefix)
         patterns = [*self.patterns_for(output), *self._foreseen]

@@ -8,7 +8,7 @@ from typing import Any
 
 from onyx_beam_runner.files import sinks, storage
 from onyx_beam_runner.files.inputs import WatchedSink
-from onyx_beam_runner.files.outputs import SinkOutput
+from onyx_beam_runner.files.outputs import FileOutput
 from onyx_beam_runner.files.storage import real_prefix
 from onyx_beam_runner.model.properties import SINK_ROLE, SinkRole
 from onyx_beam_runner.planning.input_files import PipelineInputs
@@ -19,7 +19,7 @@ from onyx_ir.properties import SCHEDULE_GROUP
 
 @dataclass(eq=False)
 class FileSink:
-    output: SinkOutput
+    output: FileOutput
     written: str  # The collection of its temporary files.
     last: Any  # Beam's last step, which ours replace.
     prepared: str | None = None  # What its first step returns, if the sink has its own.

@@ -88,9 +88,9 @@ def _imports(source: bytes) -> set[str]:
 
 def _name_in(arguments: list[ast.expr]) -> str:
     match arguments:
-        case [ast.Scalar(str(name)), *_]:
+        case [ast.Constant(str(name)), *_]:
             return name
-        case [ast.JoinedStr([ast.Scalar(str(start)), *_]), *_] if "." in start:
+        case [ast.JoinedStr([ast.Constant(str(start)), *_]), *_] if "." in start:
             return start
     return _ANY
 
