@@ -5,6 +5,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
+from cybertron_transforms.wire.marker import DROPPED
 from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.edges.contexts import AFTER_GLOBAL_GROUPING
 from onyx_beam_runner.engine.edges.wire import Windows, Wire
@@ -16,9 +17,12 @@ from onyx_runtime.data.frames import Records, to_list
 from onyx_runtime.data.grouping import Grouper
 from onyx_runtime.data.groups import LargeGroup, SmallGroups
 from onyx_runtime.data.lazy_sequence import LazySequence
+from onyx_runtime.data.snapshots import add_singleton
 from onyx_runtime.executor.engine import Task
 
 Batch = TypeVar("Batch", bound=Records | SmallGroups | LargeGroup)
+
+add_singleton(DROPPED)  # Or else every record with a marker would seem to have been changed.
 
 
 def receive(

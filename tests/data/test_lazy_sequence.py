@@ -9,11 +9,13 @@ import random
 import tracemalloc
 from array import array
 from functools import partial
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
+from cybertron_transforms.wire.marker import DROPPED
 from onyx_runtime.data import record_cache
 from onyx_runtime.data.frames import to_list
 from onyx_runtime.data.groups import Chunk
@@ -131,6 +133,17 @@ def test_reading_writes_nothing(kind, tmp_path):
     rows = lazy([KINDS[kind][0]() for _ in range(SIZE)], scratch)
     assert list(map(repr, rows)) == list(map(repr, rows))
     assert not scratch.spilled_bytes
+
+
+def test_reading_records_that_hold_cybertrons_marker_writes_nothing(tmp_path):
+    import_module("onyx_beam_runner.engine.receiving")  # It declares the marker a singleton.
+    scratch = Scratch(tmp_path)
+    rows = lazy(range(SIZE), scratch, lambda data: {"notes": [], "dropped": DROPPED})
+    assert all(row["dropped"] is DROPPED for _ in range(2) for row in rows)
+    assert not scratch.spilled_bytes
+    for row in rows:
+        row["notes"].append(1)
+    assert all(row["dropped"] is DROPPED and row["notes"] == [1] for row in rows)
 
 
 def test_a_value_that_forbids_every_use_is_not_touched(tmp_path):

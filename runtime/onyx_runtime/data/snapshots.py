@@ -22,13 +22,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_IMMUTABLE = frozenset(
+_IMMUTABLE: set[type] = (
     {NoneType, bool, int, float, complex, str, bytes, decimal.Decimal}
     | {datetime.date, datetime.time, datetime.datetime, datetime.timedelta}
     | {kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)}
 )
 _CONTAINERS = frozenset({dict, list, tuple, set, frozenset, bytearray})
 _COLLECTIONS = frozenset({Counter, OrderedDict, defaultdict, deque})
+_SINGLETONS: list[Any] = []
+_NEXT_TO_MEMO = pickle.NONE + pickle.BINPERSID + pickle.MEMOIZE + pickle.POP
 _HEAP_TYPE = 1 << 9
 # From here up, a count is that of an object that Python never frees, such as a small int.
 _IMMORTAL = 1 << 28
@@ -46,10 +48,17 @@ class Snapshot(NamedTuple):
     kept: list[Any]  # The objects that `data` points to.
 
     def restore(self) -> list[Any]:
-        unpickler = _Unpickler(io.BytesIO(self.data))
-        unpickler.kept = self.kept
+        pointed_to = [*_SINGLETONS, *self.kept]
+        unpickler = _Unpickler(io.BytesIO(_NEXT_TO_MEMO * len(pointed_to) + self.data))
+        unpickler.pointed_to = iter(pointed_to)
         records: list[Any] = unpickler.load()
         return records
+
+
+def add_singleton(instance: object) -> None:
+    """Has an immutable object treated as None is. Call this before any snapshot is taken."""
+    _SINGLETONS.append(instance)
+    _IMMUTABLE.add(type(instance))
 
 
 def held_elsewhere(objects: list[Any], other_holders: int = 0) -> list[Any]:
@@ -57,8 +66,9 @@ def held_elsewhere(objects: list[Any], other_holders: int = 0) -> list[Any]:
     limit = _IN_ONE_LIST + other_holders
     if max(map(getrefcount, objects), default=0) <= limit:
         return []
+    constants = {NoneType, bool, *map(type, _SINGLETONS)}
     held = compress(objects, [limit < count < _IMMORTAL for count in _counts(objects)])
-    return [found for found in held if found is not None and type(found) is not bool]
+    return [found for found in held if type(found) not in constants]
 
 
 def are_immutable(records: list[Any]) -> bool:
@@ -72,17 +82,20 @@ def are_immutable(records: list[Any]) -> bool:
 
 def take_snapshot(records: list[Any], held: list[Any] | None) -> Snapshot:
     """`held` has the records that are held elsewhere. With None, all is copied unchecked."""
-    file = io.BytesIO()
-    kept = {} if held is None else _must_stay(records, held)
-    pickler = _PointingPickler(file, kept) if kept else _Pickler(file, pickle.HIGHEST_PROTOCOL)
-    pickler.fast = True  # What is copied is a tree, so no object is met twice.
     try:
-        pickler.dump(records)
+        return _pickled(records, [] if held is None else list(_must_stay(records, held).values()))
     except Exception:  # They are nested too deeply, say. Then all stay in memory.
-        file = io.BytesIO()
-        pickler = _PointingPickler(file, {id(record): record for record in records})
-        pickler.dump(records)
-    return Snapshot(file.getvalue(), pickler.kept)
+        return _pickled(records, list({id(record): record for record in records}.values()))
+
+
+def _pickled(records: list[Any], kept: list[Any]) -> Snapshot:
+    file = io.BytesIO()
+    pickler = _Pickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler.fast = True  # What is copied is a tree, so no object is met twice.
+    # The pickler takes these for objects that it has written already, and points to them.
+    pickler.memo = {id(one): (place, one) for place, one in enumerate([*_SINGLETONS, *kept])}
+    pickler.dump(records)
+    return Snapshot(file.getvalue(), kept)
 
 
 def _must_stay(records: list[Any], held: list[Any]) -> dict[int, Any]:
@@ -191,8 +204,6 @@ def _rebuilt(class_id: int, items: Any, attributes: dict[str, Any], slots: dict[
 
 
 class _Pickler(pickle.Pickler):
-    kept: list[Any] = []  # noqa: RUF012 - Never changed.
-
     def reducer_override(self, found: Any) -> Any:
         kind: type = type(found)
         if kind in _IMMUTABLE or (layout := _layout(kind)) is None:
@@ -202,18 +213,8 @@ class _Pickler(pickle.Pickler):
         return _rebuilt, (id(kind), layout.items(found), layout.attributes(found), slots)
 
 
-class _PointingPickler(_Pickler):
-    def __init__(self, file: io.BytesIO, kept: dict[int, Any]) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.kept = list(kept.values())
-        self._numbers = {identity: number for number, identity in enumerate(kept)}
-
-    def persistent_id(self, found: Any) -> int | None:
-        return self._numbers.get(id(found))
-
-
 class _Unpickler(pickle.Unpickler):
-    kept: list[Any]
+    pointed_to: Iterator[Any]
 
-    def persistent_load(self, number: int) -> Any:
-        return self.kept[number]
+    def persistent_load(self, _: None) -> Any:
+        return next(self.pointed_to)
