@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from cybertron_transforms.codec import Codec
+from cybertron_transforms.codec import Codec, escaped
 
 SAMPLE_RECORDS = 80
 WARM_UP_RECORDS = 16  # The first of a sample are not counted, since they fill caches.
 BOOKKEEPING_NANOSECONDS = 150  # What the caller spends on each record that was shrunk.
 REST_NANOSECONDS = 250_000_000  # The least time between two samples.
+# Until shrinking has paid, a record that saves less goes whole, so its reader needs no guards.
+SURE_SAVING = 512
 _LARGEST_HELD = 4096  # A longer record is timed at once, rather than held to the sample's end.
 
 
@@ -36,7 +38,7 @@ class Gate:
         self._samples: list[tuple[int, int]] = []
         self._shrunk: list[bytes] = []  # Decoded together, as a receiver would.
         self._decided_at: int | None = None
-        self._pays = True
+        self._pays, self._has_paid = True, False
 
     def reconsider(self) -> None:
         """Starts another sample if the last one is old enough. Cheap enough to call often."""
@@ -59,6 +61,8 @@ class Gate:
             else:
                 self._shrunk.append(sent)
         self._samples.append((cost, len(whole) - len(sent)))
+        if not self._has_paid and len(whole) - len(sent) < SURE_SAVING:
+            sent = escaped(whole)
         if len(self._samples) == SAMPLE_RECORDS:
             self._decide(self._samples[WARM_UP_RECORDS:])
             self._samples, self._shrunk = [], []
@@ -81,5 +85,6 @@ class Gate:
         saved = sum(saving for _, saving in samples) / len(samples)
         pays = sum(costs) / len(costs) + decoding / SAMPLE_RECORDS < saved * self._price
         self.switches += pays != self._pays
+        self._has_paid |= pays
         self._pays, self._decided_at = pays, self._clock()
         self.shrink = self._codec.shrink if pays else None

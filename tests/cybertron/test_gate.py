@@ -20,7 +20,7 @@ class Edge:
     decode_whole = decode_all = decode
 
     def send(self, size, count=2 * SAMPLE_RECORDS):
-        """Returns how many of the records were shrunk."""
+        """Returns how many of the records were shrunk, if only as a sample."""
         whole = b"x" * size
         return sum(bool(self.gate.shrink and self.gate.shrink(None, whole)) for _ in range(count))
 
@@ -35,6 +35,15 @@ def test_it_closes_after_one_sample_where_they_are_not():
     edge = Edge(price=4)
     assert edge.send(size=200) == SAMPLE_RECORDS
     assert edge.gate.switches == 1
+
+
+def test_a_sample_with_small_savings_is_sent_whole_until_shrinking_has_paid():
+    edge, small, large = Edge(price=4), b"x" * 400, b"x" * 4000
+    assert (edge.gate.shrink(None, small), edge.gate.shrink(None, large)) == (small, large[:10])
+    edge.send(size=400)
+    edge.now += REST_NANOSECONDS
+    edge.gate.reconsider()
+    assert edge.gate.shrink(None, small) == small[:10]
 
 
 def test_with_no_price_it_never_closes():

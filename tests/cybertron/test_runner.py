@@ -1,5 +1,6 @@
 """Cybertron inside OnyxRunner."""
 
+import logging
 import math
 import os
 
@@ -8,7 +9,6 @@ import pytest
 from apache_beam.transforms import trigger, window
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
-from cybertron_transforms.gate import SAMPLE_RECORDS
 from cybertron_transforms.wire import marker
 from onyx_beam_runner.clusters.choice import containers_for, resources_of
 from onyx_beam_runner.compat.metrics import Cursor
@@ -154,15 +154,16 @@ def test_a_group_that_does_not_fit_in_memory_is_decoded_as_it_is_read():
     assert shrunk_edges(outcome)
 
 
-def test_the_keys_of_wide_records_count_towards_the_size_of_their_group():
+def test_the_keys_of_wide_records_count_towards_the_size_of_their_group(caplog):
     def build(pipeline):
         wide = dict.fromkeys(map(str, range(400)), 0)
         pairs = events(pipeline, count=1000) | beam.MapTuple(lambda _, v: (0, v | wide))
         return pairs | beam.GroupByKey() | beam.MapTuple(lambda k, vs: (total(k, vs)[1], type(vs)))
 
+    caplog.set_level(logging.INFO)
     outcome = run(build, ON, "--onyx_memory=8M")
-    [(found, kind)] = outcome.elements
-    assert found == sum(range(1000)) and kind is not list
+    assert outcome.elements == [(sum(range(1000)), list)]
+    assert "A large group is loaded whole" in caplog.text  # Only a large one would be.
     assert shrunk_edges(outcome)
 
 
@@ -181,8 +182,8 @@ def test_auto_stops_in_the_middle_of_an_edge_where_it_does_not_pay():
 
     outcome = run(build)
     assert outcome.elements == [2000] * 300
-    [edge] = shrunk_edges(outcome)
-    assert (edge.mode, edge.records_shrunk, edge.switches) == ("auto", SAMPLE_RECORDS, 1)
+    [edge] = edge_savings(outcome.result.record).values()
+    assert (edge.mode, edge.records_shrunk, edge.switches) == ("auto", 0, 1)
 
 
 def test_a_whole_record_that_looks_shrunk_arrives_intact_after_auto_has_stopped():
