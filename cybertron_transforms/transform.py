@@ -153,6 +153,7 @@ class _Decode(_CodecDoFn):
     def __init__(self, coder: beam.coders.Coder, sightings: Sightings) -> None:
         super().__init__(coder)
         self._sightings = sightings
+        self._known: dict[tuple[int, ...], Watch] = {}  # By the DoFns that each one watches.
 
     def start_bundle(self) -> None:
         self._watches: list[Watch] = []
@@ -176,10 +177,13 @@ class _Decode(_CodecDoFn):
         copies = self._sightings.steps(self.plan.guards.labels)
         if not copies:
             _raise_for("the consumer does not run in the process that decodes its records")
-        self._watches = [Watch(self._codec, steps) for steps in copies]
-        for watch in self._watches:
+        for steps in copies:
+            key = tuple(id(step.dofn) for step in steps.values())
+            if key not in self._known:
+                self._known[key] = Watch(self._codec, steps)
+            self._watches.append(watch := self._known[key])
+            watch.begin()
             _raise_for(watch.check())
-        self._watches[0].begin()
 
 
 def _raise_for(failure: str | None) -> None:

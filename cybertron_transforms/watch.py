@@ -4,16 +4,28 @@ from collections.abc import Mapping
 
 from cybertron_transforms.codec import Codec
 from cybertron_transforms.usercode.guards import StepObjects
-from cybertron_transforms.wire.frame_watch import stop_watching_frames, watch_frames
+from cybertron_transforms.usercode.reachable_code import ReachableCode
+from cybertron_transforms.wire.auditing import Arrival, listen, stop_listening
 from cybertron_transforms.wire.marker import Alarm
 
 
 class Watch:
-    """Watches the steps that read an edge, for one bundle. A check says what went wrong."""
+    """Watches the steps that read an edge. A check says what went wrong.
+
+    Keep it for as long as the steps, since what they load in one bundle may run in the next.
+    """
 
     def __init__(self, codec: Codec, steps: Mapping[str, StepObjects]) -> None:
-        self._codec, self._steps = codec, steps
+        self._codec, self._guards = codec, codec.plan.guards
+        self._steps = {label: steps[label] for label in self._guards.labels if label in steps}
+        self._reach = ReachableCode(self._guards.own_packages)
+        self._arrivals: set[Arrival] = set()
         self._alarm = Alarm()
+
+    def begin(self) -> None:
+        """Call it before each bundle, and before `setup` if that can be done."""
+        self._alarm = Alarm()
+        listen(self._arrivals, guards_frames=self._codec.plan.shrinks_text)
 
     def check(self, thorough: bool = False) -> str | None:
         """Checks the guards. Call it around `setup`, and after `start_bundle`.
@@ -21,15 +33,24 @@ class Watch:
         After a bundle's last record, or its error, be `thorough`: that also looks at the code that
         the steps have come by since, for changes that it may have made and undone.
         """
-        failure = self._codec.plan.guards.failure(self._steps, thorough)
-        return failure or self._codec.classes.failure()
-
-    def begin(self) -> None:
-        """Call it before a bundle's first record."""
-        if self._codec.plan.shrinks_text:
-            watch_frames()
+        try:
+            failure = self._alarm.reason() or self._guards.failure(self._steps)
+            return failure or self._codec.classes.failure() or (self._doubt() if thorough else None)
+        except Exception as error:  # Some objects raise when they are merely looked at.
+            return f"the guards could not be checked ({type(error).__name__})"
 
     def end(self) -> str | None:
         """Says so if code has seen what it was not sent. Call it however the bundle ends."""
-        stop_watching_frames()
+        stop_listening()
         return self._alarm.reason()
+
+    def _doubt(self) -> str | None:
+        reach = self._reach
+        reach.add(*(part for step in self._steps.values() for part in step))
+        reach.add_running_threads()
+        while self._arrivals:
+            reach.add_unpickled(self._arrivals.pop())
+        reach.start_again()
+        if reach.frame_reader:
+            return f"{reach.frame_reader} can read any local variable"
+        return self._guards.failure(self._steps, reach)

@@ -11,6 +11,7 @@ _IN_PLACE_OR = 20  # The argument of BINARY_OP for `|=`.
 _GLOBAL_STORES = (opmap["STORE_GLOBAL"], opmap["DELETE_GLOBAL"])
 _CELL_STORES = (opmap["STORE_DEREF"], opmap["DELETE_DEREF"])
 _ATTRIBUTE_STORES = (opmap["STORE_ATTR"], opmap["DELETE_ATTR"])
+_ATTRIBUTE_USES = (*_ATTRIBUTE_STORES, opmap["LOAD_ATTR"], opmap.get("LOAD_METHOD"))
 _ITEM_STORES = (opmap["STORE_SUBSCR"], opmap["DELETE_SUBSCR"])
 _DICT_CHANGERS = frozenset({"update", "setdefault", "pop", "clear", "__setitem__", "setitem"})
 
@@ -21,6 +22,7 @@ class CodeFacts:
 
     names: set[str] = field(default_factory=set)  # Of globals, attributes and imports.
     loaded: set[str] = field(default_factory=set)  # The globals and built-ins that it reads.
+    passed: set[str] = field(default_factory=set)  # Globals, and `self`, that it may hand on.
     strings: set[str] = field(default_factory=set)  # Its literals, and its calls' keywords.
     variables: set[str] = field(default_factory=set)  # Globals and cells that it assigns to.
     own_attributes: set[str] = field(default_factory=set)  # Assigned on `self`.
@@ -44,12 +46,16 @@ def facts_of(outer: CodeType) -> CodeFacts:
         facts.strings.update(_strings_in(code.co_consts))
         cells = (name for name in code.co_cellvars if name not in code.co_varnames)
         slots = (*code.co_varnames, *cells, *code.co_freevars)
-        on_self = False
+        on_self, on_top = False, ""
         for operation, argument in _instructions(code):
+            if on_top and operation not in _ATTRIBUTE_USES:
+                facts.passed.add(on_top)
+            on_top = ""
             if operation == opmap["LOAD_GLOBAL"]:
-                facts.loaded.add(code.co_names[argument >> 1])
+                facts.loaded.add(name := code.co_names[argument >> 1])
+                on_top = "" if argument & 1 else name  # The bit says that a call follows.
             elif operation == opmap["LOAD_NAME"]:
-                facts.loaded.add(code.co_names[argument])
+                facts.loaded.add(on_top := code.co_names[argument])
             elif operation in _GLOBAL_STORES:
                 facts.variables.add(code.co_names[argument])
             elif operation in _CELL_STORES:
@@ -65,7 +71,12 @@ def facts_of(outer: CodeType) -> CodeFacts:
                 operation == opmap["BINARY_OP"] and argument == _IN_PLACE_OR
             ):
                 facts.changes_dicts = True
-            on_self = operation in _LOADS and slots[argument & _LOADS[operation]] == "self"
+            elif operation in _LOADS:
+                if slots[argument & _LOADS[operation]] == "self":
+                    on_top = "self"
+                if _LOADS[operation] > 0 and slots[argument >> 4] == "self":
+                    facts.passed.add("self")
+            on_self = on_top == "self"
     facts.changes_dicts |= not _DICT_CHANGERS.isdisjoint(facts.names)
     return facts
 

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import operator
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -48,23 +49,19 @@ class Guards:
     labels: tuple[str, ...] = ()
     own_packages: tuple[str, ...] = ()
 
-    def failure(self, steps: Mapping[str, StepObjects], thorough: bool = False) -> str | None:
+    def failure(
+        self, steps: Mapping[str, StepObjects], reach: ReachableCode | None = None
+    ) -> str | None:
         """Says which guard fails on these steps. With none given, only modules are checked.
 
-        With `thorough`, a guard also fails if the code that they reach by now may rebind its name.
+        With `reach`, a guard also fails if that code may rebind its name.
         """
         try:
-            return self._failure(steps, thorough)
+            return self._failure(steps, reach)
         except Exception as error:  # Some objects raise when they are merely looked at.
             return f"the guards could not be checked ({type(error).__name__})"
 
-    def _failure(self, steps: Mapping[str, StepObjects], thorough: bool) -> str | None:
-        reach = ReachableCode(self.own_packages)
-        if thorough:
-            reach.add(*(part for step in steps.values() for part in step))
-            reach.add_running_threads()
-            if reach.frame_reader:
-                return f"{reach.frame_reader} can read any local variable"
+    def _failure(self, steps: Mapping[str, StepObjects], reach: ReachableCode | None) -> str | None:
         roots = (guard for guard in self.links[0] if steps or guard.link is not LinkKind.STEP)
         pending: list[tuple[Any, Guard]] = [(steps, guard) for guard in roots]
         seen: dict[tuple[int, int], object] = {}
@@ -74,7 +71,7 @@ class Guards:
             expected = self.descriptions[guard.target]
             if expected != _ANY_OBJECT and described(found) != expected:
                 return f"{_in_words(owner, guard)} is not what the analysis saw"
-            if thorough and (
+            if reach and (
                 may_be_rebound(reach, owner, guard.link, guard.name)
                 or (self.links[guard.target] and may_be_changed(reach, found))
             ):
@@ -112,10 +109,15 @@ class GuardRecorder:
 
 def may_be_rebound(reach: ReachableCode, owner: Any, link: LinkKind, name: str) -> bool:
     if link is LinkKind.VARIABLE:
-        return reach.may_rebind_variable(name, is_builtin(owner, name))
-    if link is LinkKind.ATTRIBUTE and type(owner) is ModuleType:
-        return reach.may_rebind_variable(name)
-    return link in (LinkKind.ATTRIBUTE, LinkKind.GETTER) and reach.may_rebind_attribute(name)
+        if is_builtin(owner, name):
+            return reach.may_rebind_variable(name, is_builtin=True)
+        module = sys.modules.get(owner.__globals__.get("__name__"))
+        return reach.may_rebind_variable(name) or reach.may_lend(module)
+    if link not in (LinkKind.ATTRIBUTE, LinkKind.GETTER):
+        return False
+    is_global = type(owner) is ModuleType
+    may_rebind = reach.may_rebind_variable if is_global else reach.may_rebind_attribute
+    return may_rebind(name) or reach.may_lend(owner)
 
 
 def may_be_changed(reach: ReachableCode, found: object) -> bool:

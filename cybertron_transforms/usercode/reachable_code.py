@@ -1,7 +1,8 @@
 """Walks all the code that some live objects can reach, to learn which names it may rebind.
 
 A guard sees only the changes that last. One that is undone before the next check must be made by
-code that runs meanwhile, so the analysis trusts no name that such code can assign to.
+code that runs meanwhile, so the analysis trusts no name that such code can assign to. The user's
+code is walked to the end. A library is not, so it is taken to change whatever it may be given.
 """
 
 import argparse
@@ -10,12 +11,12 @@ import gc
 import inspect
 import sys
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
-from functools import WRAPPER_ASSIGNMENTS
+from functools import WRAPPER_ASSIGNMENTS, partial, reduce
 from itertools import chain, islice
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from apache_beam import DoFn
 
@@ -30,7 +31,8 @@ from cybertron_transforms.usercode.origins import (
 )
 
 MAX_LIBRARY_DEPTH = 3  # How many calls deep the walk goes into an installed package.
-MAX_DATA_OBJECTS = 5000  # Large tables are looked at only in part. Code has no limit.
+# Beyond these, data is only skimmed for the code in it.
+MAX_DATA_OBJECTS = 5000
 MAX_ITEMS = 500
 _LONGEST_NAME = 400
 
@@ -47,6 +49,7 @@ _ENTRIES = frozenset({"__init__", "__call__", "__enter__", "__exit__"})
 _MAKERS = frozenset({"__init__", "__post_init__", "__getstate__", "__setstate__", "__reduce__"})
 _SCALARS = frozenset({bytes, int, float, bool, type(None)})
 _COLLECTIONS = frozenset({list, tuple, set, frozenset, deque})
+_TABLES: tuple[Any, ...] = (dict, *_COLLECTIONS)
 _WITHOUT_USER_CODE = frozenset(DoFn.__mro__)
 _NAMESPACES = frozenset({SimpleNamespace, *argparse.Namespace.__mro__})
 
@@ -74,12 +77,16 @@ class ReachableCode:
         self._data: deque[tuple[Any, int]] = deque()
         self._budget = MAX_DATA_OBJECTS
         self._mentioned: set[str] = set()
-        self._namespaces: dict[int, Mapping[str, Any]] = {}
-        self._classes: set[tuple[int, int, bool]] = set()
+        self._namespaces: dict[object, Mapping[str, Any]] = {}
+        self._classes: dict[tuple[int, int, bool, bool], type] = {}
+        self._skims = True
+        self._skimmed: dict[int, object] = {}
+        self._uses_library = False
+        self._lent: dict[int, object] = {}  # The user's modules and classes that may be handed on.
 
     def add(self, *roots: object) -> None:
         self._roots |= {id(root): root for root in roots}
-        self._visit(roots, 0)
+        self._visit(roots, 0, is_held=False)
         self._walk()
 
     def add_instances_of(self, classes: Iterable[type]) -> None:
@@ -87,6 +94,33 @@ class ReachableCode:
             self._record_classes.add(cls)
             self._class(cls, 0, is_called=False)
         self._walk()
+
+    def add_unpickled(self, arrival: tuple[str, str] | CodeType) -> None:
+        """Adds what a pickle named by its module and name, or the code of a function in it."""
+        if isinstance(arrival, CodeType):
+            self._own_code(arrival, {})
+            self._visit_users_modules()  # Any of them may be among its globals.
+        elif not is_framework(arrival[0]):
+            module, name = arrival
+            find = partial(inspect.getattr_static, default=None)
+            found = reduce(find, name.split("."), sys.modules.get(module))
+            if is_class(found):
+                self._class(cast(type, found), 0, is_called=False, only_named=True)
+            else:
+                self._visit([found], 0)
+        self._walk()
+
+    def start_again(self) -> None:
+        """Keeps what was learnt, and lets the user's objects be walked again, or freed.
+
+        Large tables are not skimmed again: code that is put there later has been seen elsewhere.
+        """
+        self._unopened = list({id(one): one for one in self._unopened}.values())
+        seen = self._seen.items()
+        self._seen = {key: one for key, one in seen if key[1] and type(one) is FunctionType}
+        classes = self._classes.items()
+        self._classes = {key: cls for key, cls in classes if self.is_library(cls.__module__)}
+        self._roots, self._skimmed, self._skims, self._budget = {}, {}, False, MAX_DATA_OBJECTS
 
     def add_running_threads(self) -> None:
         """Adds the user's code that threads are running, whoever started them."""
@@ -124,6 +158,17 @@ class ReachableCode:
         own = self._facts.own_attributes
         return bool(self.writer) or any(one in own or self._is_assigned(one) for one in names)
 
+    def may_lend(self, owner: object) -> bool:
+        """Whether a library may be given this module, class or object, and so change it."""
+        if not self._uses_library or owner is None:
+            return False
+        if type(owner) is ModuleType:
+            return id(owner) in self._lent
+        cls = cast(type, owner) if is_class(owner) else type(owner)
+        if owner is not cls and not issubclass(cls, DoFn):
+            return True
+        return "self" in self._facts.passed or any(id(one) in self._lent for one in cls.__mro__)
+
     def may_change_functions(self) -> bool:
         """Whether a function's code or defaults may be replaced."""
         return "__kwdefaults__" in self._facts.names or any(map(self._is_assigned, _FUNCTION_PARTS))
@@ -135,10 +180,16 @@ class ReachableCode:
         by_name = self._sets_by_name or bool(self.writer or self._opener)
         return name in self._facts.attributes or (by_name and name in self._facts.strings)
 
-    def _visit(self, values: Iterable[object], depth: int) -> None:
-        """Queues objects. `depth` counts the steps that were taken inside libraries."""
+    def _visit(self, values: Iterable[object], depth: int, is_held: bool = True) -> None:
+        """Queues objects.
+
+        `depth` counts the steps that were taken inside libraries. `is_held` is false if the code
+        that names them only calls them or uses their attributes.
+        """
         for value in values:
             kind = type(value)
+            if is_held and (kind is ModuleType or issubclass(kind, type)):
+                self._lend(value)
             if kind is str:
                 if not depth:
                     self._string(value)  # type: ignore[arg-type]
@@ -147,8 +198,13 @@ class ReachableCode:
                 is_code = callable(value) or issubclass(kind, ModuleType)
                 (self._code if is_code else self._data).append((value, depth))
 
+    def _lend(self, owner: Any) -> None:
+        name = owner.__module__ if is_class(owner) else vars(owner).get("__name__")
+        if not self.is_library(name):
+            self._lent[id(owner)] = owner
+
     def _walk(self) -> None:
-        while self._code or (self._data and self._budget > 0):
+        while self._code or self._data:
             value, depth = self._code.pop() if self._code else self._data.popleft()
             if type(value) is FunctionType:
                 self._function(value, depth)
@@ -158,10 +214,12 @@ class ReachableCode:
                 if not depth:  # Reads `__dict__` directly, so that a lazy module stays unloaded.
                     namespace = object.__getattribute__(value, "__dict__")
                     self._open(namespace)
-                    if not self.is_library(namespace.get("__name__")):
+                    if not self._meets_library(namespace.get("__name__")):
                         self._unopened.append(namespace)
-            else:
+            elif self._budget > 0 or callable(value):
                 self._object(value, depth)
+            else:
+                self._skim([value], depth)
             while self._computes_names and self._unopened:
                 members = list(self._unopened.pop().items())
                 self._visit((m for name, m in members if not name.startswith("__")), 0)
@@ -170,6 +228,16 @@ class ReachableCode:
         if self._has_at_sign:  # In `DataFrame.query` and `eval`, "@name" is a local variable.
             self.frame_reader = self.frame_reader or self._query
 
+    def _meets_library(self, module: object) -> bool:
+        """Like `is_library`, for code that may run."""
+        is_library = self.is_library(module)
+        self._uses_library |= is_library and not is_framework(module) and not is_standard(module)
+        return is_library
+
+    def _visit_users_modules(self) -> None:
+        modules = list(sys.modules.items())
+        self._visit((module for name, module in modules if self._is_users_file(name, module)), 0)
+
     def _is_users_file(self, name: str, module: object) -> bool:
         is_module = issubclass(type(module), ModuleType) and not self.is_library(name)
         return is_module and "__file__" in object.__getattribute__(module, "__dict__")
@@ -177,12 +245,15 @@ class ReachableCode:
     def _function(self, function: FunctionType, depth: int) -> None:
         code, namespace = function.__code__, function.__globals__
         module = namespace.get("__name__")
-        if not self.is_library(module):
+        if not self._meets_library(module):
             self._own_code(code, namespace)
             depth = 0
         elif depth < MAX_LIBRARY_DEPTH:
             depth += 1
             self._library_code(code, module)
+            if depth == 1 and not is_framework(module) and _finds_by_name(facts_of(code)):
+                self._computes_names = True
+                self._visit_users_modules()
             # Beam and the standard library rebind nothing of the user's unless asked to directly.
             if not is_framework(module) and (depth == 1 or not is_standard(module)):
                 named = (namespace.get(name) for name in facts_of(code).loaded)
@@ -197,6 +268,7 @@ class ReachableCode:
         facts, total, name = facts_of(code), self._facts, code.co_qualname
         self._note_stores(facts, code)
         total.names |= facts.names
+        total.passed |= facts.passed
         total.changes_dicts |= facts.changes_dicts
         if facts.names & _WRITERS:
             self.writer = self.writer or name
@@ -208,17 +280,16 @@ class ReachableCode:
             self.frame_reader = name
         if "__init__" in facts.names and code.co_name != "__init__":
             total.own_attributes.add("__dict__")  # An object may be set up all over again.
-        self._visit((namespace.get(one, vars(builtins).get(one)) for one in facts.loaded), 0)
+        loaded = (namespace.get(one, vars(builtins).get(one)) for one in facts.loaded)
+        self._visit(loaded, 0, is_held=False)
+        self._visit(map(namespace.get, facts.passed), 0)
         self._visit(facts.strings, 0)
         package = namespace.get("__package__") or ""
         for imported in facts.imports:
             spellings = (imported, package_of(imported), f"{package}.{imported}".rstrip("."))
             self._visit(map(sys.modules.get, spellings), 0)
         if facts.names & _IMPORTERS or {"sys", "modules"} <= facts.names:
-            modules = list(sys.modules.items())
-            self._visit(
-                (module for name, module in modules if self._is_users_file(name, module)), 0
-            )
+            self._visit_users_modules()
         self._computes_names |= bool(facts.names & (_GETTERS | _OPENERS))
         self._mention(facts.names)
 
@@ -240,21 +311,27 @@ class ReachableCode:
         if code.co_name not in _MAKERS:  # There, `self` is a new object.
             self._facts.own_attributes |= facts.own_attributes - special
 
-    def _class(self, cls: type, depth: int, is_called: bool) -> None:
+    def _class(self, cls: type, depth: int, is_called: bool, only_named: bool = False) -> None:
+        """With `only_named`, takes a method only if the user's code names it, or Python may."""
         for base in cls.__mro__:
-            key = (id(base), depth, is_called)
+            key = (id(base), depth, is_called, only_named)
             if base in _WITHOUT_USER_CODE or base.__module__ == "builtins" or key in self._classes:
                 continue
-            self._classes.add(key)
+            self._classes[key] = base
             members = {n: m for n, m in vars(base).items() if is_called or n not in _MAKERS}
-            if not self.is_library(base.__module__):
-                self._visit((m for n, m in members.items() if not _is_generated(n, m)), 0)
+            if not self._meets_library(base.__module__):
+                members = {n: m for n, m in members.items() if not _is_generated(n, m)}
+                if only_named and self.covers(cls):
+                    self._open(members, key)
+                    self._unopened.append(members)
+                    members = {n: m for n, m in members.items() if n.startswith("__")}
+                self._visit(members.values(), 0)
             elif issubclass(base, DoFn):
                 self._visit(filter(callable, members.values()), MAX_LIBRARY_DEPTH - 1)
             else:
                 self._visit((members[name] for name in members.keys() & _ENTRIES), depth)
                 if not depth:
-                    self._open({n: m for n, m in members.items() if not n.startswith("__")})
+                    self._open({n: m for n, m in members.items() if not n.startswith("__")}, key)
 
     def _object(self, value: Any, depth: int) -> None:
         kind = type(value)
@@ -265,8 +342,10 @@ class ReachableCode:
             return
         if value is sys.modules:  # `_own_code` takes the user's modules from it.
             return
+        if issubclass(kind, _TABLES) and _size_of(value) > MAX_ITEMS and not _is_globals(value):
+            self._skim([value], depth)
         if kind is dict:
-            if "__builtins__" in value:  # A module's globals.
+            if _is_globals(value):
                 if not self.is_library(value.get("__name__")):
                     self._opener = str(value.get("__name__"))
                 return
@@ -286,12 +365,41 @@ class ReachableCode:
             self._budget -= 1 + len(parts) // 8
             self._visit(parts, depth)
 
+    def _skim(self, level: list[Any], depth: int) -> None:
+        """Finds the code in much data, a level at a time. It leaves out the strings."""
+        while level and self._skims and depth <= MAX_LIBRARY_DEPTH:
+            by_kind: dict[type, list[Any]] = defaultdict(list)
+            for value in filter(gc.is_tracked, level):  # The others can hold no code.
+                if id(value) not in self._skimmed:
+                    self._skimmed[id(value)] = value
+                    by_kind[type(value)].append(value)
+            level = []
+            for kind, values in by_kind.items():
+                if callable(values[0]) or issubclass(kind, ModuleType):
+                    self._visit(values, depth)
+                    continue
+                if kind is dict:
+                    values[:] = (one for one in values if not _is_globals(one))
+                self._skimmed[id(kind)] = kind  # Each instance refers to it.
+                self._class(kind, depth, is_called=False)
+                if self.is_library(kind.__module__) and not issubclass(kind, _TABLES):
+                    self._skim(gc.get_referents(*values), depth + 1)
+                else:
+                    level += gc.get_referents(*values)
+
     def _string(self, text: str) -> None:
         """Notes a string as the name that it may be, as in `patch("settings.LIMIT")`."""
         self._has_at_sign |= "@" in text
-        if len(text) < _LONGEST_NAME and (name := text.rpartition(".")[2]).isidentifier():
+        if len(text) >= _LONGEST_NAME:
+            return
+        path, _, name = text.replace(":", ".").rpartition(".")
+        if name.isidentifier():
             self._facts.strings.add(name)
             self._mention({name})
+            while path:
+                if path in sys.modules and self._is_users_file(path, sys.modules[path]):
+                    self._visit([sys.modules[path]], 0)
+                path = path.rpartition(".")[0]
 
     def _mention(self, names: set[str]) -> None:
         if new := names - self._mentioned:
@@ -299,10 +407,24 @@ class ReachableCode:
             for namespace in self._namespaces.values():
                 self._visit([namespace[name] for name in new if name in namespace], 0)
 
-    def _open(self, namespace: Mapping[str, Any]) -> None:
+    def _open(self, namespace: Mapping[str, Any], key: object = None) -> None:
         """Takes from a module or a library's class only what the user's code names."""
-        self._namespaces[id(namespace)] = namespace
+        self._namespaces[key or id(namespace)] = namespace
         self._visit([namespace[name] for name in self._mentioned if name in namespace], 0)
+
+
+def _finds_by_name(facts: CodeFacts) -> bool:
+    """Whether the code may turn a text into any module's member, as `pkgutil.resolve_name` does."""
+    return "getattr" in facts.names and bool(facts.names & {*_IMPORTERS, "safeimport"})
+
+
+def _size_of(table: Any) -> int:
+    """Its length, found without running a subclass's code."""
+    return int(next(kind.__len__(table) for kind in _TABLES if issubclass(type(table), kind)))
+
+
+def _is_globals(table: object) -> bool:
+    return table is sys.modules or (type(table) is dict and "__builtins__" in table)
 
 
 def _parts_of(value: object) -> list[object]:
@@ -311,7 +433,7 @@ def _parts_of(value: object) -> list[object]:
         attributes = object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):
         attributes = None
-    held = gc.get_referents(value)[:MAX_ITEMS]
+    held = gc.get_referents(value)[: 2 * MAX_ITEMS + 2]
     parts = [part for part in held if part is not attributes and part is not type(value)]
     named = list(attributes.items()) if type(attributes) is dict else []
     return parts + [part for name, part in named if name not in WRAPPER_ASSIGNMENTS]

@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from apache_beam.pvalue import SideInputData
 
 from cybertron_transforms.usercode.guards import StepObjects
+from cybertron_transforms.wire.marker import DroppedFieldError
 from onyx_beam_runner.compat.metrics import Cursor
 from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.edges.contexts import INITIAL
@@ -65,11 +66,16 @@ class LiveStage:
         }
 
     def run(self, task: Task) -> None:
-        main = self._stage.main_inputs
         with self._running(self._first):
-            wire = self._wire(main[0].edge) if main else None
-        with InputGuard(task, wire.cybertron if wire else None, self._dofns) as guard:
+            wire, guard = self._input
+        with guard.around(task):
             self._run(task, wire, guard)
+
+    @cached_property
+    def _input(self) -> tuple[Wire | None, InputGuard]:
+        main = self._stage.main_inputs
+        wire = self._wire(main[0].edge) if main else None
+        return wire, InputGuard(wire.cybertron if wire else None, self._dofns)
 
     def _run(self, task: Task, wire: Wire | None, guard: InputGuard) -> None:
         steps = list(self.steps.values())
@@ -99,7 +105,7 @@ class LiveStage:
                 step.finish(task)
         metrics = [info for step in steps for info in step.take_metrics()]
         shrinkers = {n: sender.shrinker for n, sender in self._senders.items() if sender.shrinker}
-        task.legends = {n: shrinker.legend.entries for n, shrinker in shrinkers.items()}
+        task.legends = {n: shrinker.legend() for n, shrinker in shrinkers.items()}
         task.results = TaskResults(metrics, {n: one.saving() for n, one in shrinkers.items()})
 
     def finalizers(self) -> list[Callable[[], None]]:
@@ -111,6 +117,8 @@ class LiveStage:
             self._cursor.step = step = self._set_up.pop()
             try:
                 step.teardown()
+            except DroppedFieldError:  # Its task has stepped back, and must not fail instead.
+                _LOGGER.info("The teardown of %r met a record that was shrunk.", step.name)
             except Exception:
                 _LOGGER.exception("The teardown of %r failed.", step.name)
 

@@ -66,13 +66,16 @@ OF_A_CELL = ["set_enclosed(value)"]
 
 # Ways to call `change` or `undo`. Hexadecimal hides their names from the analysis.
 FIND = "pkgutil.resolve_name(__name__ + ':' + bytes.fromhex('{hex}').decode())"
+UNPICKLE = r"pickle.loads(b'c%s\n%s\n.' % (__name__.encode(), bytes.fromhex('{hex}')))"
 CALLS = {
     "directly": "{name}(self)",
     "in a thread": "it = threading.Thread(target={name}, args=[self]); it.start(); it.join()",
     "through another module": "settings.call(me, '{name}', self)",
     "by a computed name": "getattr(me, bytes.fromhex('{hex}').decode())(self)",
     "by a plug-in that setup loads": "self.plug_in_{hex}(self)",
-    "unseen": FIND + "(self)",
+    "by a name that a library resolves": FIND + "(self)",
+    "from the end of a table": "TABLE[-1][bytes.fromhex('{hex}').decode()](self)",
+    "unpickled": UNPICKLE + "(self)",
 }
 
 SETTINGS = """
@@ -83,7 +86,7 @@ def call(module, name, argument):
 """
 
 JOB = """
-import contextlib, dataclasses, functools, operator, pkgutil, sys, threading
+import contextlib, dataclasses, functools, operator, pickle, pkgutil, sys, threading
 from unittest import mock
 
 import apache_beam as beam
@@ -141,6 +144,8 @@ def change(self):
 def undo(self):
     {undo}
 
+TABLE = [*[0] * 600, {{"change": change, "undo": undo}}]
+
 def records(_):
     for n in range(4):
         yield "key", Record(f"kind{{n}}", f"a{{n}},{{'x' * 60}},z{{n}}", f"note{{n}}")
@@ -182,7 +187,6 @@ BODIES = {
     "    yield {read}",
 }
 MOMENTS = ["never", "setup", "start_bundle", "for a bundle", *list(BODIES)[1:]]
-LASTING = ("setup", "start_bundle", "for a bundle", "from one record on")
 
 
 class Case(NamedTuple):
@@ -199,13 +203,12 @@ def make_case(module, seed):
     forms = ASSIGNMENTS + OF_A_GLOBAL * 2 * (binding.owner == "me")
     forms += IN_A_DICT * (binding.owner in ("me", "settings", "self") and "__" not in binding.name)
     forms += OF_A_CELL * 4 * (binding.name == "cell_contents")
-    # Code that nothing visibly leads to is found out only by the changes that last.
-    call = rng.choice([*list(CALLS)[:-1], *["unseen"] * 3 * (moment in LASTING)])
+    call = rng.choice([*CALLS, "unpickled", "unpickled"])
     plug_ins = []
     for name in ("change", "undo"):
         spelling = {"name": name, "hex": name.encode().hex()}
         words[name] = CALLS[call].format(**spelling)
-        plug_ins.append(("self.plug_in_{hex} = " + FIND).format(**spelling))
+        plug_ins.append(("self.plug_in_{hex} = " + UNPICKLE).format(**spelling))
     owner, name = binding.owner, binding.name
     source = JOB.format(
         module=module,

@@ -1,7 +1,8 @@
 """Consumers that are not what they seem in the driver, on OnyxRunner and in `GroupAndConsume`."""
 
 import json
-import pkgutil
+import logging
+import pickle
 import random
 import sys
 from unittest import mock
@@ -36,8 +37,8 @@ def grouped(pipeline, label="Orders", count=40):
 
 
 def unseen(name):
-    """A function of this module, which no analysis can tell is called."""
-    return pkgutil.resolve_name(f"{__name__}:{name[::-1]}")
+    """A function of this module, which arrives as one in a side input does."""
+    return pickle.loads(f"c{__name__}\n{name[::-1]}\n.".encode())
 
 
 @wrapt.decorator
@@ -137,6 +138,22 @@ def first_local(key):
     return len(order), key in order, order.get(key) + 1
 
 
+def first_order():
+    return sys._getframe(1).f_locals["orders"][0]
+
+
+class ReportsInTeardown(beam.DoFn):
+    kept = ()
+
+    def process(self, group):
+        orders = group[1]
+        self.kept = unseen("redro_tsrif")()
+        yield sum(order["price"] for order in orders)
+
+    def teardown(self):
+        logging.debug(str(self.kept))
+
+
 def patched(key, orders):
     with mock.patch(f"{__name__}.COLUMN", "net"):
         return sum(order[COLUMN] for order in orders)
@@ -157,6 +174,7 @@ CONSUMERS = {
         queried_by_a_side_input,
         beam.pvalue.AsSingleton(p | beam.Create(["size < @line.count('x')"])),
     ),
+    "reports in teardown": lambda p: beam.ParDo(ReportsInTeardown()),
     "plain": lambda p: beam.ParDo(Total()),
 }
 
@@ -185,6 +203,7 @@ def test_each_consumer_gives_beams_answer_and_only_the_surprising_ones_step_back
         "swallows": "first_local used a field that was dropped",
         "raises another": "first_local used a field that was dropped",
         "query in a side input": mock.ANY,
+        "reports in teardown": "first_order can read any local variable",
     }
 
 

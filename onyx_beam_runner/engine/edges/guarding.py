@@ -1,53 +1,66 @@
 """The receiving side of an edge on which Cybertron may have shrunk the values."""
 
-from collections.abc import Mapping
-from types import TracebackType
-from typing import Self
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from cybertron_transforms.codec import Codec
 from cybertron_transforms.usercode.guards import StepObjects
 from cybertron_transforms.watch import Watch
 from cybertron_transforms.wire.marker import Alarm
+from onyx_beam_runner.engine.edges.shrinking import SOME_SHRUNK
 from onyx_runtime.errors import EncodingRefutedError, OnyxError
 from onyx_runtime.executor.engine import Task
 
 
 class InputGuard:
-    """Surrounds one task, and makes it step back if its steps are not those that were analysed."""
+    """Makes a stage's task step back if its steps are not those that were analysed."""
 
-    def __init__(self, task: Task, codec: Codec | None, steps: Mapping[str, StepObjects]) -> None:
+    def __init__(self, codec: Codec | None, steps: Mapping[str, StepObjects]) -> None:
+        self._codec, self._steps = codec, steps
+        self._channels: tuple[int, ...] = ()
+        self._watch: Watch | None = None  # Only while some of the input is shrunk.
+        self._has_run = False
+
+    @contextmanager
+    def around(self, task: Task) -> Iterator[None]:
         self._channels = tuple(found.channel for found in task.stage.main_inputs)
-        self._alarm = Alarm()
-        self._watch: Watch | None = None
-        if codec and not task.work.plain_channels.issuperset(self._channels):
-            self._step_back_for(codec.legend.learn(task.work.legend))
-            labels = codec.plan.guards.labels
-            self._watch = Watch(codec, {name: steps[name] for name in labels if name in steps})
-
-    def __enter__(self) -> Self:
-        self.check()
-        if self._watch:
-            self._watch.begin()
-        return self
+        is_plain = task.work.plain_channels.issuperset(self._channels)
+        if self._codec is None or is_plain or SOME_SHRUNK not in task.work.legend:
+            self._watch, self._has_run = None, True
+            with _expecting_no_marker():
+                yield
+            return
+        if self._has_run and self._watch is None:  # Only a producer that ran again can cause this.
+            self._step_back_for("records were shrunk after their reader had begun without guards")
+        self._step_back_for(self._codec.legend.learn(task.work.legend - {SOME_SHRUNK}))
+        watch = self._watch = self._watch or Watch(self._codec, self._steps)
+        watch.begin()
+        try:
+            self.check()
+            yield
+        except EncodingRefutedError:
+            raise
+        except BaseException:  # Changed code may have raised only because its records were shrunk.
+            self.check(thorough=True)
+            raise
+        finally:
+            alarm = watch.end()
+        self._step_back_for(alarm)
 
     def check(self, thorough: bool = False) -> None:
         if self._watch:
             self._step_back_for(self._watch.check(thorough))
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        alarm = self._watch.end() if self._watch else self._alarm.reason()
-        if isinstance(error, EncodingRefutedError):
-            return
-        if self._watch is None:
-            if alarm:
-                raise OnyxError(f"A step got a record that Cybertron shrank for another: {alarm}.")
-            return
-        self._step_back_for(alarm)
-        if error is not None:  # Changed code may have raised only because its records were shrunk.
-            self.check(thorough=True)
-
     def _step_back_for(self, failure: str | None) -> None:
         if failure:
             raise EncodingRefutedError(self._channels, failure)
+
+
+@contextmanager
+def _expecting_no_marker() -> Iterator[None]:
+    alarm = Alarm()
+    try:
+        yield
+    finally:
+        if reason := alarm.reason():
+            raise OnyxError(f"A step got a record that Cybertron shrank for another: {reason}.")

@@ -7,6 +7,8 @@ from cybertron_transforms.gate import Gate
 from onyx_beam_runner.engine.codegen.code import Code
 from onyx_runtime.data.digest import value_hash
 
+SOME_SHRUNK = b""  # The entry of a legend which says that the readers must check their guards.
+
 
 class Saving(NamedTuple):
     """What one task did on one channel."""
@@ -20,7 +22,7 @@ class Shrinker:
     def __init__(self, codec: Codec, nanoseconds_per_byte: float | None) -> None:
         self.gate = Gate(codec, nanoseconds_per_byte)
         self.saved_bytes = self.records = 0
-        self.legend = codec.legend
+        self._legend = codec.legend
         self._needs_escapes = codec.needs_escapes
 
     def start(self, is_plain: bool) -> None:
@@ -32,6 +34,10 @@ class Shrinker:
 
     def saving(self) -> Saving:
         return Saving(self.saved_bytes, self.records, self.gate.switches)
+
+    def legend(self) -> list[bytes]:
+        """What this task's readers need to know. Nothing, if it has sent every record whole."""
+        return [SOME_SHRUNK, *self._legend.entries] if self.records else []
 
     def write_shrink(self, code: Code, value: str, whole: str) -> str:
         """Writes the code that shrinks a value if the gate is open. Returns the bytes' variable."""

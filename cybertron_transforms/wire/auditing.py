@@ -1,0 +1,65 @@
+"""Hears, through Python's audit hook, two things that no search of the consumer can foresee.
+
+Code may arrive by being unpickled, as it does in a record or a side input. And code may read
+another frame's variables, as `DataFrame.query` does, and find shrunk text, which holds no marker.
+"""
+
+import sys
+import threading
+from functools import cache
+from types import CodeType, FrameType
+from typing import Any
+
+from cybertron_transforms.wire.marker import Alarm
+
+Arrival = tuple[str, str] | CodeType  # A module and a name, or a function pickled by value.
+
+_FRAME_EVENTS = frozenset({"sys._getframe", "sys._current_frames", "object.__getattr__"})
+_EVENTS = _FRAME_EVENTS | {"pickle.find_class", "function.__new__"}
+_CALLERS = 2  # The reader itself, or the one that called `inspect.currentframe` or the like.
+
+_arrivals: dict[int, set[Arrival]] = {}  # By the thread that listens. Any thread may unpickle.
+_watched: set[int] = set()  # The threads that must not read frames.
+
+
+def listen(arrivals: set[Arrival], guards_frames: bool) -> None:
+    """Adds to `arrivals`. With `guards_frames`, raises the alarm if this thread reads a frame."""
+    _install()
+    _arrivals[threading.get_ident()] = arrivals
+    if guards_frames:
+        _watched.add(threading.get_ident())
+
+
+def stop_listening() -> None:
+    _arrivals.pop(threading.get_ident(), None)
+    _watched.discard(threading.get_ident())
+
+
+@cache
+def _install() -> None:
+    sys.addaudithook(_hear)  # It cannot be removed, so only a process that needs it gets it.
+
+
+def _hear(event: str, details: Any) -> None:
+    if event not in _EVENTS or not _arrivals:
+        return
+    if event not in _FRAME_EVENTS:
+        for arrivals in [*_arrivals.values()]:
+            arrivals.add(details if event == "pickle.find_class" else details[0])
+    elif (thread := threading.get_ident()) in _watched:
+        _watched.remove(thread)  # Looking at the frames is announced too.
+        try:
+            _check(sys._getframe().f_back)  # noqa: SLF001 - It is documented.
+        finally:
+            _watched.add(thread)
+
+
+def _check(frame: FrameType | None) -> None:
+    for _ in range(_CALLERS):
+        if frame is None or frame.f_globals is globals():
+            return
+        # The `traceback` module can read variables, but does so only when asked.
+        if "f_locals" in frame.f_code.co_names and frame.f_locals.get("capture_locals", True):
+            name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
+            Alarm.sound(f"{name} can read any local variable")
+        frame = frame.f_back
