@@ -9,6 +9,7 @@ import pytest
 from onyx_runtime.errors import OnyxError
 from tests.policies.jobs import checksum, grouped_noise, noise, noise_checksums
 from tests.support import read_shards, run, run_script
+from tests.support.groups import is_lazy
 from tests.support.job_records import attempts_of
 
 COMBINATIONS = ["", "pull,disk", "pull,memory", "push,memory", "push,disk", "push"]
@@ -43,8 +44,9 @@ def test_policies_that_conflict_are_refused():
 @pytest.mark.parametrize("policies", ["", "push"])
 def test_the_default_spills_and_a_hot_group_can_be_read_twice(policies, tmp_path):
     def twice(key, values):
-        assert checksum(key, values) == checksum(key, values)
-        return *checksum(key, values), isinstance(values, list)
+        first, second = checksum(key, values), checksum(key, values)
+        assert first == second
+        return *first, is_lazy(values)
 
     def build(pipeline):
         hot = pipeline | "Hot" >> beam.Create(range(8)) | beam.FlatMap(noise, keys=1)
@@ -54,7 +56,7 @@ def test_the_default_spills_and_a_hot_group_can_be_read_twice(policies, tmp_path
     spills = tmp_path / "spills"
     done = run(build, "--onyx_memory=1M", f"--onyx_temp_dir={spills}", f"--onyx_policy={policies}")
     [hot] = noise_checksums(8, keys=1)
-    assert sorted(done.elements) == [(*hot, False), (*checksum(1, [b"cold"]), True)]
+    assert sorted(done.elements) == [(*hot, True), (*checksum(1, [b"cold"]), False)]
     assert done.totals["spilled_bytes"] > 6e6
     assert not list(spills.iterdir())
 
@@ -63,13 +65,13 @@ def test_a_side_input_that_does_not_fit_is_read_lazily():
     def build(pipeline):
         side = pipeline | beam.Create(range(4)) | beam.FlatMap(noise, keys=1) | beam.Values()
         use = beam.Map(
-            lambda _, values: (*checksum(0, values), isinstance(values, list)),
+            lambda _, values: (*checksum(0, values), is_lazy(values)),
             beam.pvalue.AsIter(side),
         )
         return pipeline | "Main" >> beam.Create(range(3)) | use
 
     [expected] = noise_checksums(keys=1)
-    assert run(build, "--onyx_memory=1M").elements == [(*expected, False)] * 3
+    assert run(build, "--onyx_memory=1M").elements == [(*expected, True)] * 3
 
 
 def test_a_reshuffle_spreads_elements_that_each_fill_a_buffer():

@@ -19,7 +19,7 @@ class FinalizingWorker:
 
     def obey(self, order):
         self.orders.append(type(order))
-        yield Done(Computed({}, {}), TaskReport(awaits_commit=True))
+        yield Done(Computed({}, {}, {}), TaskReport(awaits_commit=True))
 
 
 def test_a_slot_that_awaits_a_commit_is_passed_over(tmp_path):
