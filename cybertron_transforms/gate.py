@@ -8,7 +8,7 @@ from cybertron_transforms.codec import Codec, escaped
 
 SAMPLE_RECORDS = 80
 WARM_UP_RECORDS = 16  # The first of a sample are not counted, since they fill caches.
-BOOKKEEPING_NANOSECONDS = 150  # What the caller spends on each record that was shrunk.
+BOOKKEEPING_NANOSECONDS = 40  # What the caller spends on each record that was shrunk.
 REST_NANOSECONDS = 250_000_000  # The least time between two samples.
 # Until shrinking has paid, a record that saves less goes whole, so its reader needs no guards.
 SURE_SAVING = 512

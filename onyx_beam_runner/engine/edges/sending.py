@@ -17,7 +17,7 @@ class Sender:
         self.writer = writer
         writer.decode_key = self._wire.decode_key
         if self.shrinker:
-            self.shrinker.start(is_plain)
+            self.shrinker.start(writer, is_plain)
 
     def write(self, code: Code, value: str, context: str) -> None:
         wire, key = self._wire, ""
@@ -49,7 +49,7 @@ class Sender:
             code.line(f"{writer}.keys.append({key})")
             size += f" + len({key})"
         if self.shrinker:
-            self.shrinker.write_account(code, writer, value, whole)
+            code.line(f"{writer}.originals.append({whole})")
         code.line(f"{writer}.values.append({value})")
         code.line(f"{writer}.room -= {size}")
         with code.block(f"if {writer}.room < 0:"):

@@ -1,5 +1,6 @@
 """Turning a task's encoded records into the frames of one block."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -44,8 +45,9 @@ class BlockWriter:
         self.keys: list[bytes] = []
         self.values: list[bytes] = []
         self.contexts: list[bytes] = []
-        # By row: the hash to digest in place of a value whose bytes vary from run to run.
-        self.stands_for: dict[int, int] = {}
+        # Where a value's bytes may vary from run to run: for every row, what the value stands for.
+        self.originals: list[bytes] = []
+        self.replaced = self.saved_bytes = 0  # Of the flushed values that were not their originals.
         self.decode_key: Callable[[bytes], Any] = bytes
         wanted = _PUSH_BUFFER_BYTES if channel.dataflow is Dataflow.PUSH else _BUFFER_BYTES
         wanted = max(wanted, channel.partitions * _BYTES_PER_PARTITION)
@@ -68,9 +70,13 @@ class BlockWriter:
         if contexts and contexts.count(contexts[0]) == len(contexts):
             contexts = contexts[:1]
         columns, partitions = (self.keys, self.values, contexts), self._partitions()
-        self._digest = add_to_digest(self._digest, partitions, *columns, self.stands_for)
+        originals = self.originals or self.values
+        self._digest = add_to_digest(self._digest, partitions, self.keys, originals, contexts)
+        if replaced := sum(map(operator.is_not, self.originals, self.values)):
+            self.replaced += replaced
+            self.saved_bytes += sum(map(len, originals)) - sum(map(len, self.values))
         records = Records(*(pa.array(column, pa.binary()) for column in columns))
-        for column in (self.keys, self.values, self.contexts, self.stands_for):
+        for column in (self.keys, self.values, self.contexts, self.originals):
             column.clear()
         self._flushes += 1
         self._taken_in += self._capacity - self.room
