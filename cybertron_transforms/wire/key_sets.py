@@ -47,7 +47,7 @@ class Legend:
         """Takes in the senders' entries. Says so if two gave different keys the same code."""
         for entry in entries:
             place, code, keys = msgpack.unpackb(entry)
-            blank = self._places[place].blanks.setdefault(code, dict.fromkeys(keys, DROPPED))
+            blank = self._places[place].blanks.setdefault(code, _blank(keys))
             if list(blank) != keys:
                 return "two sets of keys were given the same code"
         return None
@@ -80,4 +80,9 @@ class KeySets(dict[Keys, int]):
 
 class _Blanks(dict[int | bytes, dict[str, Any]]):
     def __missing__(self, packed: int | bytes) -> dict[str, Any]:
-        return dict.fromkeys(msgpack.unpackb(packed), DROPPED)
+        return _blank(msgpack.unpackb(packed))
+
+
+def _blank(keys: Iterable[str]) -> dict[str, Any]:
+    """Interns the keys, so that the consumer's literals find them without comparing text."""
+    return dict.fromkeys(map(sys.intern, keys), DROPPED)
