@@ -19,7 +19,7 @@ from onyx_beam_runner.compat.composites import mark_default_shards
 from onyx_beam_runner.compat.local_files import local_file_calls
 from onyx_beam_runner.compat.options import typed_options
 from onyx_beam_runner.compat.phases import leaf_transforms
-from onyx_beam_runner.engine.beam_engine import BeamEngine
+from onyx_beam_runner.engine import entry
 from onyx_beam_runner.hook import PRELOAD
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.options import Settings
@@ -50,6 +50,7 @@ from onyx_ir.explain import explain
 from onyx_ir.plan import Plan, expand
 from onyx_ir.policy import optimise
 from onyx_ir.resources import Resources
+from onyx_runtime.executor.engine import Engine
 from onyx_runtime.master.job import Job, JobSpec
 from onyx_runtime.plugins import Plugins
 from onyx_runtime.processes.launcher import fork_server
@@ -129,7 +130,7 @@ def _job_spec(
 
 def plan_pipeline(
     original: proto.Pipeline, settings: Settings, resources: Resources, built: BuiltDoFns
-) -> tuple[Plan, partial[BeamEngine]]:
+) -> tuple[Plan, partial[Engine]]:
     """Returns the plan, and its engine, which still lacks the session."""
     pipeline, dofns = proto.Pipeline(), DoFnTable(built)
     pipeline.CopyFrom(original)
@@ -143,4 +144,4 @@ def plan_pipeline(
     check_placements(dag)
     pipeline.components.ClearField("transforms")
     plan, serialized = expand(dag), pipeline.components.SerializeToString()
-    return plan, partial(BeamEngine, serialized, sinks_to_watch(plan, file_sinks))
+    return plan, partial(entry.make_engine, serialized, sinks_to_watch(plan, file_sinks))

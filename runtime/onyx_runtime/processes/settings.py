@@ -2,7 +2,6 @@
 
 import csv
 import decimal
-import importlib
 import locale
 import os
 import sys
@@ -64,4 +63,5 @@ class ProcessSettings:
         os.environ.update(self.environment)
         time.tzset()
         tempfile.tempdir = None
-        importlib.invalidate_caches()
+        for entry in (*self.path, self.folder):  # The fork server's listing of it may be stale.
+            sys.path_importer_cache.pop(entry, None)
