@@ -299,3 +299,49 @@ def test_a_large_value_that_the_import_made_is_sent_only_if_it_was_changed(impor
 
     assert len(pickle.dumps(gather({"Step": [total]}, ()))) >> 20 == 20
     assert seen_by_step(total) == 1
+
+
+def test_what_an_import_built_with_hash_stays_the_workers_own(tmp_path):
+    tables = """
+        import dataclasses
+
+        class Bloom:
+            def __init__(self):
+                self.bits = bytearray(4096)
+            def add(self, word):
+                self.bits[hash(word) % 4096] = 1
+
+        @dataclasses.dataclass(frozen=True)
+        class Key:
+            name: str
+
+        WORDS, SEEN = ["ant", "bee"], Bloom()
+        LIMITS = {Key("ant"): 1}
+        for word in WORDS:
+            SEEN.add(word)
+        BY_HASH = {
+            hash(word): word
+            for word in WORDS
+        }
+        ANT = hash("ant")
+    """
+    files = {"tables.py": textwrap.dedent(tables), "alias.py": "from tables import BY_HASH"}
+    write_files(tmp_path, files)
+    source = """
+        import sys
+        import apache_beam as beam
+        import alias, tables
+
+        tables.WORDS.append("cow")
+        tables.LIMITS[tables.Key("ant")] = 2
+
+        def look_up(word):
+            code = hash(word)
+            print(alias.BY_HASH[code], tables.SEEN.bits[code % 4096], tables.ANT == code)
+            print(tables.WORDS, tables.LIMITS[tables.Key(word)], "hash" in vars(tables))
+
+        with beam.Pipeline(argv=sys.argv[1:]) as p:
+            p | beam.Create(["ant"]) | beam.Map(look_up)
+    """
+    done = run_script(tmp_path, source, env=os.environ | {"PYTHONHASHSEED": "random"})
+    assert done.stdout == "ant 1 True\n['ant', 'bee', 'cow'] 2 False\n", done.stderr

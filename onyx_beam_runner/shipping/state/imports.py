@@ -12,7 +12,9 @@ from typing import Any
 class AfterImport(MetaPathFinder):
     """Holds its actions back while any watched module is half imported: they may import others."""
 
-    def __init__(self) -> None:
+    def __init__(self, before: Callable[[ModuleType], None]) -> None:
+        """`before` is called with each watched module, before its code runs."""
+        self.before = before
         self._actions: dict[str, list[Callable[[], None]]] = {}
         self._depth = 0
         sys.meta_path.insert(0, self)
@@ -55,5 +57,6 @@ class _Loader:
         module.__loader__ = self._loader
         if module.__spec__:
             module.__spec__.loader = self._loader
+        self._watcher.before(module)
         with self._watcher.holding_back():
             self._loader.exec_module(module)

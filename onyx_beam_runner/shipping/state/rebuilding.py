@@ -48,6 +48,7 @@ class Rebuilder:
         self._scopes: dict[int, dict[str, Any]] = {}
         self._deferred: list[Callable[[], None]] = []
         self._started: set[str] = set()
+        self._kept_own: dict[int, set[str]] = {}  # By the id of their module.
         self._depth = 0
         self.counterparts = Counterparts(graph.driver)
         _active[:] = [self]
@@ -84,11 +85,18 @@ class Rebuilder:
                 self._keep(number, value)
         return self._values[number]
 
+    def keep_own(self, module: object, attributes: n.Attributes, names: set[str]) -> None:
+        """Leaves these globals as the import made them, unless the script has assigned to them."""
+        kept = (names & attributes.values.keys() & namespace(module).keys()) - attributes.reassigned
+        self._kept_own[id(module)] = kept
+        for name in kept:
+            self._keep(attributes.values[name], namespace(module)[name])
+
     def update(
         self, holder: Any, attributes: n.Attributes, name: str, is_doubtful: bool = False
     ) -> None:
         """Gives a module, class or other object the driver's attributes."""
-        on_demand, left = self._graph.on_demand.values, set[str]()
+        on_demand, left = self._graph.on_demand.values, set(self._kept_own.get(id(holder), ()))
         for key, number in attributes.values.items() if on_demand else ():
             is_steps = number in on_demand and key not in attributes.reassigned
             if is_steps and self._is_left_out(number, _attribute(holder, key)):

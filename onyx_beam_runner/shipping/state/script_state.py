@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from onyx_beam_runner.compat import pickling
 from onyx_beam_runner.shipping.state import plain_data
 from onyx_beam_runner.shipping.state.enums import Member, complete_enums, members_of_enums
+from onyx_beam_runner.shipping.state.hashed_values import HashedGlobals
 from onyx_beam_runner.shipping.state.imports import AfterImport
 from onyx_beam_runner.shipping.state.large_values import without_unchanged
 from onyx_beam_runner.shipping.state.library_settings import SETTINGS, Clues
@@ -225,7 +226,8 @@ def _carried_of_class(kind: type, reached: Collection[str]) -> dict[str, object]
 
 def apply(state: ScriptState) -> types.ModuleType:
     """Sets a worker up, and returns its `__main__`."""
-    rebuilder, watcher = Rebuilder(state.graph), AfterImport()
+    rebuilder, hashed = Rebuilder(state.graph), HashedGlobals()
+    watcher = AfterImport(lambda one: hashed.watch(one) if one.__name__ in state.modules else None)
     main = sys.modules[MAIN] = types.ModuleType(MAIN)
     vars(main)["__builtins__"] = builtins
     vars(main)["__getattr__"] = partial(_load_into_main, state.main, rebuilder)
@@ -237,6 +239,7 @@ def apply(state: ScriptState) -> types.ModuleType:
             _write_setting(name, number, rebuilder)
     with watcher.holding_back():
         for name, module in state.modules.items():
+            watcher.add(name, partial(_keep_hashed, hashed, state.modules, rebuilder))
             watcher.add(name, partial(_update_module, name, module, rebuilder))
         for name, number in state.settings.items():
             watcher.add(SETTINGS[name].module, partial(_write_setting, name, number, rebuilder))
@@ -268,6 +271,14 @@ def _build_modules(modules: Mapping[str, ModuleState]) -> None:
         if state.file is None and (state.is_certain or name not in sys.modules):
             module = sys.modules[name] = types.ModuleType(name)
             module.__path__ = []  # It may be a package.
+
+
+def _keep_hashed(
+    hashed: HashedGlobals, modules: Mapping[str, ModuleState], rebuilder: Rebuilder
+) -> None:
+    with tolerating("the values that were built with hash()"):
+        for module, names in hashed.take():
+            rebuilder.keep_own(module, modules[module.__name__].attributes, names)
 
 
 def _update_module(name: str, state: ModuleState, rebuilder: Rebuilder) -> None:
