@@ -7,7 +7,9 @@ from tests.beam_model.random_pipelines import check_budgets, check_seed
 VARIANTS = [[], ["--onyx_policy=push,memory"], ["--onyx_policy=disk"], ["--onyx_cybertron=on"]]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [0, 1, 2, *(pytest.param(n, marks=pytest.mark.long) for n in range(3, 8))]
+)
 def test_compiled_interpreted_and_beams_own_runner_agree(seed):
     check_seed(seed)
 

@@ -57,7 +57,9 @@ def outcome(modules, mode):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(25), pytest.param(MANY_SEEDS, marks=pytest.mark.long)], ids=["few", "many"]
+    "seeds",
+    [range(10), pytest.param([*range(10, 25), *MANY_SEEDS], marks=pytest.mark.long)],
+    ids=["few", "many"],
 )
 def test_changing_a_binding_in_any_way_leaves_the_answer_alone(load, seeds):
     steps_back = 0
