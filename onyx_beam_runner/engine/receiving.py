@@ -8,6 +8,7 @@ from typing import Any
 from cybertron_transforms.wire.marker import DROPPED
 from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.edges.contexts import AFTER_GLOBAL_GROUPING, ContextCodec
+from onyx_beam_runner.engine.edges.pair_classes import pairs_of
 from onyx_beam_runner.engine.edges.wire import Windows, Wire
 from onyx_beam_runner.engine.group_uses.steps import GroupForm, reads_after
 from onyx_beam_runner.engine.group_uses.values import GROUP, OTHER, holding
@@ -136,6 +137,6 @@ def _send_by_key(
     for encoded_key, values, contexts in groups:
         key = wire.keys.decode(encoded_key)
         inlet.count += len(values)
-        for value, context in zip(values, contexts, strict=True):
-            send((key, value), decode_context(context))
+        for pair, context in zip(pairs_of(key, values, contexts), contexts, strict=True):
+            send(pair, decode_context(context))
         end_key()

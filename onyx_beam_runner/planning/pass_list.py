@@ -69,7 +69,7 @@ def passes_for(
         commit_sink_folders_to_master,
         saving_pass(saving),
         *LAYOUT_PASSES,
-        cybertron_pass(CybertronMode.OFF if is_stream else cybertron, components),
+        cybertron_pass(cybertron, components),
         implementations_pass(components, dofns),
         allow_columns,
     ]

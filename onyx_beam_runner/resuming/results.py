@@ -2,12 +2,14 @@
 
 from base64 import b64decode
 from collections.abc import Sequence
+from operator import add
 
 from apache_beam.metrics.monitoring_infos import PTRANSFORM_LABEL
 from apache_beam.portability.api import metrics_pb2
 
 from onyx_beam_runner.compat.metrics import summed
 from onyx_beam_runner.compat.phases import read_metrics_step
+from onyx_beam_runner.engine.edges.shrinking import Saving
 from onyx_beam_runner.engine.profiles import as_file, merged
 from onyx_beam_runner.engine.stage import TaskResults
 from onyx_beam_runner.model.column_use import ColumnUse
@@ -30,9 +32,14 @@ def rebuild(entry: Entry) -> TaskResults:
 def fold(each: Sequence[TaskResults]) -> TaskResults:
     """The results of many turns of a streaming job, as one."""
     metrics = summed(info for results in each for info in results.metrics)
-    total = TaskResults(metrics, {}, profile=as_file(merged(results.profile for results in each)))
+    savings: dict[int, Saving] = {}
+    total = TaskResults(
+        metrics, savings, profile=as_file(merged(results.profile for results in each))
+    )
     for vertex, use in (item for results in each for item in results.columns.items()):
         total.columns.setdefault(vertex, ColumnUse()).add(use)
+    for channel, saving in (item for results in each for item in results.savings.items()):
+        savings[channel] = Saving(*map(add, savings.get(channel, Saving(0, 0, 0)), saving))
     return total
 
 

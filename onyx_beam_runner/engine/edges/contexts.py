@@ -11,11 +11,14 @@ from apache_beam.utils import windowed_value
 from apache_beam.utils.timestamp import MAX_TIMESTAMP, MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import PaneInfo, PaneInfoTiming, WindowedValue
 
+from onyx_beam_runner.engine.edges.pair_classes import MARK, prefix_of
+
 _FIRST = MIN_TIMESTAMP.micros
 _MOST_PLACES = 1024
 _ONLY_TIMESTAMPS = {8}
 _pack, _unpack = struct.Struct("<q").pack, struct.Struct("<q").unpack_from
 _create = windowed_value.create
+_PREFIXED = _unpack(MARK)[0]
 
 
 def to_milliseconds(micros: int) -> int:
@@ -68,8 +71,10 @@ class ContextCodec:
             return self._decoded[1]
         context = INITIAL
         if encoded:
+            if (micros := _unpack(encoded)[0]) == _PREFIXED:
+                return self.decode(encoded[len(prefix_of(encoded)) :])
             place = self._places.get(encoded[8:]) or self._decode_place(encoded[8:])
-            context = _create(None, _unpack(encoded)[0], place.windows, place.pane_info)
+            context = _create(None, micros, place.windows, place.pane_info)
         self._decoded = encoded, context
         return context
 

@@ -26,7 +26,9 @@ class InputGuard:
     def around(self, task: Task) -> Iterator[None]:
         self._channels = tuple(found.channel for found in task.stage.main_inputs)
         is_plain = task.work.plain_channels.issuperset(self._channels)
-        if self._codec is None or is_plain or SOME_SHRUNK not in task.work.legend:
+        # In a stream, a sender may take up shrinking in any later epoch.
+        may_be_shrunk = SOME_SHRUNK in task.work.legend or task.work.turn is not None
+        if self._codec is None or is_plain or not may_be_shrunk:
             self._watch, self._has_run = None, True
             with _expecting_no_marker():
                 yield

@@ -1,8 +1,11 @@
 """The end of a stage: encoding each record the moment it is emitted."""
 
+from cybertron_transforms.codec import escaped
 from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.edges.pair_classes import prefix_for
 from onyx_beam_runner.engine.edges.shrinking import Shrinker
 from onyx_beam_runner.engine.edges.wire import TEMPLATE_MARK, Windows, Wire
+from onyx_beam_runner.model.encodings import Consumption
 from onyx_runtime.data.frames import RECORD_OVERHEAD
 from onyx_runtime.data.writer import BlockWriter
 
@@ -26,12 +29,29 @@ class Sender:
         return own + (self.shrinker.legend() if self.shrinker else [])
 
     def write(self, code: Code, value: str, context: str) -> None:
-        wire, key = self.wire, ""
+        wire, key, pair = self.wire, "", value
         code.enter(self._producer)  # As in Beam, a value that will not encode is its maker's fault.
         if wire.is_pair:
             key, value = code.unpack_pair(value)
             code.line(f"{key} = {code.bind(wire.keys.encode)}({key})")
         whole = code.assign("encoded", f"{code.bind(wire.values.encode)}({value})")
+        if wire.consumption is Consumption.BY_KEY and code.type_of(pair) is not tuple:
+            with code.block(f"if type({pair}) is not tuple:"):
+                self._write_with_class(code, pair, key, whole, context)
+            with code.block("else:"):
+                self._write_record(code, key, value, whole, context)
+        else:
+            self._write_record(code, key, value, whole, context)
+
+    def _write_with_class(self, code: Code, pair: str, key: str, whole: str, context: str) -> None:
+        """Its value is never shrunk, since Cybertron takes the pair for a plain tuple."""
+        prefix = code.assign("prefix", f"{code.bind(prefix_for)}({pair})")
+        is_escaped = self.wire.cybertron and self.wire.cybertron.needs_escapes
+        sent = f"{code.bind(escaped)}({whole})" if is_escaped else whole
+        self._write_append(code, key, sent, whole, context, prefix)
+
+    def _write_record(self, code: Code, key: str, value: str, whole: str, context: str) -> None:
+        wire = self.wire
         value = self.shrinker.write_shrink(code, value, whole) if self.shrinker else whole
         if wire.windows is not Windows.IN_KEY:
             self._write_append(code, key, value, whole, context)
@@ -42,7 +62,9 @@ class Sender:
             key = code.assign("key", f"{key} + {suffix}" if key else suffix)
             self._write_append(code, key, value, whole, context)
 
-    def _write_append(self, code: Code, key: str, value: str, whole: str, context: str) -> None:
+    def _write_append(
+        self, code: Code, key: str, value: str, whole: str, context: str, prefix: str = ""
+    ) -> None:
         writer = code.assign("writer", f"{code.bind(self)}.writer")
         # By the whole size, so that where a buffer ends does not depend on what Cybertron did.
         size = f"len({whole}) + {RECORD_OVERHEAD}"
@@ -50,7 +72,9 @@ class Sender:
             contexts = code.bind(self.wire.contexts)
             with code.block(f"if {context} is not {contexts}.latest:"):
                 code.line(f"{contexts}.remember({context})")
-            code.line(f"{writer}.contexts.append({contexts}.encoded)")
+            code.line(f"{writer}.contexts.append({prefix and f'{prefix} + '}{contexts}.encoded)")
+        if prefix:
+            size += f" + len({prefix})"
         if key:
             code.line(f"{writer}.keys.append({key})")
             size += f" + len({key})"

@@ -9,6 +9,7 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils import windowed_value
 
 from onyx_beam_runner.compat.intervals import last_microsecond
+from onyx_beam_runner.engine.edges.pair_classes import pairs_of
 from onyx_beam_runner.engine.keyed.user_state import OneKey
 from onyx_beam_runner.engine.streaming.cells import Cells, GrowthMeter, is_clear
 from onyx_beam_runner.engine.streaming.inlet import (
@@ -46,9 +47,10 @@ class StatefulInlet(Inlet, Form[OneKey]):
             self.step.enter_key(self._table.get(encoded_key))
             key, send = wire.keys.decode(encoded_key), port.send
             port.count += len(values)
-            pairs = zip(wire.decode_all(values), wire.contexts.decode_all(contexts), strict=True)
-            for value, context in pairs if self._is_global else self._on_time(pairs, order.before):
-                send((key, value), context)
+            pairs = pairs_of(key, wire.decode_all(values), contexts)
+            given = zip(pairs, wire.contexts.decode_all(contexts), strict=True)
+            for pair, context in given if self._is_global else self._on_time(given, order.before):
+                send(pair, context)
             self._leave(encoded_key)
         for field, until in (("watermark", order.watermark), ("clock", order.clock)):
             for encoded_key in self._table.due(field, until):
@@ -82,15 +84,15 @@ class StatefulInlet(Inlet, Form[OneKey]):
             return LATEST
         return min(last_microsecond(window) + 1 + self._lateness, LATEST)
 
-    def _on_time(self, pairs: Iterator[tuple[Any, Any]], watermark: int) -> Iterator[Any]:
-        for value, context in pairs:
+    def _on_time(self, given: Iterator[tuple[Any, Any]], watermark: int) -> Iterator[Any]:
+        for pair, context in given:
             windows = [window for window in context.windows if self._expiry(window) > watermark]
             if dropped := len(context.windows) - len(windows):
                 self.late += dropped
                 micros, pane = context.timestamp_micros, context.pane_info
                 context = windowed_value.create(None, micros, tuple(windows), pane)
             if windows:
-                yield value, context
+                yield pair, context
 
     def _leave(self, encoded_key: bytes) -> None:
         added, self._meter.added_bytes = self._meter.added_bytes, 0

@@ -11,6 +11,7 @@ import pyarrow as pa
 from apache_beam.utils import windowed_value
 from xxhash import xxh3_64_intdigest
 
+from onyx_beam_runner.engine.edges.pair_classes import prefix_of
 from onyx_beam_runner.engine.streaming.inlet import WAITING, LanePlace, as_watermark
 from onyx_beam_runner.engine.streaming.stored_values import StoredValues
 from onyx_beam_runner.engine.streaming.tables import Chunks, Form
@@ -94,17 +95,19 @@ class WaitingRoom(Form[_Queue]):
         """Yields the row and context of each record that is ready, once for each of its windows."""
         codec, values = self._wire.contexts, to_list(records.values)
         keys = to_list(records.keys) if self._wire.is_pair else [self._no_key] * len(values)
-        for row, whole in enumerate(map(codec.decode, to_list(records.contexts))):
+        for row, encoded in enumerate(to_list(records.contexts)):
+            whole, prefix = codec.decode(encoded), prefix_of(encoded)
             for window in whole.windows:
                 micros = whole.timestamp_micros
                 codec.remember(windowed_value.create(None, micros, (window,), whole.pane_info))
+                context = prefix + codec.encoded
                 if is_gone(window):
                     self.late += 1
                 elif awaited(window) is None:
-                    yield row, codec.encoded
+                    yield row, context
                 else:
                     queue = self._table.get(key := keys[row] + self._wire.window_suffix(window))
-                    record = len(codec.encoded).to_bytes(2) + codec.encoded + values[row]
+                    record = len(context).to_bytes(2) + context + values[row]
                     queue.records.latest.append(record)
                     queue.hold = min(queue.hold, as_watermark(micros), LATEST - 1)
                     self._table.changed(key, len(record) + RECORD_OVERHEAD)

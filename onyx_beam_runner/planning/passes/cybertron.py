@@ -13,10 +13,10 @@ from onyx_beam_runner.compat.dofns import LoadedDoFn
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.model.encodings import Consumption, Encoding
 from onyx_beam_runner.model.operators import AssignWindows, DoPhase, ParDo, Regroup
-from onyx_beam_runner.model.properties import CYBERTRON, CybertronMode, Shrinking
+from onyx_beam_runner.model.properties import CYBERTRON, KEEPS, CybertronMode, Keeps, Shrinking
 from onyx_ir.dag import MAIN, Dag, Edge, Vertex
 from onyx_ir.passes.declaration import Pass, annotates
-from onyx_ir.properties import FINAL, LINK_KBIT, PATTERN, STAGE, Pattern
+from onyx_ir.properties import FINAL, IS_STREAM, LINK_KBIT, PATTERN, STAGE, STREAMING, Pattern
 
 # What shuffling one more byte costs, in nanoseconds: copying, compressing and sending it.
 _LOOPBACK_PRICE = 4.0
@@ -32,20 +32,24 @@ _BY_TIME = {
 # The driver seldom knows the records' classes, and never their sizes.
 _IF_PLAIN = "a record goes whole if it is of no plain type, or would not get smaller"
 _AFTER_PUBLISHING = ShrinkPlan(("whole record: once files are published, it could not step back",))
+_STORED = ShrinkPlan(("whole record: the stream stores it, and mended code may read more",))
 
 
 def cybertron_pass(mode: CybertronMode, components: Components) -> Pass:
     @annotates(CYBERTRON, requires=[STAGE])
     def ship_what_is_read(dag: Dag) -> Dag:
         """Plans each shuffle's encoding. All edges into a vertex get one plan and one decoder."""
-        if mode is CybertronMode.OFF:
+        if mode is CybertronMode.OFF or (mode is CybertronMode.AUTO and _is_local_stream(dag)):
             return dag
         after_publishing = _after_publishing(dag)
         for vertex in dag.vertices:
             edges = dag.main_inputs(vertex) if _follows_a_shuffle(vertex) else []
             if edges and all(edge[PATTERN] is Pattern.SHUFFLE for edge in edges):
-                plan = _AFTER_PUBLISHING
-                if vertex not in after_publishing:
+                if vertex in after_publishing:
+                    plan = _AFTER_PUBLISHING
+                elif _stores_its_input(dag, vertex):
+                    plan = _STORED
+                else:
                     plan = _plan(dag, vertex, edges[0].encoding, components)
                 price = max(_price(dag, edge) for edge in edges)
                 shrinking = Shrinking(plan, price if mode is CybertronMode.AUTO else None)
@@ -54,6 +58,17 @@ def cybertron_pass(mode: CybertronMode, components: Components) -> Pass:
         return dag
 
     return ship_what_is_read
+
+
+def _is_local_stream(dag: Dag) -> bool:
+    """There, checking the guards in every epoch would cost more than the bytes do."""
+    return not dag.resources.networked and any(STREAMING in vertex for vertex in dag.vertices)
+
+
+def _stores_its_input(dag: Dag, vertex: Vertex) -> bool:
+    """In a stream's windows, or while it waits for a side input."""
+    has_streamed_sides = any(IS_STREAM in edge for edge in dag.edges_into(vertex))
+    return has_streamed_sides or vertex.get(KEEPS, Keeps.STATE) is not Keeps.STATE
 
 
 def _price(dag: Dag, edge: Edge) -> float:

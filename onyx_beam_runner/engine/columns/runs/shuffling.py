@@ -12,6 +12,7 @@ from onyx_beam_runner.engine.columns.arrays.conversions import typed
 from onyx_beam_runner.engine.columns.arrays.texts import as_bytes
 from onyx_beam_runner.engine.columns.lowering.context import Context
 from onyx_beam_runner.engine.columns.lowering.loops import parts_of
+from onyx_beam_runner.engine.columns.lowering.operations import by_kind, kind_of
 from onyx_beam_runner.engine.columns.runs import encoding
 from onyx_beam_runner.engine.columns.runs.outlets import SendSlice
 from onyx_beam_runner.engine.columns.runs.packing import TemplateWriter
@@ -23,14 +24,19 @@ from onyx_beam_runner.engine.columns.values.base import NotLoweredError, Value, 
 from onyx_beam_runner.engine.columns.values.containers import array_of
 from onyx_beam_runner.engine.columns.values.rows import Rows
 from onyx_beam_runner.engine.edges.contexts import ContextCodec
+from onyx_beam_runner.engine.edges.pair_classes import is_made_of_its_items, prefix_for_class
 from onyx_beam_runner.engine.edges.sending import Sender
 from onyx_beam_runner.engine.edges.wire import Windows
+from onyx_beam_runner.model.encodings import Consumption
 from onyx_runtime.data.frames import RECORD_OVERHEAD
 
 
 def to_shuffle(context: Context, sender: Sender, given: Elements) -> SendSlice:
     (rows, value, stamps), wire, shrinker = given, sender.wire, sender.shrinker
     contexts = _contexts(wire.contexts, rows, stamps) if wire.has_contexts else []
+    prefix = _class_prefix(rows, value) if wire.consumption is Consumption.BY_KEY else b""
+    if prefix:
+        contexts = [prefix + one for one in contexts]
     check_room(context, rows, value)
     pieces: list[encoding.Piece] = []
     if wire.is_pair:
@@ -40,13 +46,13 @@ def to_shuffle(context: Context, sender: Sender, given: Elements) -> SendSlice:
         windows = stamps.coded_windows(rows)
         suffixes = [wire.window_suffix(window) for (window,) in windows.values.to_list()]
         pieces.append(encoding.of_bytes(suffixes).take(windows.codes))
-    shrinks = shrinker is not None and shrinker.saves_much
+    shrinks = shrinker is not None and shrinker.saves_much and not prefix
     if shrinks:
         values, are_shrunk = _shrunk(context, sender, rows, value)
     else:
         values = _whole(context, sender, rows, value)
     own_sizes = np.fromiter(map(len, values), np.int64, len(values))
-    sizes = own_sizes + RECORD_OVERHEAD
+    sizes = own_sizes + RECORD_OVERHEAD + len(prefix)
     keys: list[bytes] = []
     if pieces:
         joined = encoding.joined(pieces, len(rows))
@@ -71,6 +77,13 @@ def to_shuffle(context: Context, sender: Sender, given: Elements) -> SendSlice:
             start = end
 
     return send
+
+
+def _class_prefix(rows: Rows, pair: Value) -> bytes:
+    kind, *others = {kind_of(found, some) for some, found in by_kind(pair, rows)}
+    if others or not is_made_of_its_items(kind):
+        raise NotLoweredError("the pairs for a stateful DoFn are not tuples or lists of one class")
+    return prefix_for_class(kind)
 
 
 def _contexts(codec: ContextCodec, rows: Rows, stamps: Stamps) -> list[bytes]:

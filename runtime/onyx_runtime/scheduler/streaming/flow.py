@@ -51,8 +51,14 @@ class FlowStage:
 
 class Flow:
     def __init__(
-        self, plan: Plan, turns: Turns, snapshot: JobSnapshot, serials: "count[int]"
+        self,
+        plan: Plan,
+        turns: Turns,
+        snapshot: JobSnapshot,
+        serials: "count[int]",
+        plain_channels: frozenset[int],
     ) -> None:
+        self._plain_channels = plain_channels
         self._plan, self._turns, self._serials = plan, turns, serials
         self.stages = [
             FlowStage(s, [FlowLane() for _ in range(s.parallelism)]) for s in plan.stages
@@ -97,7 +103,11 @@ class Flow:
         )
 
     def work(self, stage: Stage) -> Work:
-        return Work(parallelism=stage.parallelism, live_stages=self._live)
+        return Work(
+            parallelism=stage.parallelism,
+            live_stages=self._live,
+            plain_channels=self._plain_channels,
+        )
 
     def epoch(self, order: Advance) -> Iterator[None]:
         """Runs each stage after those that it reads. It yields whenever it must wait."""

@@ -33,6 +33,7 @@ class Circumstances:
     wants_to_move: bool = False  # Executors have come or are going.
     wake_at: float = math.inf
     commands: list[Command] = field(default_factory=list)
+    plain_channels: frozenset[int] = frozenset()  # Those whose readers have stepped back.
     serials: "count[int]" = field(default_factory=count)
 
 
@@ -40,7 +41,7 @@ class Life:
     def __init__(self, plan: Plan, turns: Turns, job: Circumstances, is_shaken: bool) -> None:
         """A job that `is_shaken` by a loss saves often at first, so that it advances in a storm."""
         self._turns, self._job = turns, job
-        self._flow = Flow(plan, turns, job.snapshot, job.serials)
+        self._flow = Flow(plan, turns, job.snapshot, job.serials, job.plain_channels)
         self._budget = Budget()
         # Each event of a test's script, as the processing time after it. The last one ends it.
         scripts = [stage.vertices[0].get(CUES, ()) for stage in plan.stages]

@@ -100,6 +100,9 @@ class StreamScheduler(Scheduler):
                 self._set_back("raised", event.failure.summary)
             else:
                 self._fail(event.failure)
+        elif isinstance(event, e.TaskSteppedBack):
+            self._job.plain_channels |= frozenset(event.channels)
+            self._set_back("lost", f"{step!r} needs its records whole: {event.cause}")
         elif isinstance(event, e.TaskCrashed):
             self._set_back(
                 "lost" if is_evicted else "crashed", f"a worker {event.cause} in {step!r}"
