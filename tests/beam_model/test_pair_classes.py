@@ -33,9 +33,7 @@ def pairs(level):
 class Describe(beam.DoFn):
     COUNT = userstate.CombiningValueStateSpec("count", sum)
 
-    def process(
-        self, pair, side=None, time=beam.DoFn.TimestampParam, count=beam.DoFn.StateParam(COUNT)
-    ):
+    def process(self, pair, side, time=beam.DoFn.TimestampParam, count=beam.DoFn.StateParam(COUNT)):
         count.add(1)
         yield repr(pair), int(time), count.read()
 
@@ -53,7 +51,7 @@ def test_in_a_batch(hint, policy):
 
     def build(p):
         made = p | beam.Impulse() | beam.FlatMap(make).with_output_types(hint)
-        return made | beam.ParDo(Describe())
+        return made | beam.ParDo(Describe(), None)
 
     assert run(build, INLINE, f"--onyx_policy={policy}").elements == described([1, 2])
 
