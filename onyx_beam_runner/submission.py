@@ -181,7 +181,7 @@ def plan_pipeline(
 ) -> PipelinePlan:
     pipeline, dofns = proto.Pipeline(), DoFnTable(built)
     pipeline.CopyFrom(original)
-    mend_composites(pipeline.components, dofns)
+    mend_composites(pipeline.components, dofns, bool(streamed))
     roles, file_sinks, saving = adopt_sinks(pipeline.components, dofns, kept, streamed)
     leaves = leaf_transforms(pipeline)
     refuse(refused_leaves(pipeline, leaves))

@@ -150,7 +150,9 @@ class Lane(BoundedLane):
         status = keeper.status(own)
         wake, late = status.wake_watermark, keeper.late
         if not keeper.needs_sides:
-            wake = least(wake, *(view.expire(own.watermark) for view in self._views))
+            # Any lane's views may have to serve the waiting records of all, after a restart.
+            expiries = [view.expire(order.passed) for view in self._views]
+            wake = least(wake, *(at for at in expiries if at is not None and at > own.watermark))
         if self._room:
             late += self._room.late
             if (hold := self._room.hold) < LATEST:

@@ -18,7 +18,7 @@ from onyx_beam_runner.planning.refusals import refuse, unsupported
 from onyx_beam_runner.planning.translate import KEPT_WHOLE, main_input
 
 
-def mend_composites(protos: proto.Components, dofns: DoFnTable) -> None:
+def mend_composites(protos: proto.Components, dofns: DoFnTable, is_stream: bool) -> None:
     components = Components(protos)
     for transform in protos.transforms.values():
         steps = [_first_leaf(protos, protos.transforms[part]) for part in transform.subtransforms]
@@ -31,10 +31,14 @@ def mend_composites(protos: proto.Components, dofns: DoFnTable) -> None:
         elif transform.spec.urn == common_urns.composites.COMBINE_PER_KEY.urn:
             if _merges_windows(components, transform) and not composites.fan_out_steps:
                 refuse([unsupported(transform.unique_name, composites.fan_out_steps)])
-        elif fns and composites.splits_hot_keys(fns[0]) and _merges_windows(components, steps[0]):
-            dofns.replace(steps[0], _EveryKeyIsCold())
-        elif fns and composites.splits_hot_keys(fns[0]) and _is_triggered(components, steps[0]):
-            dofns.replace(steps[0], _OneShardForEachKey(fns[0]))
+        elif fns and composites.splits_hot_keys(fns[0]):
+            takes_late_data = (
+                is_stream and components.strategy(main_input(steps[0])).allowed_lateness
+            )
+            if takes_late_data or _merges_windows(components, steps[0]):
+                dofns.replace(steps[0], _EveryKeyIsCold())
+            elif _is_triggered(components, steps[0]):
+                dofns.replace(steps[0], _OneShardForEachKey(fns[0]))
         elif len(steps) == 2 and (size := composites.least_batch_size(*fns)) > 1:
             if components.is_global(main_input(steps[0])):
                 coder = components.coder(*steps[0].outputs.values()).value_coder()
@@ -43,7 +47,7 @@ def mend_composites(protos: proto.Components, dofns: DoFnTable) -> None:
 
 class _EveryKeyIsCold(beam.DoFn):
     """Turns fan-out off. Beam gives each bundle's partial result new windows, which then fail to
-    merge. We combine within each task anyway."""
+    merge and allow no lateness. We combine within each task anyway."""
 
     def process(self, pair: Any) -> Iterator[Any]:
         key, value = pair

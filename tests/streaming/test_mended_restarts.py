@@ -5,6 +5,7 @@ from typing import NamedTuple
 import apache_beam as beam
 import pytest
 from apache_beam.pvalue import AsDict, AsList, AsMultiMap
+from apache_beam.transforms import userstate
 from apache_beam.transforms.window import FixedWindows, Sessions, TimestampedValue
 
 from onyx_runtime.errors import OnyxError
@@ -109,3 +110,28 @@ def test_keys_of_a_class_that_is_made_again_stay_together(tmp_path, places):
 
     expected = ["(Key(parity=0), 10)", "(Key(parity=1), 10)"]
     assert restarted(tmp_path, build, build, places) == expected
+
+
+class SumOfSide(beam.DoFn):
+    UNUSED = userstate.BagStateSpec("unused", beam.coders.VarIntCoder())
+
+    def process(self, pair, side, unused=beam.DoFn.StateParam(UNUSED)):
+        yield sum(side)
+
+
+@pytest.mark.long
+def test_a_record_that_waits_in_one_lane_keeps_its_view_for_fewer_lanes(tmp_path):
+    """Its key is in the second of two lanes."""
+
+    def build(numbers):
+        side = numbers | beam.WindowInto(FixedWindows(10))
+        # Its watermark is at the end at once, while the side input's is still in the first window.
+        main = (
+            numbers.pipeline
+            | beam.Create([("a", 0)])
+            | beam.Map(TimestampedValue, 1).with_output_types(tuple[str, int])
+        )
+        main |= "Main" >> beam.WindowInto(FixedWindows(10))
+        return main | beam.ParDo(SumOfSide(), AsList(side))
+
+    assert restarted(tmp_path, build, build, (WORKERS, INLINE)) == [str(sum(range(10)))]

@@ -177,3 +177,38 @@ def test_a_multimap_forgets_the_keys_that_its_latest_pane_lacks():
         return streams["main"] | beam.Map(lambda key, view: list(view[key]), AsMultiMap(side))
 
     assert sorted(run(build, INLINE).elements) == [[], [2]]
+
+
+def test_a_timers_output_waits_for_a_side_input_without_becoming_late():
+    def build(p):
+        script = Script().add_elements([TimestampedValue(1, 1)], tag="side")
+        script.add_elements([TimestampedValue(("k", 7), 1)], tag="main")
+        script.advance_watermark_to(20, "main").add_elements([TimestampedValue(2, 2)], tag="side")
+        streams = p | script
+        main, side = (streams[t] | t >> beam.WindowInto(FixedWindows(10)) for t in ("main", "side"))
+        batches = main | beam.GroupIntoBatches(5)
+        joined = batches | beam.Map(lambda pair, seen: (pair[0], [*pair[1], *seen]), AsList(side))
+        return joined | beam.GroupByKey()
+
+    assert run(build, INLINE).elements == [("k", [[7, 1, 2]])]
+
+
+@pytest.mark.long
+def test_a_pane_that_outgrows_memory_is_seen_whole():
+    def build(p):
+        tick = p | Script().add_elements([0])
+        pairs = tick | beam.FlatMap(lambda _: (("k", f"{n:0100}") for n in range(200_000)))
+        side = pairs | beam.WindowInto(GlobalWindows(), **EACH)
+        return tick | beam.Map(lambda _, view: len(view["k"]), AsMultiMap(side))
+
+    assert run(build, "--onyx_executors=1", "--onyx_memory=64M").elements == [200_000]
+
+
+def test_a_combine_with_fanout_takes_data_within_the_allowed_lateness():
+    def build(p):
+        script = Script().add_elements([TimestampedValue(("k", 1), 1)]).advance_watermark_to(12)
+        pairs = p | script.add_elements([TimestampedValue(("k", 8), 5)])
+        pairs |= beam.WindowInto(FixedWindows(10), allowed_lateness=10)
+        return pairs | beam.CombinePerKey(sum).with_hot_key_fanout(2)
+
+    assert sorted(run(build, INLINE, "--allow_unsafe_triggers").elements) == [("k", 1), ("k", 8)]

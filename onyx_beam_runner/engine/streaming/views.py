@@ -25,7 +25,6 @@ _MOST_VIEWS = 16
 class _Group:
     values: StoredValues
     expiry: int
-    epoch: int = -1  # That of its latest values.
 
 
 class StreamedView(Form[_Group]):
@@ -88,9 +87,11 @@ class StreamedView(Form[_Group]):
         if self._is_map and self._shows_latest and self._discards:
             self.expire(LATEST)  # Also the keys that the new pane lacks.
         frames = (records for position in filled for records in task.read(position))
+        previous = None  # A large group comes in several pieces, one after the other.
         for key, values, _ in encoded_groups(task, frames):
-            self._add(self._table.get(key), values, order.epoch)
+            self._add(self._table.get(key), values, is_new_pane=key != previous)
             self._table.changed(key, weight_of(values))
+            previous = key
         self._views.clear()
 
     def awaited(self, main_window: object) -> int | None:
@@ -129,12 +130,11 @@ class StreamedView(Form[_Group]):
             return LATEST
         return min(last_microsecond(window) + 1 + self._lateness, LATEST)
 
-    def _add(self, group: _Group, values: list[bytes], epoch: int) -> None:
+    def _add(self, group: _Group, values: list[bytes], is_new_pane: bool) -> None:
         kept, has_later_panes = (
             group.values,
             self._has_panes or self._wire.windowing.allowed_lateness > 0,
         )
-        is_new_pane, group.epoch = group.epoch != epoch, epoch
         if self._is_singleton and has_later_panes:
             kept.clear()
             values = values[-1:]

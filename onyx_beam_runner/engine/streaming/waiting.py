@@ -11,6 +11,7 @@ import pyarrow as pa
 from apache_beam.utils import windowed_value
 from xxhash import xxh3_64_intdigest
 
+from onyx_beam_runner.compat.intervals import last_microsecond
 from onyx_beam_runner.engine.edges.pair_classes import prefix_of
 from onyx_beam_runner.engine.streaming.inlet import WAITING, LanePlace, as_watermark
 from onyx_beam_runner.engine.streaming.stored_values import StoredValues
@@ -109,7 +110,9 @@ class WaitingRoom(Form[_Queue]):
                     queue = self._table.get(key := keys[row] + self._wire.window_suffix(window))
                     record = len(context).to_bytes(2) + context + values[row]
                     queue.records.latest.append(record)
-                    queue.hold = min(queue.hold, as_watermark(micros), LATEST - 1)
+                    # A timer's output may be stamped past its window, which must not expire.
+                    held = min(as_watermark(micros), last_microsecond(window), LATEST - 1)
+                    queue.hold = min(queue.hold, held)
                     self._table.changed(key, len(record) + RECORD_OVERHEAD)
 
     def _unpacked(self, key: bytes, records: list[bytes]) -> Records:

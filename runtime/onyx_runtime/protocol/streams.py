@@ -19,6 +19,7 @@ class Advance:
     clock: int  # Processing time.
     before: int  # The main input's watermark before these records, by which they may be late.
     watermark: int  # And after them.
+    passed: int = EARLIEST  # The stage's output watermark, behind which no lane holds anything.
     sides: Mapping[int, int] = field(default_factory=dict)  # Watermarks, by the input's position.
     ahead: Mapping[int, int] = field(default_factory=dict)  # By output: its reader's `before`.
     filled: frozenset[int] = frozenset()  # The positions of the inputs that have records.

@@ -190,6 +190,7 @@ class Flow:
                 order,
                 before=before,
                 watermark=state.watermark,
+                passed=state.output_watermark,
                 sides=sides,
                 ahead=ahead,
                 filled=filled,
