@@ -11,6 +11,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Modul
 from typing import Any, NamedTuple
 
 from cybertron_transforms.usercode.constants import is_constant, spelled
+from cybertron_transforms.usercode.escapes import may_change_items, may_lend
 from cybertron_transforms.usercode.lookups import LinkKind, follow, is_builtin
 from cybertron_transforms.usercode.origins import is_class, is_standard_function, name_of
 from cybertron_transforms.usercode.reachable_code import ReachableCode
@@ -113,16 +114,16 @@ def may_be_rebound(reach: ReachableCode, owner: Any, link: LinkKind, name: str) 
         if is_builtin(owner, name):
             return reach.may_rebind_variable(name, is_builtin=True)
         module = sys.modules.get(owner.__globals__.get("__name__"))
-        return reach.may_rebind_variable(name) or reach.may_lend(module)
+        return reach.may_rebind_variable(name) or may_lend(reach, module)
     if link is LinkKind.ITEMS:
-        return reach.may_change_items(owner)
+        return may_change_items(reach, owner)
     if link is LinkKind.GIVEN_ITEMS:
-        return reach.may_change_items(owner, parameter=name)
+        return may_change_items(reach, owner, parameter=name)
     if link not in (LinkKind.ATTRIBUTE, LinkKind.HELD, LinkKind.GETTER):
         return False
     is_global = type(owner) is ModuleType
     may_rebind = reach.may_rebind_variable if is_global else reach.may_rebind_attribute
-    return may_rebind(name) or reach.may_lend(owner)
+    return may_rebind(name) or may_lend(reach, owner)
 
 
 def may_be_changed(reach: ReachableCode, found: object) -> bool:

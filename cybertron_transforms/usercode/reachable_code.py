@@ -12,7 +12,7 @@ import inspect
 import sys
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import WRAPPER_ASSIGNMENTS, partial, reduce
 from itertools import chain, islice
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -21,8 +21,6 @@ from typing import Any, cast
 from apache_beam import DoFn
 
 from cybertron_transforms.usercode.bytecode import CodeFacts, facts_of
-from cybertron_transforms.usercode.holders import holders, names_itself_self, only_uses_attributes
-from cybertron_transforms.usercode.name_lists import only_reads
 from cybertron_transforms.usercode.origins import (
     is_class,
     is_framework,
@@ -55,8 +53,6 @@ _TABLES: tuple[Any, ...] = (dict, *_COLLECTIONS)
 _WITHOUT_USER_CODE = frozenset(DoFn.__mro__)
 _NAMESPACES = frozenset({SimpleNamespace, *argparse.Namespace.__mro__})
 
-_LoadCheck = Callable[[CodeType, Mapping[str, Any], str], bool]  # Of code, its globals and a name.
-
 
 class ReachableCode:
     """What the code that is reachable from the roots may do.
@@ -64,17 +60,24 @@ class ReachableCode:
     Attributes:
       writer: A function that assigns to names which it computes, if there is one.
       frame_reader: A function that may read its callers' variables, if there is one.
+      facts: What the bytecode does, all taken together.
+      computes_names: Whether it may load a name that it does not spell.
+      uses_library: Whether it runs an installed package other than Beam.
+      users_code: The user's part of it, with each function's globals.
+      roots, skimmed: By id, where the walk started, and the data that it only skimmed.
+      lent: By id, the user's modules and classes that may be handed on.
+      escapes: The answers that `escapes.py` has given since the walk last started.
     """
 
     def __init__(self, own_packages: Iterable[str] = ()) -> None:
         """`own_packages` are walked to the end, like the user's own files, even if installed."""
         self.own_packages = set(own_packages)
         self.writer = self.frame_reader = ""
-        self._roots: dict[int, object] = {}
+        self.roots: dict[int, object] = {}
         self._record_classes: set[type] = set()
-        self._facts = CodeFacts()
+        self.facts = CodeFacts()
         self._opener = self._query = ""
-        self._sets_by_name = self._computes_names = self._has_at_sign = False
+        self._sets_by_name = self.computes_names = self._has_at_sign = False
         self._unopened: list[Mapping[str, Any]] = []  # The user's modules, as far as not named.
         self._seen: dict[tuple[int, int], object] = {}
         self._code: list[tuple[Any, int]] = []
@@ -84,14 +87,14 @@ class ReachableCode:
         self._namespaces: dict[object, Mapping[str, Any]] = {}
         self._classes: dict[tuple[int, int, bool, bool], type] = {}
         self._skims = True
-        self._skimmed: dict[int, object] = {}
-        self._uses_library = False
-        self._users_code: dict[tuple[CodeType, int], Mapping[str, Any]] = {}  # With its globals.
-        self._escapes: dict[tuple[object, ...], bool] = {}  # By how far the walk had got.
-        self._lent: dict[int, object] = {}  # The user's modules and classes that may be handed on.
+        self.skimmed: dict[int, object] = {}
+        self.uses_library = False
+        self.users_code: dict[tuple[CodeType, int], Mapping[str, Any]] = {}
+        self.escapes: dict[tuple[object, ...], bool] = {}
+        self.lent: dict[int, object] = {}
 
     def add(self, *roots: object) -> None:
-        self._roots |= {id(root): root for root in roots}
+        self.roots |= {id(root): root for root in roots}
         self._visit(roots, 0, is_held=False)
         self._walk()
 
@@ -121,13 +124,13 @@ class ReachableCode:
 
         Large tables are not skimmed again: code that is put there later has been seen elsewhere.
         """
-        self._escapes = {}
+        self.escapes = {}
         self._unopened = list({id(one): one for one in self._unopened}.values())
         seen = self._seen.items()
         self._seen = {key: one for key, one in seen if key[1] and type(one) is FunctionType}
         classes = self._classes.items()
         self._classes = {key: cls for key, cls in classes if self.is_library(cls.__module__)}
-        self._roots, self._skimmed, self._skims, self._budget = {}, {}, False, MAX_DATA_OBJECTS
+        self.roots, self.skimmed, self._skims, self._budget = {}, {}, False, MAX_DATA_OBJECTS
 
     def add_running_threads(self) -> None:
         """Adds the user's code that threads are running, whoever started them."""
@@ -140,9 +143,17 @@ class ReachableCode:
     def widened(self, package: str) -> "ReachableCode":
         """The same walk, with one more package taken for the user's own."""
         wider = ReachableCode([*self.own_packages, package])
-        wider.add(*self._roots.values())
+        wider.add(*self.roots.values())
         wider.add_instances_of(self._record_classes)
         return wider
+
+    def walked(self) -> list[object]:
+        """The objects and classes that the walk has met."""
+        return [*self._seen.values(), *self._classes.values()]
+
+    def progress(self) -> tuple[int, ...]:
+        """Counts that change whenever the walk gets further."""
+        return len(self._seen), len(self._classes), len(self.users_code), len(self.facts.strings)
 
     def is_library(self, module: object) -> bool:
         """Whether the walk goes only a little way into this module's code."""
@@ -158,88 +169,27 @@ class ReachableCode:
     def may_rebind_variable(self, name: str, is_builtin: bool = False) -> bool:
         """For a global or a cell. Only code that spells a built-in's name can shadow it."""
         is_computed = bool(self.writer) and not is_builtin
-        return is_computed or name in self._facts.variables or self._is_assigned(name)
+        return is_computed or name in self.facts.variables or self._is_assigned(name)
 
     def may_rebind_attribute(self, name: str) -> bool:
         names = (name, "__class__", "__bases__", "__dict__", "__getattribute__")
-        own = self._facts.own_attributes
+        own = self.facts.own_attributes
         return bool(self.writer) or any(one in own or self._is_assigned(one) for one in names)
-
-    def may_lend(self, owner: object) -> bool:
-        """Whether a library may be given this module, class or object, and so change it."""
-        if not self._uses_library or owner is None:
-            return False
-        if type(owner) is ModuleType:
-            return id(owner) in self._lent
-        cls = cast(type, owner) if is_class(owner) else type(owner)
-        if "self" in self._facts.passed or any(id(one) in self._lent for one in cls.__mro__):
-            return True
-        if owner is cls or issubclass(cls, DoFn):
-            return False
-        if not self.covers(cls) or not names_itself_self(cls):
-            return True
-        return self._may_escape(owner, lambda code, _, name: only_uses_attributes(code, name))
 
     def mentions_any(self, names: Iterable[str]) -> bool:
         """Whether the user's code has one of these names."""
-        return not self._facts.names.isdisjoint(names)
+        return not self.facts.names.isdisjoint(names)
 
     def may_change_functions(self) -> bool:
         """Whether a function's code or defaults may be replaced."""
-        return "__kwdefaults__" in self._facts.names or any(map(self._is_assigned, _FUNCTION_PARTS))
-
-    def may_change_items(self, table: object, parameter: str = "") -> bool:
-        """Whether a list or a set may be changed. Ask before `start_again`.
-
-        With `parameter`, it is a step's argument, which the user's function gets under that name.
-        """
-        users = self._users_code.items() if parameter else ()
-        if not all(only_reads(code, names, parameter, is_local=True) for (code, _), names in users):
-            return True
-        return self._may_escape(table, only_reads, is_argument=bool(parameter))
-
-    def _may_escape(self, value: object, keeps_it: _LoadCheck, is_argument: bool = False) -> bool:
-        """False if only names hold the value, and `keeps_it` is true of all code that loads one."""
-        if self.writer or self._computes_names or id(value) in self._skimmed:
-            return True
-        walk = (
-            len(self._seen),
-            len(self._classes),
-            len(self._users_code),
-            len(self._facts.strings),
-        )
-        if (key := (id(value), is_argument, walk)) not in self._escapes:
-            self._escapes[key] = True  # The answer for objects that hold each other.
-            self._escapes[key] = self._is_handed_on(value, keeps_it, is_argument)
-        return self._escapes[key]
-
-    def _is_handed_on(self, value: object, keeps_it: _LoadCheck, is_argument: bool) -> bool:
-        walked = [*self._seen.values(), *self._classes.values()]
-        found = holders(value, walked, self._users_code.values())
-        given = [one for one in found if one[1] is None and id(one[0]) in self._roots]
-        if is_argument and len(given) == 1:  # The step's own arguments, which hold it just once.
-            found = [one for one in found if one is not given[0]]
-        return any(
-            name is None
-            or name in self._facts.strings
-            or self._is_open_to_libraries(owner)
-            or not all(keeps_it(code, names, name) for (code, _), names in self._users_code.items())
-            for owner, name in found
-        )
-
-    def _is_open_to_libraries(self, owner: Any) -> bool:
-        if type(owner) is FunctionType:
-            return self.is_library(owner.__globals__.get("__name__"))
-        if owner is None or type(owner) is ModuleType:
-            return self.may_lend(owner) or (owner is not None and self.is_library(owner.__name__))
-        return self.may_lend(owner) or not self.covers(owner if is_class(owner) else type(owner))
+        return "__kwdefaults__" in self.facts.names or any(map(self._is_assigned, _FUNCTION_PARTS))
 
     def may_change_partials(self) -> bool:
-        return "keywords" in self._facts.names or "__setstate__" in self._facts.names
+        return "keywords" in self.facts.names or "__setstate__" in self.facts.names
 
     def _is_assigned(self, name: str) -> bool:
         by_name = self._sets_by_name or bool(self.writer or self._opener)
-        return name in self._facts.attributes or (by_name and name in self._facts.strings)
+        return name in self.facts.attributes or (by_name and name in self.facts.strings)
 
     def _visit(self, values: Iterable[object], depth: int, is_held: bool = True) -> None:
         """Queues objects.
@@ -262,7 +212,7 @@ class ReachableCode:
     def _lend(self, owner: Any) -> None:
         name = owner.__module__ if is_class(owner) else vars(owner).get("__name__")
         if not self.is_library(name):
-            self._lent[id(owner)] = owner
+            self.lent[id(owner)] = owner
 
     def _walk(self) -> None:
         while self._code or self._data:
@@ -281,10 +231,10 @@ class ReachableCode:
                 self._object(value, depth)
             else:
                 self._skim([value], depth)
-            while self._computes_names and self._unopened:
+            while self.computes_names and self._unopened:
                 members = list(self._unopened.pop().items())
                 self._visit((m for name, m in members if not name.startswith("__")), 0)
-        if self._opener and self._facts.changes_dicts:
+        if self._opener and self.facts.changes_dicts:
             self.writer = self.writer or self._opener
         if self._has_at_sign:  # In `DataFrame.query` and `eval`, "@name" is a local variable.
             self.frame_reader = self.frame_reader or self._query
@@ -292,7 +242,7 @@ class ReachableCode:
     def _meets_library(self, module: object) -> bool:
         """Like `is_library`, for code that may run."""
         is_library = self.is_library(module)
-        self._uses_library |= is_library and not is_framework(module) and not is_standard(module)
+        self.uses_library |= is_library and not is_framework(module) and not is_standard(module)
         return is_library
 
     def _visit_users_modules(self) -> None:
@@ -313,7 +263,7 @@ class ReachableCode:
             depth += 1
             self._library_code(code, module)
             if depth == 1 and not is_framework(module) and _finds_by_name(facts_of(code)):
-                self._computes_names = True
+                self.computes_names = True
                 self._visit_users_modules()
             # Beam and the standard library rebind nothing of the user's unless asked to directly.
             if not is_framework(module) and (depth == 1 or not is_standard(module)):
@@ -326,8 +276,8 @@ class ReachableCode:
         self._visit(chain(cells, defaults, vars(function).values()), max(depth - 1, 0))
 
     def _own_code(self, code: CodeType, namespace: Mapping[str, Any]) -> None:
-        facts, total, name = facts_of(code), self._facts, code.co_qualname
-        self._users_code[code, id(namespace) if namespace else 0] = namespace
+        facts, total, name = facts_of(code), self.facts, code.co_qualname
+        self.users_code[code, id(namespace) if namespace else 0] = namespace
         self._note_stores(facts, code)
         total.names |= facts.names
         total.passed |= facts.passed
@@ -352,7 +302,7 @@ class ReachableCode:
             self._visit(map(sys.modules.get, spellings), 0)
         if facts.names & _IMPORTERS or {"sys", "modules"} <= facts.names:
             self._visit_users_modules()
-        self._computes_names |= bool(facts.names & (_GETTERS | _OPENERS))
+        self.computes_names |= bool(facts.names & (_GETTERS | _OPENERS))
         self._mention(facts.names)
 
     def _library_code(self, code: CodeType, module: object) -> None:
@@ -366,12 +316,12 @@ class ReachableCode:
             self.frame_reader = f"{module}.{code.co_qualname}"
 
     def _note_stores(self, facts: CodeFacts, code: CodeType, is_library: bool = False) -> None:
-        self._facts.variables |= facts.variables
+        self.facts.variables |= facts.variables
         # Libraries assign to special names only to dress up objects of their own.
         special = {name for name in facts.names if is_library and name.startswith("__")}
-        self._facts.attributes |= facts.attributes - special
+        self.facts.attributes |= facts.attributes - special
         if code.co_name not in _MAKERS:  # There, `self` is a new object.
-            self._facts.own_attributes |= facts.own_attributes - special
+            self.facts.own_attributes |= facts.own_attributes - special
 
     def _class(self, cls: type, depth: int, is_called: bool, only_named: bool = False) -> None:
         """With `only_named`, takes a method only if the user's code names it, or Python may."""
@@ -432,8 +382,8 @@ class ReachableCode:
         while level and self._skims and depth <= MAX_LIBRARY_DEPTH:
             by_kind: dict[type, list[Any]] = defaultdict(list)
             for value in filter(gc.is_tracked, level):  # The others can hold no code.
-                if id(value) not in self._skimmed:
-                    self._skimmed[id(value)] = value
+                if id(value) not in self.skimmed:
+                    self.skimmed[id(value)] = value
                     by_kind[type(value)].append(value)
             level = []
             for kind, values in by_kind.items():
@@ -442,7 +392,7 @@ class ReachableCode:
                     continue
                 if kind is dict:
                     values[:] = (one for one in values if not _is_globals(one))
-                self._skimmed[id(kind)] = kind  # Each instance refers to it.
+                self.skimmed[id(kind)] = kind  # Each instance refers to it.
                 self._class(kind, depth, is_called=False)
                 if self.is_library(kind.__module__) and not issubclass(kind, _TABLES):
                     self._skim(gc.get_referents(*values), depth + 1)
@@ -456,7 +406,7 @@ class ReachableCode:
             return
         path, _, name = text.replace(":", ".").rpartition(".")
         if name.isidentifier():
-            self._facts.strings.add(name)
+            self.facts.strings.add(name)
             self._mention({name})
             while path:
                 if path in sys.modules and self._is_users_file(path, sys.modules[path]):

@@ -9,6 +9,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, cast
 
 from cybertron_transforms.usercode.constants import is_constant
+from cybertron_transforms.usercode.escapes import may_change_items
 from cybertron_transforms.usercode.guards import (
     GuardRecorder,
     Guards,
@@ -138,7 +139,7 @@ class Resolver:
         """Resolves a list of constants that a step passes to a parameter of the user's function."""
         table = follow(step, LinkKind.ARGUMENT, place)
         items = frozen(table)
-        if not items or self.reach.may_change_items(table, parameter):
+        if not items or may_change_items(self.reach, table, parameter):
             return Unfixed()
         self._links.append((table, LinkKind.GIVEN_ITEMS, parameter))
         self._recorder.record(step, LinkKind.ARGUMENT, place, table)
@@ -190,7 +191,7 @@ class Resolver:
             self.hindrance = self.reach.writer
             return Unfixed(found)
         items = frozen(found)
-        if items and self.reach.may_change_items(found):
+        if items and may_change_items(self.reach, found):
             return Unfixed(found)
         self.reach.add(found)
         self._links.append((owner, link, name))
