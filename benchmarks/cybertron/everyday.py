@@ -19,10 +19,9 @@ import pydantic
 from apache_beam.transforms.userstate import CombiningValueStateSpec
 from google.protobuf import type_pb2
 
-from benchmarks.cybertron.workloads import (
+from benchmarks.cybertron.synthetic_text import (
     BROWSERS,
     SHARDS,
-    Workload,
     file_path,
     guid,
     ip_address,
@@ -30,6 +29,7 @@ from benchmarks.cybertron.workloads import (
     web_url,
     words,
 )
+from benchmarks.cybertron.workload import Workload
 
 Record = dict[str, Any]
 COUNTRIES = ["KR", "US", "DE", "BR", "IN", "FR"]

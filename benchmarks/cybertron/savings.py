@@ -21,7 +21,7 @@ from apache_beam.metrics import Metrics
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from benchmarks.cybertron.suites import SUITES
-from benchmarks.cybertron.workloads import Workload
+from benchmarks.cybertron.workload import Workload
 from benchmarks.harness import print_table
 from cybertron_transforms import Codec, GroupAndConsume, Techniques
 from cybertron_transforms.techniques import ALL_TECHNIQUES, STATIC_PRUNING

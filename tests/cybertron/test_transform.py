@@ -7,7 +7,7 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
 
-from benchmarks.cybertron.workloads import WORKLOADS
+from benchmarks.cybertron.paper import WORKLOADS
 from cybertron_transforms import Codec, GroupAndConsume, ShrinkPlan
 from cybertron_transforms.testing import check_consumer
 from cybertron_transforms.transform import _LazyGroup

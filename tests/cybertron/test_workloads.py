@@ -3,7 +3,7 @@
 import apache_beam as beam
 import pytest
 
-from benchmarks.cybertron.workloads import WORKLOADS
+from benchmarks.cybertron.paper import WORKLOADS
 from onyx_beam_runner.reports.cybertron import edge_savings
 from tests.support import REFERENCE, run
 from tests.support.ray_cluster import run_on_ray
