@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cybertron_transforms.plan import ShrinkPlan
-from cybertron_transforms.readers import OpaqueReader, Step
+from cybertron_transforms.readers import Combiner, OpaqueReader, Step
 from cybertron_transforms.techniques import Techniques
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Codec",
+    "Combiner",
     "GroupAndConsume",
     "OpaqueReader",
     "ShrinkPlan",

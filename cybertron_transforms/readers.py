@@ -11,7 +11,7 @@ from cybertron_transforms.usercode.guards import StepObjects
 
 @dataclass(frozen=True)
 class OpaqueReader:
-    """Anything that is not a ParDo fused with its producer. It uses all that it receives."""
+    """Anything that is not a step fused with its producer. It uses all that it receives."""
 
     label: str
 
@@ -40,11 +40,19 @@ class Step:
         return StepObjects(self.dofn, self.args, self.kwargs)
 
 
+@dataclass(frozen=True)
+class Combiner(Step):
+    """A CombineFn, given as `dofn`, to which the runner adds each pair's value before a shuffle.
+
+    The runner may do anything with the keys and the accumulators. It must not encode the values.
+    """
+
+
 Reader: TypeAlias = Step | OpaqueReader
 
 
 def steps_among(readers: Sequence[Reader]) -> Iterator[Step]:
-    """The ParDos among the readers, and all those that are fused after them."""
+    """The steps among the readers, and all those that are fused after them."""
     for reader in readers:
         if isinstance(reader, Step):
             yield reader

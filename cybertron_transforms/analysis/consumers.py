@@ -26,7 +26,7 @@ from cybertron_transforms.analysis.values import (
     live,
 )
 from cybertron_transforms.compat import dofns
-from cybertron_transforms.readers import OpaqueReader, Reader, Step, steps_among
+from cybertron_transforms.readers import Combiner, OpaqueReader, Reader, Step, steps_among
 from cybertron_transforms.usercode.constants import is_constant
 from cybertron_transforms.usercode.guards import Guards, StepObjects
 from cybertron_transforms.usercode.wrappers import CallStyle, UserFunction, user_function
@@ -86,7 +86,7 @@ class _Feeder:
         self.carriers: dict[str, None] = {}
 
     def feed_edge(self, readers: Sequence[Reader], grouped: bool) -> list[Term]:
-        only = readers[0] if len(readers) == 1 and isinstance(readers[0], Step) else None
+        only = readers[0] if len(readers) == 1 and type(readers[0]) is Step else None
         callee = user_function(only.dofn) if grouped and only else None
         if only and callee and (tags := dofns.collected_tags(callee.function)):
             records = [Term("record", None, (tag,)) for tag in tags]
@@ -112,13 +112,29 @@ class _Feeder:
                 self.tracker.place,
                 Place(reader.label + TAKES_IT),
             )
-            if isinstance(reader, OpaqueReader) or beam_steps.sees_more_than_its_argument(
+            if isinstance(reader, Combiner):
+                self._combine(reader, element, (*path, index))
+            elif isinstance(reader, OpaqueReader) or beam_steps.sees_more_than_its_argument(
                 reader.dofn, has_plain_key=self._keyed and not path
             ):
                 self.tracker.escape(element)
             else:
                 self._process(reader, element, (*path, index))
             self.tracker.place = outer
+
+    def _combine(self, step: Combiner, element: Value, path: tuple[int, ...]) -> None:
+        """The accumulator is unknown, so whatever is put in it is wholly used."""
+        tracker, resolver = self.tracker, self.run.resolver
+        resolver.enter_step(step.label, step.objects)
+        key, value = unpack(tracker, element, 2)
+        tracker.escape(key)
+        inputs = {"add_input": value}
+        if dofns.overrides_add_inputs(step.dofn):
+            inputs["add_inputs"] = collect(tracker, ("inputs", step.label, path), value)
+        for name, given in inputs.items():
+            method = value_of(resolver.attribute(step.dofn, name))
+            site = (step.label, path, name)
+            tracker.escape(self.run.call(method, Arguments([UNKNOWN, given]), site))
 
     def _process(self, step: Step, element: Value, path: tuple[int, ...]) -> None:
         tracker, site = self.tracker, (step.label, path)

@@ -26,6 +26,10 @@ def overrides(dofn: beam.DoFn, method: str) -> bool:
     return getattr(found, "__func__", found) is not getattr(beam.DoFn, method)
 
 
+def overrides_add_inputs(fn: beam.CombineFn) -> bool:
+    return getattr(fn.add_inputs, "__func__", None) is not beam.CombineFn.add_inputs
+
+
 def yields_batches(dofn: beam.DoFn) -> bool:
     return bool(getattr(dofn.process, "_beam_yields_batches", False))
 

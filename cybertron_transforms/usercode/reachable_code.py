@@ -18,7 +18,7 @@ from itertools import chain, islice
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, cast
 
-from apache_beam import DoFn
+from apache_beam import CombineFn, DoFn
 
 from cybertron_transforms.usercode.bytecode import CodeFacts, facts_of
 from cybertron_transforms.usercode.origins import (
@@ -50,7 +50,7 @@ _MAKERS = frozenset({"__init__", "__post_init__", "__getstate__", "__setstate__"
 _SCALARS = frozenset({bytes, int, float, bool, type(None)})
 _COLLECTIONS = frozenset({list, tuple, set, frozenset, deque})
 _TABLES: tuple[Any, ...] = (dict, *_COLLECTIONS)
-_WITHOUT_USER_CODE = frozenset(DoFn.__mro__)
+_WITHOUT_USER_CODE = frozenset({*DoFn.__mro__, *CombineFn.__mro__})
 _NAMESPACES = frozenset({SimpleNamespace, *argparse.Namespace.__mro__})
 
 
@@ -338,7 +338,7 @@ class ReachableCode:
                     self._unopened.append(members)
                     members = {n: m for n, m in members.items() if n.startswith("__")}
                 self._visit(members.values(), 0)
-            elif issubclass(base, DoFn):
+            elif issubclass(base, DoFn | CombineFn):
                 self._visit(filter(callable, members.values()), MAX_LIBRARY_DEPTH - 1)
             else:
                 self._visit((members[name] for name in members.keys() & _ENTRIES), depth)

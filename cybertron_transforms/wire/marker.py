@@ -1,5 +1,7 @@
 """The marker that a dropped field decodes to. Any use raises, since the analysis was wrong."""
 
+import io
+import pickle
 import sys
 from types import FrameType
 from typing import ClassVar, NoReturn, Self
@@ -73,3 +75,15 @@ for _name in (*_PROTOCOLS.split(), *(r + op for op in _ARITHMETIC.split() for r 
     setattr(Dropped, f"__{_name}__", Dropped._touch)
 
 DROPPED = Dropped()
+
+
+class _PicklerOfShrunk(pickle.Pickler):
+    def persistent_id(self, obj: object) -> int | None:
+        return 0 if obj is DROPPED else None
+
+
+def pickled_size(value: object) -> int:
+    """The size of a value that may hold markers, found without touching them."""
+    written = io.BytesIO()
+    _PicklerOfShrunk(written).dump(value)
+    return written.tell()

@@ -29,6 +29,7 @@ from onyx_beam_runner.engine.splitting import StageStations
 from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
 from onyx_beam_runner.engine.steps.factory import make_step
 from onyx_beam_runner.engine.steps.par_do import DoStep
+from onyx_beam_runner.engine.steps.precombine import PrecombineStep
 from onyx_beam_runner.engine.steps.read import ReadStep
 from onyx_beam_runner.engine.views.sharing import SideInputShelf
 from onyx_beam_runner.engine.written_shards import WrittenShards
@@ -76,11 +77,7 @@ class LiveStage:
             edge = parents.get(vertex.id)
             self._add(vertex, self.steps[edge.src].ports[edge.output] if edge else self._inlet)
         self._first = self._inlet.owner = self.steps[stage.vertices[0].id]
-        self._dofns = {
-            step.name: StepObjects(step.dofn.fn, step.dofn.args, step.dofn.kwargs)
-            for step in self.steps.values()
-            if isinstance(step, DoStep)
-        }
+        self._guarded = dict(self._user_objects())
         self._senders = {
             number: self._add_sender(channels[number].edge) for number in stage.outputs
         }
@@ -98,7 +95,14 @@ class LiveStage:
     def _input(self) -> tuple[Wire | None, InputGuard]:
         main = self._stage.main_inputs
         wire = self._wire(main[0].edge) if main else None
-        return wire, InputGuard(wire.cybertron if wire else None, self._dofns)
+        return wire, InputGuard(wire.cybertron if wire else None, self._guarded)
+
+    def _user_objects(self) -> Iterator[tuple[str, StepObjects]]:
+        for step in self.steps.values():
+            if isinstance(step, DoStep):
+                yield step.name, StepObjects(step.dofn.fn, step.dofn.args, step.dofn.kwargs)
+            elif isinstance(step, PrecombineStep):
+                yield step.name, StepObjects(step.fn, (), {})
 
     def _run(self, task: Task, wire: Wire | None, guard: InputGuard) -> None:
         parcels = Parcels(task)

@@ -6,7 +6,15 @@ import pickle
 import apache_beam as beam
 from apache_beam.transforms.core import CallableWrapperDoFn
 
-from cybertron_transforms import Codec, OpaqueReader, ShrinkPlan, Step, Techniques, plan_edge
+from cybertron_transforms import (
+    Codec,
+    Combiner,
+    OpaqueReader,
+    ShrinkPlan,
+    Step,
+    Techniques,
+    plan_edge,
+)
 from cybertron_transforms.wire.marker import Alarm
 
 GENERIC_CODER = beam.coders.FastPrimitivesCoder()
@@ -35,9 +43,15 @@ def as_dofn(consumer):
 
 
 def chain(*consumers):
-    """Fused steps, from ParDos, DoFns or FlatMap functions, whose last output is wholly used."""
+    """Fused steps, from ParDos, DoFns or FlatMap functions, whose last output is wholly used.
+
+    The last may be a CombineFn.
+    """
     readers = [OpaqueReader("the sink")]
     for index, consumer in reversed(list(enumerate(consumers))):
+        if isinstance(consumer, beam.CombineFn):
+            readers = [Combiner(f"step {index}", consumer)]
+            continue
         args, kwargs = getattr(consumer, "args", ()), getattr(consumer, "kwargs", {})
         readers = [Step(f"step {index}", as_dofn(consumer), args, kwargs, {None: readers})]
     return readers
@@ -45,11 +59,18 @@ def chain(*consumers):
 
 def outcome(readers, elements):
     """The reprs of the outputs, taken as they are emitted, and then the error if there is one."""
-    seen = []
+    seen, accumulators = [], {}
 
     def feed(reader, element):
         if isinstance(reader, OpaqueReader):
             seen.append(repr(element))
+            return
+        if isinstance(reader, Combiner):
+            key, value = element
+            fn, key = reader.dofn, repr(key)
+            for window in range(2):  # Sliding windows add one object several times.
+                found = accumulators.get((key, window), fn.create_accumulator())
+                accumulators[key, window] = fn.add_input(found, value)
             return
         for output in reader.dofn.process(element, *reader.args, **reader.kwargs) or ():
             feed(reader.outputs[None][0], output)
@@ -59,7 +80,7 @@ def outcome(readers, elements):
             feed(readers[0], element)
     except Exception as error:
         seen.append(repr(error))
-    return seen
+    return [*seen, *map(repr, accumulators.items())]
 
 
 def in_batches(codec, sent):

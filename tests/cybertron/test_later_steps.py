@@ -119,4 +119,4 @@ def test_the_everyday_workloads_give_beams_results():
             for name, workload in EVERYDAY.items()
         ] | beam.Flatten()
 
-    assert shrunk_readers(build) == set(EVERYDAY) - {"hourly_combine"}
+    assert shrunk_readers(build) == set(EVERYDAY)

@@ -1,16 +1,18 @@
 """Combining within a task, before the shuffle, in a table that is emptied when it grows large."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from apache_beam import coders
 from apache_beam.transforms.window import TimestampCombiner
 from apache_beam.utils import windowed_value
 
+from cybertron_transforms.wire.marker import pickled_size
 from onyx_beam_runner.compat.intervals import last_microsecond
 from onyx_beam_runner.engine.codegen.code import Code
 from onyx_beam_runner.engine.edges.contexts import INITIAL
+from onyx_beam_runner.engine.edges.shrinking import SOME_SHRUNK
 from onyx_beam_runner.engine.steps.base import StepPlace
 from onyx_beam_runner.engine.steps.combine import CombineStep
 from onyx_beam_runner.model.combiners import InlineCombiner
@@ -65,6 +67,9 @@ class PrecombineStep(CombineStep):
         self.until_sample = self._gap = 1
         self._unweighed = self._accumulator_bytes = 0
         self.open_window = None
+        # An input may hold Cybertron's markers, which a coder would touch. An accumulator cannot.
+        is_shrunk = SOME_SHRUNK in task.work.legend
+        self._input_size = pickled_size if is_shrunk else _ANYTHING.estimate_size
 
     def write(self, code: Code, value: str, context: str) -> None:
         code.enter(self)
@@ -130,7 +135,7 @@ class PrecombineStep(CombineStep):
 
     def sample(self, value: object) -> None:
         """Charges the table for recent inputs, as if all were kept. If it seems full, weighs it."""
-        size = _weight(value)
+        size = _weight(value, self._input_size)
         self._unweighed += size * self._gap
         self.until_sample = self._gap = min(self._capacity // 256 // size, _LONGEST_SAMPLE_GAP) or 1
         if (lacking := self._unweighed - self.room) <= 0:
@@ -247,9 +252,9 @@ def _types_equal_as_encoded(coder: coders.Coder) -> tuple[type, ...]:
     return (str, int) if type(coder) in _GENERAL_CODERS else ()
 
 
-def _weight(value: object) -> int:
+def _weight(value: object, size_of: Callable[[Any], int] = _ANYTHING.estimate_size) -> int:
     """Its estimated size in memory. An input need not be encodable: only accumulators are sent."""
     try:
-        return _ENTRY_BYTES + _DECODED_FACTOR * int(_ANYTHING.estimate_size(value))
+        return _ENTRY_BYTES + _DECODED_FACTOR * int(size_of(value))
     except Exception:
         return _ENTRY_BYTES + sys.getsizeof(value)

@@ -8,11 +8,18 @@ from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
 import cybertron_transforms
 from cybertron_transforms.plan import ShrinkPlan
-from cybertron_transforms.readers import OpaqueReader, Reader, Step
+from cybertron_transforms.readers import Combiner, OpaqueReader, Reader, Step
 from onyx_beam_runner.compat.dofns import LoadedDoFn
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.model.encodings import Consumption, Encoding
-from onyx_beam_runner.model.operators import AssignWindows, DoPhase, ParDo, Regroup
+from onyx_beam_runner.model.operators import (
+    AssignWindows,
+    Combine,
+    CombinePhase,
+    DoPhase,
+    ParDo,
+    Regroup,
+)
 from onyx_beam_runner.model.properties import CYBERTRON, KEEPS, CybertronMode, Keeps, Shrinking
 from onyx_ir.dag import MAIN, Dag, Edge, Vertex
 from onyx_ir.passes.declaration import Pass, annotates
@@ -115,6 +122,11 @@ def _plan(dag: Dag, vertex: Vertex, encoding: object, components: Components) ->
 
 def _step(dag: Dag, vertex: Vertex, components: Components) -> Reader:
     operator = vertex.operator
+    if isinstance(operator, Combine) and operator.phase is CombinePhase.PRECOMBINE:
+        try:
+            return Combiner(vertex.name, components.combine_fn(operator.payload))
+        except Exception:
+            return OpaqueReader(vertex.name)
     if not isinstance(operator, ParDo) or operator.phase is not DoPhase.PROCESS:
         return OpaqueReader(vertex.name)
     try:
