@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from tests.cybertron import random_chains, random_documents, random_programs
+from tests.cybertron import random_chains, random_classes, random_documents, random_programs
 
 MANY_SEEDS = range(*map(int, os.environ.get("CYBERTRON_SEEDS", "1000:3000").split(":")))
 
@@ -15,12 +15,14 @@ MANY_SEEDS = range(*map(int, os.environ.get("CYBERTRON_SEEDS", "1000:3000").spli
 @pytest.mark.parametrize(
     ("generator", "seeds"),
     [
-        pytest.param(random_programs, range(200), id="programs"),
+        pytest.param(random_programs, range(170), id="programs"),
+        pytest.param(random_classes, range(30), id="classes"),
         pytest.param(random_chains, range(500), id="chains"),
         pytest.param(random_documents, range(15), id="documents"),
         pytest.param(
             random_documents, MANY_SEEDS[::10], id="many-documents", marks=pytest.mark.long
         ),
+        pytest.param(random_classes, MANY_SEEDS[::10], id="many-classes", marks=pytest.mark.long),
         pytest.param(random_programs, MANY_SEEDS, id="many-programs", marks=pytest.mark.long),
         pytest.param(random_chains, MANY_SEEDS, id="many-chains", marks=pytest.mark.long),
     ],
