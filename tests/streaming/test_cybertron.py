@@ -63,3 +63,37 @@ def test_a_broken_guard_takes_the_stream_back_and_sends_whole_records():
     assert outcome.elements == [2 * sum(range(EVENTS))]
     assert outcome.totals["rollbacks"] >= 1
     assert [edge.records_shrunk for edge in edges(outcome) if edge.stepped_back] == [0]
+
+
+class SumOfN(beam.CombineFn):
+    def create_accumulator(self):
+        return 0
+
+    def add_input(self, total, reading):
+        return total + reading["n"]
+
+    def merge_accumulators(self, totals):
+        return sum(totals)
+
+    def extract_output(self, total):
+        return total
+
+
+class Counted(beam.DoFn):
+    SEEN = userstate.CombiningValueStateSpec("seen", sum)
+
+    def process(self, pair, seen=beam.DoFn.StateParam(SEEN)):
+        seen.add(1)
+        yield pair
+
+
+@pytest.mark.long
+def test_records_are_followed_into_a_combiner_in_every_epoch():
+    def build(p):
+        pairs = readings(p) | beam.ParDo(Counted()) | beam.WindowInto(FixedWindows(EVENTS))
+        return pairs | beam.CombinePerKey(SumOfN())
+
+    outcome = run(build, ON, "--onyx_executors=1")
+    assert outcome.elements == [("k", sum(range(EVENTS)))]
+    assert not any(edge.stepped_back for edge in edges(outcome))
+    assert [edge.records_shrunk for edge in edges(outcome) if edge.records_shrunk] == [EVENTS]
