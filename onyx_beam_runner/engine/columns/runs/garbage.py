@@ -9,6 +9,7 @@ from onyx_beam_runner.engine.columns.values.batch import Batch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_MMAP_THRESHOLD = 32 << 20
+_BATCHES_BETWEEN_FULL_COLLECTIONS = 256
 
 
 def keep_freed_memory(size: int) -> None:
@@ -39,4 +40,6 @@ def collecting() -> Iterator[None]:
     full_or_middle = [stats["collections"] for stats in gc.get_stats()[1:]]
     yield
     has_aged = full_or_middle != [stats["collections"] for stats in gc.get_stats()[1:]]
-    gc.collect(2 if has_aged else 1)
+    # These calls keep Python from starting collections itself, so it would never do a full one.
+    is_overdue = gc.get_count()[2] >= _BATCHES_BETWEEN_FULL_COLLECTIONS
+    gc.collect(2 if has_aged or is_overdue else 1)

@@ -65,10 +65,12 @@ class Run:
 
     def lowers_fully(self, block: Any, context: WindowedValue) -> bool:
         self._stopped.clear()
-        with collecting():
-            source = source_of(block)
-            lowered = self._lower(source, 0, source.size, context) if source else None
-            return lowered is not None and lowered.has_taken_every_dofn(self._entry)
+        with collecting():  # No variable here may hold the batch, or it would outlive this.
+            return self._takes_every_dofn(source_of(block), context)
+
+    def _takes_every_dofn(self, source: Source | None, context: WindowedValue) -> bool:
+        lowered = self._lower(source, 0, source.size, context) if source else None
+        return lowered is not None and lowered.has_taken_every_dofn(self._entry)
 
     def _send_batch(self, source: Source, start: int, context: WindowedValue) -> tuple[int, bool]:
         if not (lowered := self._lower(source, start, source.size, context)):
