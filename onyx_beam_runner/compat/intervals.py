@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from apache_beam.transforms.window import IntervalWindow
+from apache_beam.utils.timestamp import Timestamp
 
 from cybertron_transforms.compat.probes import probe
 
@@ -18,6 +19,15 @@ def interval_bounds() -> bool:
 
 bounds: Callable[[IntervalWindow], tuple[int, int]]
 bounds = _BOUNDS if interval_bounds else attrgetter("start.micros", "end.micros")
+
+
+def _from_timestamps(start: int, end: int) -> IntervalWindow:
+    return IntervalWindow(Timestamp(micros=start), Timestamp(micros=end))
+
+
+# Newer releases of Beam have a quicker way.
+interval: Callable[[int, int], IntervalWindow]
+interval = getattr(IntervalWindow, "from_micros", _from_timestamps)
 
 
 def last_microsecond(window: Any) -> int:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
@@ -17,7 +17,6 @@ from onyx_beam_runner.compat.parquet import read_past_empty_row_groups
 from onyx_beam_runner.compat.pipe_inputs import refuse_pipes_in_pandas, refuse_pipes_in_read_all
 from onyx_beam_runner.compat.timestamps import lasting_timestamps
 from onyx_beam_runner.engine import errors
-from onyx_beam_runner.engine.lane import BoundedLane, Lane
 from onyx_beam_runner.engine.profiles import profiled
 from onyx_beam_runner.engine.shared_objects import SharedObjects
 from onyx_beam_runner.engine.stage import LiveStage, TaskResults
@@ -203,10 +202,7 @@ class BeamEngine(Engine):
                 raise HelperLost("was lost between two epochs")
             parts = self._channels, self._components, self._cursor, self._shelf
             with STREAMS.watching():
-                if STREAMING in task.stage.vertices[0]:
-                    stage: LiveStage = Lane(task, *parts)
-                else:
-                    stage = (BoundedLane if turn else LiveStage)(task.stage, *parts)
+                stage = _lane(task, *parts) if turn else LiveStage(task.stage, *parts)
             self._stages[name] = version, stage
             refuse_pipes_in_pandas()
         return self._stages[name][1]
@@ -215,6 +211,13 @@ class BeamEngine(Engine):
         self._dropped.append(self._stages.pop(name)[1])
         with self._cursor.installed():
             self._dropped[-1].teardown()
+
+
+def _lane(task: Task, *parts: Any) -> LiveStage:
+    from onyx_beam_runner.engine.lane import BoundedLane, Lane  # A batch job need not load them.
+
+    is_streaming = STREAMING in task.stage.vertices[0]
+    return Lane(task, *parts) if is_streaming else BoundedLane(task.stage, *parts)
 
 
 def _id_of(task: Task) -> _StageId:

@@ -2,13 +2,23 @@
 
 import json
 import math
+from collections import Counter
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from apache_beam.transforms.window import IntervalWindow, Sessions, WindowFn
+from apache_beam.transforms.window import (
+    FixedWindows,
+    GlobalWindows,
+    IntervalWindow,
+    Sessions,
+    SlidingWindows,
+    TimestampedValue,
+    WindowFn,
+)
+from apache_beam.utils.timestamp import Timestamp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -208,6 +218,43 @@ def test_sessions_merge_as_beams_do(spans):
     windows = {IntervalWindow(start, start + length) for start, length in spans}
     Sessions(1).merge(beams := Recorded(windows))
     assert merged_sessions(windows) == beams.merged
+
+
+def test_windows_are_assigned_as_beam_does_with_fewer_calls(monkeypatch):
+    fns = [FixedWindows(7, 2), SlidingWindows(6, 2, 1), SlidingWindows(5, 2), Sessions(3)]
+    times = [Timestamp(micros=250_001 * n) for n in range(-40, 40)]
+    expected = [
+        (number, time, window)
+        for number, fn in enumerate(fns)
+        for time in times
+        for window in fn.assign(WindowFn.AssignContext(time))
+    ]
+    asked = Counter()
+    for kind in (SlidingWindows, Sessions):
+
+        def assign(fn, context, beams=kind.assign):
+            asked[fns.index(fn)] += 1
+            return beams(fn, context)
+
+        monkeypatch.setattr(kind, "assign", assign)
+
+    def placed(_, number, time=beam.DoFn.TimestampParam, window=beam.DoFn.WindowParam):
+        return number, time, window
+
+    def build(p):
+        stamped = (
+            p | beam.Impulse() | beam.FlatMap(lambda _: (TimestampedValue(0, t) for t in times))
+        )
+        return [
+            stamped
+            | f"Into{n}" >> beam.WindowInto(fn)
+            | f"Place{n}" >> beam.Map(placed, n)
+            | f"Out{n}" >> beam.WindowInto(GlobalWindows())
+            for n, fn in enumerate(fns)
+        ] | beam.Flatten()
+
+    assert sorted(run(build, "--onyx_cluster=inline").elements) == sorted(expected)
+    assert asked[1] < 15 and asked[2] == len(times) and asked[3] == 0
 
 
 @pytest.mark.parametrize("as_rows", [False, True])

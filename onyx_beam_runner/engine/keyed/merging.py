@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from apache_beam.transforms.window import IntervalWindow, Sessions, WindowFn
-from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
-from onyx_beam_runner.compat.intervals import bounds
+from onyx_beam_runner.compat.intervals import bounds, interval
 
 
 def merge(windowfn: WindowFn, windows: Collection[Any]) -> Mapping[Any, Any]:
@@ -43,7 +42,7 @@ def merged_sessions(windows: Iterable[IntervalWindow]) -> dict[IntervalWindow, I
     merged: dict[IntervalWindow, IntervalWindow] = {}
     for run, end in zip(runs, ends, strict=True):
         if len(run) > 1:
-            merged |= dict.fromkeys(run, IntervalWindow(run[0].start, Timestamp(micros=end)))
+            merged |= dict.fromkeys(run, interval(bounds(run[0])[0], end))
     return merged
 
 
