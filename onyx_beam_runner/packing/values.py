@@ -1,30 +1,32 @@
 """Encoding an element for another task, but only if it will be just the same there.
 
 The steps of a stage hand each other live objects, which need fit no coder. So an element goes by
-Beam's coder for any type, and its copy is compared with it first.
+a coder for any type, and its copy is compared with it first.
 """
 
+import dis
 import gc
 import os
 import sys
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
-from itertools import repeat
+from functools import cached_property, lru_cache
+from inspect import unwrap
+from itertools import pairwise, repeat
 from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from apache_beam import coders
 
 from cybertron_transforms.usercode.reachable_code import ReachableCode
+from onyx_beam_runner.packing.any_type import NAMED_NANS, PICKLED_NAN, AnyTypeCoder
 from onyx_beam_runner.packing.fresh_files import is_fresh_file, mentions_fresh_file
 from onyx_runtime.data.lazy_sequence import LazySequence
 from onyx_runtime.executor.origins import is_users_file
 
-ANY_TYPE = coders.FastPrimitivesCoder().get_impl()
+ANY_TYPE = AnyTypeCoder()
 
 _SCALARS = frozenset([str, bytes, int, bool, type(None)])
 # Their objects hold caches that a copy lacks, and they pickle all that matters.
@@ -67,16 +69,24 @@ class ValuePacker:
         """
         self._steps, self._since, self._makers = steps, since, makers
         self._long_lived: dict[type, set[int] | None] = {}
+        self._markers: dict[type, set[int]] = {}
 
     def pack(self, value: Any) -> bytes | None:
         """None if the element must stay."""
         with suppress(Exception):
             if self._may_leave(value):
-                encoded: bytes = ANY_TYPE.encode(value)
-                is_same = self._is_same(value, ANY_TYPE.decode(encoded), {})
-                if is_same and not mentions_fresh_file(encoded, self._since):
+                encoded = ANY_TYPE.encode(value)
+                # A NaN may be where no comparison looks, as in a data frame's column of objects.
+                if PICKLED_NAN in encoded or not self._arrives_same(value, encoded):
+                    encoded = ANY_TYPE.encode_with_identities(value)
+                    if not self._arrives_same(value, encoded):
+                        return None
+                if not mentions_fresh_file(encoded, self._since):
                     return encoded
         return None
+
+    def _arrives_same(self, value: Any, encoded: bytes) -> bool:
+        return self._is_same(value, ANY_TYPE.decode(encoded), {})
 
     def _may_leave(self, value: Any) -> bool:
         """False if it holds a large group, or refers to a file that its maker may soon remove."""
@@ -105,43 +115,95 @@ class ValuePacker:
         reach.add(*self._makers)
         return reach.mentions_any(_REMOVING)
 
-    def _is_same(self, value: Any, copy: Any, twins: dict[int, object]) -> bool:
-        """`twins` has the copies met so far of objects that only their identity tells apart."""
+    def _is_same(self, value: Any, copy: Any, twins: dict[int, tuple[Any, Any]]) -> bool:
+        """`twins` has the objects met so far whose identity matters, each with its copy."""
         kind = type(value)
         if value is copy or kind is not type(copy):
             return value is copy
-        if kind in _SCALARS or kind is float:
-            return bool(value == copy) or (value != value and copy != copy)
+        if kind in _SCALARS or (kind is float and value == value):
+            return bool(value == copy)
+        if id(value) in twins:
+            return twins[id(value)][1] is copy
+        if kind is not tuple:
+            twins[id(value)] = value, copy
+        if kind is float:
+            return copy != copy and not self._may_be_known(value)
         if _is_trusted(kind):
-            return True
-        ours, theirs = _contents(value), _contents(copy)
+            ours, theirs = _added_attributes(value), _added_attributes(copy)
+            return all(
+                name in theirs and self._is_same(part, theirs[name], twins)
+                for name, part in ours.items()
+            )
+        parts, copies = _contents(value), _contents(copy)
         if kind is set or kind is frozenset:  # A copy may have another order.
-            theirs = list(map({member: member for member in copy}.get, ours))
-        if len(ours) != len(theirs) or not all(map(self._is_same, ours, theirs, repeat(twins))):
+            copies = list(map({member: member for member in copy}.get, parts))
+        if len(parts) != len(copies) or not all(map(self._is_same, parts, copies, repeat(twins))):
             return False
         if any("__eq__" in vars(base) for base in kind.__mro__[:-1]):
-            return bool(ours) or bool(value == copy)
-        if twins.setdefault(id(value), copy) is not copy:
-            return False
-        # Only its identity tells it from others, so it must not be one that a step could know.
-        if kind not in self._long_lived:
+            return (bool(parts) or bool(value == copy)) and not self._is_marker(value)
+        return bool(parts) and not self._may_be_known(value)
+
+    def _is_marker(self, value: Any) -> bool:
+        """Whether the user's class or its module has a name for it, as for `MISSING`."""
+        if (kind := type(value)) not in self._markers:
+            named = () if _is_library_code(kind) else _named_beside(kind)
+            self._markers[kind] = {id(found) for found in named if type(found) is kind}
+        return id(value) in self._markers[kind]
+
+    def _may_be_known(self, value: Any) -> bool:
+        """Whether a step could know an object that only its identity tells from others."""
+        if (kind := type(value)) not in self._long_lived:
             self._long_lived[kind] = self._find_long_lived(kind)
         known = self._long_lived[kind]
-        return bool(ours) and known is not None and id(value) not in known
+        return known is None or id(value) in known
 
     def _find_long_lived(self, kind: type) -> set[int] | None:
         """The instances of a class that steps or its module hold. None if there is too much."""
-        module = sys.modules.get(kind.__module__)
-        todo = [*self._steps, *vars(kind).values(), *(vars(module).values() if module else ())]
+        todo = [*self._steps, *(NAMED_NANS.values() if kind is float else _named_beside(kind))]
         seen: dict[int, object] = {}
         while todo:
             if len(seen) > _MOST_PARTS_SEARCHED:
                 return None
             found = todo.pop()
-            if gc.is_tracked(found) and id(found) not in seen and not _is_library_code(found):
+            if type(found) is float:
+                is_wanted = found != found
+            else:  # A dict or tuple of scalars is not tracked.
+                is_wanted = gc.is_tracked(found) or (kind is float and type(found) in (dict, tuple))
+            if is_wanted and id(found) not in seen and not _is_library_code(found):
                 seen[id(found)] = found
                 todo += gc.get_referents(found)
         return {number for number, found in seen.items() if type(found) is kind}
+
+
+def _named_beside(kind: type) -> list[Any]:
+    module = sys.modules.get(kind.__module__)
+    return [*vars(kind).values(), *(vars(module).values() if module else ())]
+
+
+def _added_attributes(value: Any) -> dict[str, Any]:
+    """Those that a library's object got from other code, as by `frame.name = "sales"`."""
+    kind: type = type(value)
+    names = vars(value) if kind.__dictoffset__ else {}
+    return {name: part for name, part in names.items() if not _is_set_by(kind, name)}
+
+
+@lru_cache(maxsize=1024)
+def _is_set_by(kind: type, name: str) -> bool:
+    """Whether the class defines the attribute, sets it on `self`, or mentions a private one."""
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    functions: Any = (member.fget if type(member) is property else member for member in members)
+    for code in (unwrap(one).__code__ for one in functions if _is_python_function(one)):
+        if name.startswith("_") and (name in code.co_names or name in code.co_consts):
+            return True
+        for owner, store in pairwise(dis.get_instructions(code) if name in code.co_names else ()):
+            loaded = owner.argval[-1:] if type(owner.argval) is tuple else (owner.argval,)
+            if (store.opname, store.argval, *loaded) == ("STORE_ATTR", name, "self"):
+                return True
+    return any(name in vars(base) for base in kind.__mro__)
+
+
+def _is_python_function(member: Any) -> bool:
+    return type(member) is FunctionType and type(unwrap(member)) is FunctionType
 
 
 def _is_trusted(kind: type) -> bool:

@@ -26,3 +26,4 @@ class Colour(enum.Enum):
 
 Point = collections.namedtuple("Point", "x y")
 MISSING = Plain("missing")
+UNSET = Slotted("unset")

@@ -1,5 +1,6 @@
 """Work that would not be the same in another task stays where it is."""
 
+import math
 import os
 import random
 import tempfile
@@ -21,7 +22,7 @@ from onyx_beam_runner.engine.edges.contexts import INITIAL
 from onyx_beam_runner.engine.residuals.packing import ElementPacker
 from onyx_beam_runner.packing.values import ANY_TYPE, ValuePacker
 from onyx_runtime.data.lazy_sequence import LazySequence
-from tests.splitting.elements import MISSING, Colour, Forgetful, Plain, Point, Slotted
+from tests.splitting.elements import MISSING, UNSET, Colour, Forgetful, Plain, Point, Slotted
 from tests.support import run, run_script
 
 
@@ -51,9 +52,35 @@ def test_what_a_copy_would_change_cannot():
         assert pack([value], steps=[{"models": [held]}]) is None, value
 
 
-def test_an_object_that_would_arrive_as_two_stays():
-    node = Plain(1)
-    assert not pack((node, {node: "label"})) and pack(Plain((node, {node: "label"})))
+def moved(value):
+    return ANY_TYPE.decode(pack(value)[0])
+
+
+def test_an_object_that_is_held_twice_arrives_as_one():
+    for part in (Plain(1), [], {"a": 1}, {1}, Slotted(1), bytearray(b"a"), np.arange(3)):
+        copy = moved({"all": part, "current": (part,)})
+        assert copy["all"] is copy["current"][0] is not part
+
+
+def test_the_libraries_nans_arrive_as_themselves():
+    for nan in (np.nan, math.nan):
+        assert moved(nan) is moved({"v": nan})["v"] is moved(Plain(nan)).value is nan
+        assert moved(pd.Series(["a", nan], dtype=object))[1] is nan
+
+
+def test_a_nan_or_a_marker_that_code_could_know_stays():
+    nan = float("nan")
+    assert pack([nan]) and not pack([nan], steps=[{"missing": (nan,)}]) and not pack([nan, nan])
+    assert pack(Slotted("unset")) and not pack(UNSET)
+
+
+@pytest.mark.parametrize("name", ["name", "_origin"])
+def test_a_data_frame_stays_if_it_would_lose_an_attribute(name):
+    frame = pd.DataFrame({"a": ["x"], "b": [1.5]})
+    frame["a"].str.upper(), frame.groupby("a").sum(), repr(frame)  # These fill caches.
+    assert pack([frame, frame["a"], frame.index, frame.columns, frame[frame.b > 0]])
+    setattr(frame, name, "sales")
+    assert not pack([frame])
 
 
 def test_a_path_stays_if_it_was_made_or_written_since_the_stage_began(tmp_path):
