@@ -159,6 +159,34 @@ def test_each_row_gets_a_container_of_its_own(expression):
     assert len(set(map(id, results))) == len(lines)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "v in (NAN, None)",
+        "[v, 1.0].count(NAN)",
+        "(v, 1) == (NAN, 1)",
+        "{NAN: 'none'}.get(v)",
+        "(v, 1) in {(NAN, 1)}",
+        "len({v, NAN}) if x == 'NA' else 0",
+        "[w] == [w], w in [w, None], {'a': w} == {'a': w}",
+        "[w for _ in x].count(w)",
+    ],
+)
+def test_a_nan_is_found_in_a_container_by_its_identity(expression):
+    source = "def function(x):\n  v = NAN if x == 'NA' else float(x)\n  w = v * 2\n  return "
+    function = defined(source + expression, NAN=float("nan"))["function"]
+    assert check(function, ["1", "2.5"] * 150 + ["NA", "nan"] * 2).share > 0.9
+
+
+def test_a_nan_stays_on_columns_and_keeps_its_identity_where_it_meets_no_other():
+    source = "def function(x):\n  v = NAN if x == 'NA' else float(x)\n  return v, v in (1.0, None)"
+    names, lines = defined(source, NAN=float("nan")), ["1", "NA", "nan"]
+    batch, rows = new_batch(len(lines))
+    value = batch.call(rows, names["function"], Column(rows, array_for(lines)))
+    found = [number is names["NAN"] for number, _ in array_of(value, rows).to_list()]
+    assert found == [False, True, False] and not batch.odd.any()
+
+
 async def later(line):
     return line
 

@@ -10,7 +10,7 @@ from tests.support import ONYX, REFERENCE
 
 QUICK = {"json changed", "json shuffled", "json read in Python", "patterns", "huge sum", "mean"}
 QUICK |= {"row coder", "tags", "side inputs", "windows", "timestamps", "setting", "small table"}
-QUICK |= {"large table", "later step, once", "later step, set", "dropped later"}
+QUICK |= {"large table", "table given", "later step, once", "later step, set", "dropped later"}
 QUICK |= {"one object, emitted twice", "one object, with its own part", "table entry"}
 
 

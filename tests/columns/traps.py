@@ -163,6 +163,22 @@ class RenamedAmongMany(Renamed):
     size = 200
 
 
+def add_to(table, key):
+    table[key] += 100
+
+
+class RenamedByHelper(beam.DoFn):
+    def process(self, line, names):
+        try:
+            yield names[str(int(line))]
+        except ValueError:
+            add_to(names, "3")
+
+
+def with_table_given(lines):
+    return lines | "Step" >> ParDo(RenamedByHelper(), {str(n): n for n in range(200)})
+
+
 class Numbered(beam.DoFn):
     seen = 0
 
@@ -423,6 +439,7 @@ TRAPS = {
     "setting": Case(count, ["scale 3", "scale -1"], processed(Rescaled)),
     "small table": Case(count, ["rename"], processed(Renamed)),
     "large table": Case(count, ["rename"], processed(RenamedAmongMany), ()),
+    "table given": Case(count, ["rename"], with_table_given, ()),
     "running count": Case(count, [], processed(Numbered), ()),
     "later step, often": Case(serial, [], lambda s: processed(Level)(s) | Map(raise_level), ()),
     "later step, once": Case(serial, [], lambda s: processed(Level)(s) | Map(raise_level_once), ()),

@@ -17,6 +17,9 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 CHANGING_METHODS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "popitem"}
 CHANGING_METHODS |= {"remove", "reverse", "setdefault", "sort", "update"}
+CHANGING_METHODS |= {"appendleft", "extendleft", "move_to_end", "popleft", "rotate", "subtract"}
+CHANGING_METHODS |= {"difference_update", "intersection_update", "symmetric_difference_update"}
+CHANGING_METHODS |= {"__delitem__", "__setattr__", "__setitem__"}
 
 
 class Outline(NamedTuple):

@@ -86,6 +86,9 @@ def _of_one_kind(context: Context, rows: Rows, owner: Value, name: str) -> Value
     if type(member) in _STORED or (kind.__dictoffset__ and not hasattr(member, "__get__")):
         if hasattr(kind, "__getattr__") and name not in ("name", "value"):
             raise NotLoweredError(f"{kind.__name__} has `__getattr__`")
+        if context.has_shared_objects:  # They are too many to guard.
+            context.truster = context.step
+            context.names_read.setdefault(name, context.step)
         return apply(context, rows, getattr, owner, name)
     return _bound(member, owner, kind, name)
 

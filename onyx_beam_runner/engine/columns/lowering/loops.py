@@ -113,8 +113,11 @@ def as_lists(batch: Batch, rows: Rows, value: Value) -> Lists:
         return value.lists(rows)
     if not varies(value):
         batch.charge(_BYTES_FOR_A_ROW * len(value))
-        batch.has_shared_objects |= not all(map(is_immutable, map(type, value)))
-        return Lists(np.zeros(len(rows), int), np.full(len(rows), len(value)), Objects.of(value))
+        items = Objects.of(value)
+        if not all(map(is_immutable, items.kinds)):
+            batch.truster, batch.has_shared_objects = batch.step, True
+            batch.parts_read.append(items)
+        return Lists(np.zeros(len(rows), int), np.full(len(rows), len(value)), items)
     if isinstance(array := value.array(rows), Lists):
         return array
     _check_iterable(array.kind or object)

@@ -18,13 +18,13 @@ from onyx_beam_runner.engine.columns.arrays.base import (
 from onyx_beam_runner.engine.columns.arrays.conversions import typed
 from onyx_beam_runner.engine.columns.arrays.lists import Fields, Lists
 from onyx_beam_runner.engine.columns.kernels.evaluation import LOOKUPS, Call, is_lookup
-from onyx_beam_runner.engine.columns.kernels.numbers import COMPARISONS
 from onyx_beam_runner.engine.columns.kernels.table import (
     CONTAINERS,
     is_immutable,
     is_named_tuple,
     is_pure,
 )
+from onyx_beam_runner.engine.columns.lowering.nans import set_nans_aside
 from onyx_beam_runner.engine.columns.values.base import (
     Branched,
     Case,
@@ -41,15 +41,11 @@ from onyx_beam_runner.engine.columns.values.containers import (
     Items,
     Record,
     array_of,
-    containers_in,
     mark_copied,
 )
 from onyx_beam_runner.engine.columns.values.rows import Rows
 
 _SHALLOW = LOOKUPS | {len, bool}  # These call no method of what their first argument holds.
-# Within a container, these take a NaN to equal itself if it is one object.
-_COMPARING: set[Any] = {*COMPARISONS, operator.contains, set, frozenset, sorted, min, max}
-_COMPARING |= {list.count, list.index, tuple.count, tuple.index}
 _SCALARS = frozenset({str, int, float, bool})
 _MOST_INSPECTED = 4096
 LONGEST_UNROLLED = 64
@@ -70,8 +66,7 @@ def apply(batch: Batch, rows: Rows, function: Any, /, *args: Value, **keywords: 
         given[position] = parts[0][1]
     operands = [value.array(rows) if varies(value) else value for value in given]
     _check_plain(batch, function, given, operands)
-    if function in _COMPARING:
-        _set_nans_aside(batch, rows, [one for one in given if type(one) in (Items, Record)])
+    set_nans_aside(batch, rows, function, operands[: len(args)])
     if not any(map(varies, given)) and (found := _folded(batch, rows, function, given, keywords)):
         return found[0]
     if any(map(varies, given[len(args) :])):
@@ -88,8 +83,10 @@ def apply(batch: Batch, rows: Rows, function: Any, /, *args: Value, **keywords: 
             rows, rows.among(rows.having([r for r, _ in results])), f"it raises {call.error}"
         )
     if any(not all(map(is_immutable, found.array(some).kinds)) for some, found in results):
-        if any(type(value) in CONTAINERS for value in given):
+        if any(issubclass(type(value), tuple(CONTAINERS)) for value in given):
             batch.truster, batch.has_shared_objects = batch.step, True
+        if batch.has_shared_objects and is_lookup(function, given):
+            batch.parts_read += (found.array(some) for some, found in results)
         mark_copied(batch, given, rows)
         for _, column in results:
             column.is_own = not is_lookup(function, given)
@@ -194,13 +191,6 @@ def is_same(batch: Batch, rows: Rows, left: Value, right: Value) -> Value:
         return flags(some, objects.are(right))
 
     return batch.each_case(left, rows, of_case)
-
-
-def _set_nans_aside(batch: Batch, rows: Rows, containers: list[Value]) -> None:
-    for found, _ in (held for one in containers for held in containers_in(one, rows)):
-        if type(found) is Column and (array := found.array(found.rows)).kind is float:
-            numbers: Any = typed(array)
-            batch.set_aside(found.rows.where(np.isnan(numbers.data)), "it compares a NaN")
 
 
 def _types(array: Array) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onyx_beam_runner.engine.columns.arrays.base import Indices, Mask
+from onyx_beam_runner.engine.columns.arrays.base import Array, Coded, Indices, Mask, Objects
 from onyx_beam_runner.engine.columns.values.base import (
     UNBOUND,
     Case,
@@ -65,6 +65,7 @@ class Batch:
         self.unseen_changes: set[SourceLine] = set()  # Code that was not run, and may change one.
         self.seen_changes: set[SourceLine] = set()
         self.names_read: dict[str, Any] = {}  # The first step to read each from outside the rows.
+        self.parts_read: list[Array] = []  # Objects that may have come from a shared table.
         self._guards: dict[Hashable, Callable[[], bool]] = {}
         self.memory_left = memory
 
@@ -120,6 +121,13 @@ class Batch:
             self.guard(id(container), partial(_has_length, container, len(container)))
         else:
             self.guard(id(container), partial(_has_contents, container, _contents(container)))
+
+    def has_read(self, found: object) -> bool:
+        """Whether it has looked into this container, or taken this object from one."""
+        arrays = (one.values if isinstance(one, Coded) else one for one in self.parts_read)
+        return id(found) in self._guards or any(
+            isinstance(array, Objects) and array.are(found).any() for array in arrays
+        )
 
     def guards_hold(self) -> bool:
         """Whether all that was read from outside the rows is still as it was."""

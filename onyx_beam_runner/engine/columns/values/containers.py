@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onyx_beam_runner.engine.columns.arrays.base import Array, Objects
+from onyx_beam_runner.engine.columns.arrays.base import Array, Coded, Objects
 from onyx_beam_runner.engine.columns.arrays.conversions import repeated, scattered
 from onyx_beam_runner.engine.columns.arrays.documents import Documents
 from onyx_beam_runner.engine.columns.arrays.lists import Lists
@@ -43,7 +43,20 @@ def array_of(value: Value, rows: Rows) -> Array:
     ]
     if len(parts) == 1:
         return parts[0][1]
-    return scattered([(rows.positions.take(some.numbers), part) for some, part in parts], len(rows))
+    placed = [(rows.positions.take(some.numbers), part) for some, part in parts]
+    if any(_has_nan_object(part) for _, part in parts):  # As a number it would lose its identity.
+        objects = np.empty(len(rows), object)
+        for positions, part in placed:
+            objects[positions] = Objects.of(part.to_list()).data
+        return Objects(objects)
+    return scattered(placed, len(rows))
+
+
+def _has_nan_object(array: Array) -> bool:
+    values = array.values if isinstance(array, Coded) else array
+    if not isinstance(values, Objects) or values.kind is not float:
+        return False
+    return bool(np.isnan(values.data.astype(float)).any())
 
 
 class Container(Varying):
