@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import Counter
 from typing import Any
 
 import apache_beam as beam
@@ -229,11 +228,10 @@ def test_windows_are_assigned_as_beam_does_with_fewer_calls(monkeypatch):
         for time in times
         for window in fn.assign(WindowFn.AssignContext(time))
     ]
-    asked = Counter()
     for kind in (SlidingWindows, Sessions):
 
         def assign(fn, context, beams=kind.assign):
-            asked[fns.index(fn)] += 1
+            beam.metrics.Metrics.counter("asked", str(fns.index(fn))).inc()
             return beams(fn, context)
 
         monkeypatch.setattr(kind, "assign", assign)
@@ -253,8 +251,10 @@ def test_windows_are_assigned_as_beam_does_with_fewer_calls(monkeypatch):
             for n, fn in enumerate(fns)
         ] | beam.Flatten()
 
-    assert sorted(run(build, "--onyx_cluster=inline").elements) == sorted(expected)
-    assert asked[1] < 15 and asked[2] == len(times) and asked[3] == 0
+    outcome = run(build, "--onyx_executors=1")
+    assert sorted(outcome.elements) == sorted(expected)
+    counters = outcome.result.metrics().query()["counters"]
+    assert {one.key.metric.name: one.result for one in counters} == {"1": 11, "2": len(times)}
 
 
 @pytest.mark.parametrize("as_rows", [False, True])

@@ -26,7 +26,7 @@ def prefix_of(context: bytes) -> bytes:
 
 
 def prefix_for(pair: Any) -> bytes:
-    kind = type(pair)
+    kind: Any = type(pair)
     if kind is beam.Row:
         return _prefix_for_shape(tuple(vars(pair)))
     if is_made_of_its_items(kind):
