@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain
 
-from onyx_beam_runner.fingerprints.files_read import FilesRead, listing, may_be_data
+from onyx_beam_runner.fingerprints.files_read import FilesRead, listing
+from onyx_beam_runner.fingerprints.own_files import OwnFiles
 from onyx_beam_runner.fingerprints.stamps import (
     MISSING,
     Stamp,
@@ -17,6 +18,7 @@ from onyx_beam_runner.fingerprints.stamps import (
 from onyx_runtime.secret_patterns import shown
 
 _LONGEST_MARKER = 16  # In bytes: a word such as "done".
+_SELDOM_DATA = (".py", ".pyc", ".log")
 _NUMBER = r"[0-9a-f-]*[0-9][0-9a-f.-]*|[a-f]{8,}"  # A count, a time or a random name.
 
 
@@ -30,6 +32,9 @@ class FileChanges:
         # A task that was killed left no record, but named its files as the others did.
         self._written_shapes = set(map(_shape, self._written)) - set(map(_shape, self._read))
         self._stamp, self._listing = cache(stamp_of), cache(listing)
+        self._own = OwnFiles()
+        self._kinds_read = set(map(_kind, self._read))
+        self._folders_read = {folder for folder, _ in self._kinds_read}
 
     def first_changed(self, records: Iterable[FilesRead]) -> str | None:
         """A clause such as "the file '/data/rates.csv' changed", or None if nothing did."""
@@ -42,7 +47,7 @@ class FileChanges:
         if any(one.get("has_gaps") for one in records):
             return self.first_changed(chain(records, upstream))
         for record in upstream if any(one.get("is_native") for one in records) else ():
-            for path, old, new in self._unread(record):
+            for path, old, new in self._unread(record, is_native=True):
                 if path not in self._read and self._is_rewritten(path, old, new):
                     return _words(path, old, new)
         return None
@@ -53,13 +58,13 @@ class FileChanges:
         for path, old in record.get("read", {}).items():
             if path not in self._written and (new := self._stamp(path)) != old:
                 yield _words(path, old, new)
-        for path, old, new in self._unread(record):
+        for path, old, new in self._unread(record, record.get("is_native", False)):
             if self._is_rewritten(path, old, new):
                 yield _words(path, old, new)
         markers = dict.fromkeys(record.get("absent", ()), _LONGEST_MARKER)
         for path, longest in (markers | dict.fromkeys(record.get("optional", ()), 0)).items():
             if os.path.isfile(path) and os.path.getsize(path) > longest:
-                if may_be_data(path) and not self._is_jobs_own(path):
+                if not self._is_jobs_own(path):
                     yield _words(path, MISSING, self._stamp(path))
         for key, found in record.get("listed", {}).items():
             for path in sorted(found.keys() ^ self._listing(key).keys()):
@@ -68,22 +73,37 @@ class FileChanges:
                         path, found.get(path, MISSING), self._listing(key).get(path, MISSING)
                     )
 
-    def _unread(self, record: FilesRead) -> Iterator[tuple[str, Stamp, Stamp]]:
+    def _unread(self, record: FilesRead, is_native: bool) -> Iterator[tuple[str, Stamp, Stamp]]:
         """The files that it named or listed, each with its stamp then and now."""
         for path, old in record.get("named", {}).items():
             yield path, old, self._stamp(path)
         for key, found in record.get("listed", {}).items():
-            yield from ((p, old, self._listing(key).get(p, MISSING)) for p, old in found.items())
+            for path, old in found.items():
+                if (new := self._listing(key).get(path, MISSING)) != old:
+                    if not (key.startswith("list:") and self._is_bystander(path, is_native)):
+                        yield path, old, new
+
+    def _is_bystander(self, path: str, is_native: bool) -> bool:
+        """For a folder's entry: loaded code, or a log or source where tasks chose other files."""
+        if self._own.is_code(path):
+            return True
+        folder, suffix = kind = _kind(path)
+        is_passed_over = folder in self._folders_read and kind not in self._kinds_read
+        return suffix in _SELDOM_DATA and is_passed_over and not is_native
 
     def _is_jobs_own(self, path: str) -> bool:
-        if path in self._reports or is_in_checkpoint(path):
+        if path in self._reports or is_in_checkpoint(path) or self._own.is_log(path):
             return True
         return path in self._written or _shape(path) in self._written_shapes
 
     def _is_rewritten(self, path: str, old: Stamp, new: Stamp) -> bool:
         """For a file not seen being read. One that comes, goes or stays empty is a marker."""
         is_marker = MISSING in (old, new) or (is_empty(old) and is_empty(new))
-        return old != new and not is_marker and may_be_data(path) and not self._is_jobs_own(path)
+        return old != new and not is_marker and not self._is_jobs_own(path)
+
+
+def _kind(path: str) -> tuple[str, str]:
+    return os.path.dirname(path), os.path.splitext(path)[1]
 
 
 def _shape(path: str) -> tuple[str, str]:

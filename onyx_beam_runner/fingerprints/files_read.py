@@ -16,6 +16,7 @@ from apache_beam.io.filesystems import FileSystems
 from onyx_beam_runner.files import file_uses
 from onyx_beam_runner.files.storage import is_local
 from onyx_beam_runner.fingerprints import stamps
+from onyx_beam_runner.fingerprints.forks import ForkJournal
 from onyx_beam_runner.fingerprints.stamps import FOLDER, MISSING, Stamp
 from onyx_beam_runner.model.operators import Read
 from onyx_ir.plan import Stage
@@ -26,17 +27,19 @@ _MOST_KEPT = 256
 _SYSTEM = ("/proc/", "/sys/", "/dev/", os.path.join(sysconfig.get_path("stdlib"), ""))
 _UNSTAMPED = ("written", "absent", "optional")
 _READING = ("read", "load", "parse")  # In the names of functions.
-_NEVER_DATA = (".py", ".pyc", ".log")
+_SHARED_MEMORY = "/dev/shm/"  # An ordinary folder.
+_LINE_READERS = ("linecache.", "tokenize.")
+_SHOWING_SOURCE = ("traceback.", "inspect.", "warnings.", "_py_warnings.", "onyx_", "cybertron_")
 # Modules that pass a call on. The first caller outside them says why a file is used.
 _GO_BETWEENS = (
-    *("os.", "genericpath.", "pathlib.", "glob.", "shutil."),
+    *("os.", "genericpath.", "pathlib.", "glob.", "shutil.", "multiprocessing.pool."),
     *(__name__, file_uses.__name__, "cybertron_transforms."),
     *("onyx_beam_runner.compat.", "onyx_runtime.executor.console."),
     *("apache_beam.io.filesystem", "apache_beam.io.localfilesystem."),
 )
-# These read the runner's files, source lines, or credentials.
+# These read the runner's files, or credentials.
 _NOT_FOR_DATA = (
-    *("onyx_runtime.", "tempfile.", "multiprocessing.", "tokenize.", "linecache.", "zipimport."),
+    *("onyx_runtime.", "tempfile.", "multiprocessing.", "zipimport."),
     *("importlib.metadata.", "botocore.", "google.auth.", "netrc."),
 )
 _NEVER_CACHING = ("apache_beam.io.", "apache_beam.dataframe.", "onyx_beam_runner.files.")
@@ -77,11 +80,6 @@ def listing(key: str) -> dict[str, Stamp]:
     return {}
 
 
-def may_be_data(path: str) -> bool:
-    """Whether a file that is merely named or listed may be an input."""
-    return not path.endswith(_NEVER_DATA)
-
-
 class FileRecorder(file_uses.FileObserver):
     """Make it before the user's modules are imported, since an import may read files too."""
 
@@ -95,6 +93,8 @@ class FileRecorder(file_uses.FileObserver):
         self._folders: dict[str, str] = {}  # The working folder, for each path that was relative.
         self._is_source = self._has_gaps = self._had_gaps = False
         self._thread = threading.local()
+        self._forks = ForkJournal()
+        os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
         _hide_checkpoints()
         _observe_misses(self.misses)
         file_uses.observe_beam(self)
@@ -113,6 +113,7 @@ class FileRecorder(file_uses.FileObserver):
     def record(self) -> FilesRead:
         """What the latest task has used so far, with what it may have found in memory."""
         with self._unobserved():
+            self._hear_from_forks()
             record = _record(self._uses | self._kept | self._named[self._stage])
         record["is_native"], record["has_gaps"] = self._stage in self._watched.named, self._had_gaps
         inputs = [
@@ -127,7 +128,10 @@ class FileRecorder(file_uses.FileObserver):
 
     def reads(self, path: str) -> None:
         caller = _caller()
-        if not (caller.f_globals.get("__name__") or "").startswith(_IMPORTING):
+        if _module(caller) in _LINE_READERS:
+            if not _is_for_source(path, caller := _wanting_lines(caller)):
+                self._note("read", path, _module(caller))
+        elif not (caller.f_globals.get("__name__") or "").startswith(_IMPORTING):
             self._note("read", path, _module(caller))
         elif not path.endswith((".py", ".pyc")):  # As for `pkgutil.get_data`.
             self._note("read", path, "")
@@ -146,7 +150,7 @@ class FileRecorder(file_uses.FileObserver):
             self._note("written", path, "" if module == "tempfile." else module)
 
     def misses(self, path: str) -> None:
-        module = _module(caller := _caller())
+        module = _module(caller := _wanting_lines(_caller()))
         if is_users_file(caller.f_code.co_filename) and not module.startswith("onyx_"):
             reads = any(word in name for name in caller.f_code.co_names for word in _READING)
             self._note("optional" if reads else "absent", path, module)
@@ -172,13 +176,32 @@ class FileRecorder(file_uses.FileObserver):
             key = kind, (path := self._absolute(path))
             if key in self._uses or key in self._kept or _is_installed(path):
                 return
-            self._uses[key] = _first_sight(kind, path)
-            room = self._room.setdefault(self._stage, _MOST_KEPT)
-            least_room = _MOST_KEPT // 2 if kind in _UNSTAMPED else 0  # Reads matter more.
-            if self._stage is None or (room > least_room and not is_passing):
-                self._kept[key], self._room[self._stage] = self._uses[key], room - 1
-            elif kind not in _UNSTAMPED and not is_passing:
-                self._has_gaps = True
+            self._add(kind, path, seen := _first_sight(kind, path), is_passing)
+            self._forks.tell(kind, path, seen, self._folders.get(path))
+
+    def _add(self, kind: str, path: str, seen: object, is_passing: bool) -> None:
+        self._uses[kind, path] = seen
+        room = self._room.setdefault(self._stage, _MOST_KEPT)
+        least_room = _MOST_KEPT // 2 if kind in _UNSTAMPED else 0  # Reads matter more.
+        if self._stage is None or (room > least_room and not is_passing):
+            self._kept[kind, path], self._room[self._stage] = seen, room - 1
+        elif kind not in _UNSTAMPED and not is_passing:
+            self._has_gaps = True
+
+    def _before_fork(self) -> None:
+        with self._unobserved():
+            self._forks.prepare()
+
+    def _in_child(self) -> None:
+        self._uses = {}
+
+    def _hear_from_forks(self) -> None:
+        """A child tells of each file once, and may serve later tasks too."""
+        for kind, path, seen, folder in self._forks.take():
+            if folder:
+                self._folders[path] = folder
+            if (kind, path) not in self._kept:
+                self._add(kind, path, self._uses.get((kind, path), seen), is_passing=False)
 
     def _absolute(self, path: str) -> str:
         if not is_local(path):
@@ -247,10 +270,7 @@ def _record(uses: Mapping[tuple[str, str], Any]) -> FilesRead:
         named={
             path: seen
             for path, seen in named.items()
-            if path not in written
-            and path not in read
-            and seen not in (MISSING, FOLDER)
-            and may_be_data(path)
+            if path not in written and path not in read and seen not in (MISSING, FOLDER)
         },
         listed={f"{kind}:{path}": seen for (kind, path), seen in uses.items() if kind in LISTERS},
         absent=sorted({path for kind, path in uses if kind == "absent"} - written),
@@ -260,7 +280,8 @@ def _record(uses: Mapping[tuple[str, str], Any]) -> FilesRead:
 
 
 def _is_installed(path: str) -> bool:
-    return path.startswith(_SYSTEM) or "/site-packages/" in path or "/dist-packages/" in path
+    is_systems = path.startswith(_SYSTEM) and not f"{path}/".startswith(_SHARED_MEMORY)
+    return is_systems or "/site-packages/" in path or "/dist-packages/" in path
 
 
 def _is_runners(loader: object) -> bool:
@@ -287,6 +308,20 @@ def _caller() -> FrameType:
         if not _module(frame).startswith(_GO_BETWEENS):
             break
     return frame
+
+
+def _wanting_lines(frame: FrameType) -> FrameType:
+    """The frame, or the one that called `linecache` or `tokenize` if it is theirs."""
+    while frame.f_back and _module(frame) in _LINE_READERS:
+        frame = frame.f_back
+    return frame
+
+
+def _is_for_source(path: str, caller: FrameType) -> bool:
+    """Whether lines are read only to show or analyse code, as for a traceback."""
+    if _module(caller).startswith(_SHOWING_SOURCE):
+        return True
+    return path.endswith(".py") and not is_users_file(caller.f_code.co_filename)
 
 
 def _is_globbing() -> bool:

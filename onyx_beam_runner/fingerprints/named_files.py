@@ -1,11 +1,12 @@
 """The files that a stage's strings name. A native library may read them where no hook sees it.
 
-Python's own reads are all seen, so a job that reaches no such library has no file watched in this
-way. That keeps its logs and markers from counting as inputs.
+So may another Python process. A worker's own reads are all seen, so a job that reaches neither has
+no file watched in this way. That keeps its logs and markers from counting as inputs.
 """
 
 import itertools
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,11 +15,14 @@ from contextlib import suppress
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from onyx_beam_runner.compat.options import flags_and_values
+from onyx_beam_runner.fingerprints.own_files import OwnFiles
 from onyx_beam_runner.fingerprints.parts import Part, strings_of
 from onyx_beam_runner.fingerprints.surroundings import installed_libraries
 from onyx_ir.plan import Plan
 
-_NATIVE = {"ctypes", "_ctypes", "dbm", "shelve"}
+_NATIVE = {"ctypes", "_ctypes", "dbm", "shelve", "multiprocessing"}
+_STARTING_PYTHON = {"ProcessPoolExecutor", "_SubprocessDoFn", "executable"}
+_PYTHON = re.compile(r"(?:^|[\s/])python[\d.]*(?:\s|$)")
 _LONGEST_PATH = 1024
 _MOST_IN_A_FOLDER = 200  # A model has few files. A larger folder is listed, which a hook sees.
 
@@ -31,14 +35,28 @@ def named_files(
     ours = [value for name, value in values.items() if name.startswith("onyx_")]
     busy = [os.path.abspath(one) for one in (sys.argv[0], os.curdir, *ours) if type(one) is str]
     found: dict[int, list[str]] = {}
+    others = OwnFiles()
     for stage in reversed(plan.stages):
         own = parts[stage.id]
         later = (number for n in stage.outputs for number in plan.channels[n].consumers)
         is_native = installed_libraries(own) or any(part.libraries & _NATIVE for part in own)
-        if is_native or any(number in found for number in later):
+        if is_native or _starts_python(own) or any(number in found for number in later):
             paths = _existing(strings_of(own))
-            found[stage.id] = sorted({file for path in paths for file in _files_at(path, busy)})
+            files = {file for path in paths for file in _files_at(path, busy)}
+            found[stage.id] = sorted(
+                file
+                for file in files
+                if not (others.is_log(file) or others.is_code(os.path.abspath(file)))
+            )
     return found
+
+
+def _starts_python(parts: list[Part]) -> bool:
+    names = set().union(*(part.names for part in parts))
+    runs_commands = names & {"system", "popen"} or any("subprocess" in p.libraries for p in parts)
+    if runs_commands and any(map(_PYTHON.search, strings_of(parts))):
+        return True
+    return bool(names & _STARTING_PYTHON)
 
 
 def _existing(strings: Iterable[str]) -> Iterator[str]:

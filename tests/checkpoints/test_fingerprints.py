@@ -10,7 +10,7 @@ from unittest import mock
 import apache_beam as beam
 import pytest
 
-from onyx_beam_runner.fingerprints import user_code
+from onyx_beam_runner.fingerprints import stages, user_code
 from onyx_beam_runner.fingerprints.fingerprint import Fingerprint, what_changed
 from onyx_beam_runner.shipping.state.ownership import Ownership
 from onyx_beam_runner.shipping.state.script_code import code_of_file
@@ -262,6 +262,30 @@ def test_the_version_of_a_library_counts_where_it_is_used(run, monkeypatch):
     real = surroundings._version_of
     monkeypatch.setattr(surroundings, "_version_of", lambda n: "0" if n == "numpy" else real(n))
     assert changes(old, run("work = lambda x: np.sum(x)")) == ["the version of numpy changed", None]
+
+
+@pytest.mark.parametrize(
+    ("work", "is_watched"),
+    [
+        ("read", False),
+        ("lambda x: sys.executable and read(x)", True),
+        ("lambda x: futures.ProcessPoolExecutor().submit(read, x)", True),
+        ("lambda x: os.system('python3 tool.py') + read(x)", True),
+        ("beam.Map(read).with_exception_handling(use_subprocess=True)", True),
+    ],
+)
+def test_a_stage_that_starts_python_has_its_named_files_watched(run, tmp_path, work, is_watched):
+    (tmp_path / "a.log").touch()
+    script = f"""
+        from concurrent import futures
+        def read(x): return open('a.log')
+        work = {work}
+        def build(p):
+            p | beam.Create([0]) | (work if isinstance(work, beam.PTransform) else beam.Map(work))
+        """
+    with mock.patch.object(stages, "FilesToWatch") as watching:
+        run(script)
+    assert (["a.log"] in watching.call_args.args[0].values()) == is_watched
 
 
 def test_a_source_counts_by_its_files(run, tmp_path):

@@ -4,13 +4,19 @@ import ctypes
 import functools
 import glob
 import json
+import linecache
+import logging
+import multiprocessing
 import os
 import shutil
 import sqlite3
 import subprocess
 import tempfile
+import traceback
 import uuid
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import apache_beam as beam
@@ -21,6 +27,7 @@ from apache_beam.io import fileio
 from apache_beam.io.filesystems import FileSystems
 
 from onyx_beam_runner.fingerprints.file_changes import FileChanges
+from onyx_beam_runner.fingerprints.files_read import listing
 from tests.support import ONYX, read_shards
 from tests.support.fake_s3 import fake_s3
 from tests.support.scripts import run_script
@@ -78,6 +85,60 @@ def test_a_file_that_a_step_reads_counts(records_of, tmp_path, steps):
     assert first_changed(records) is None
     Path("data/a.txt").write_text("three\n")
     assert first_changed(records) == f"the file '{tmp_path}/data/a.txt' changed"
+
+
+def read_indirectly(folder):
+    """The paths are computed, so that no value names the files."""
+    traceback.format_stack()
+    linecache.getline(f"{folder}/lines.txt", 1)
+    subprocess.run(["cat", f"{folder}/command.log", f"{folder}/command.py"], check=True)
+    pa.input_stream(f"{folder}/arrow.log").read()
+    with ThreadPool(1) as threads:
+        threads.map(Path.read_text, [Path(folder, "thread.txt")])
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as children:
+        children.submit(Path(folder, "child.txt").read_text).result()
+
+
+@pytest.mark.long
+def test_a_file_counts_whatever_its_name_or_place_and_whoever_reads_it(records_of):
+    names = ["lines.txt", "command.log", "command.py", "arrow.log", "thread.txt", "child.txt"]
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as top:
+        for name in names:
+            Path(top, name).touch()
+        records = records_of(
+            beam.Create([top[::-1]]) | beam.Map(lambda text: read_indirectly(text[::-1]))
+        )
+    found = {path for one in records for kind in ("read", "named") for path in one.get(kind, ())}
+    assert {f"{top}/{name}" for name in names} <= found
+    assert __file__ not in found
+
+
+@pytest.mark.parametrize("name", ["a.log", "a.py"])
+@pytest.mark.parametrize("key", ["match:{}/*", "glob:{}/*", "list:{}"])
+def test_a_listed_file_counts_whatever_its_name(tmp_path, key, name):
+    (tmp_path / name).write_text("one\n")
+    records = [{"listed": {(key := key.format(tmp_path)): listing(key)}}]
+    (tmp_path / name).write_text("one\ntwo\n")
+    assert first_changed(records) == f"the file '{tmp_path}/{name}' changed"
+
+
+def test_the_scripts_log_among_its_inputs_does_not_count(tmp_path):
+    log = tmp_path / "job.log"
+    with closing(logging.FileHandler(log)):
+        records = [{"listed": {(key := f"glob:{tmp_path}/*"): listing(key)}}]
+        log.write_text("started\n")
+        assert first_changed(records) is None
+    assert first_changed(records) == f"the file '{log}' changed"
+
+
+def test_a_log_in_a_folder_of_which_only_other_files_were_read_does_not_count(tmp_path):
+    (data := tmp_path / "a.csv").touch()
+    (log := tmp_path / "job.log").touch()
+    found = listing(key := f"list:{tmp_path}")
+    record = {"listed": {key: found}, "read": {str(data): found[str(data)]}}
+    log.write_text("started\n")
+    assert first_changed([record]) is None
+    assert first_changed([record | {"is_native": True}]) == f"the file '{log}' changed"
 
 
 LISTERS = [
