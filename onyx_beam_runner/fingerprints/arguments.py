@@ -1,34 +1,73 @@
-"""The command line and the pipeline's options, without those that only say how to run the job."""
+"""The command line and the pipeline's options, apart from those that say how to run the job."""
 
-from collections.abc import Iterable, Iterator
+import argparse
+import re
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from onyx_beam_runner.compat.options import flags_and_values
+from onyx_beam_runner.options import OnyxOptions
 
-_PREFIXES = ("onyx_", "direct_")
-_NAMES = ("runner", "job_name", "no_wait_until_finish")
+_BEAMS_SWITCHES = (
+    *("no_wait_until_finish", "direct_embed_docker_python"),
+    *("direct_runner_use_stacked_bundle", "no_direct_runner_use_stacked_bundle"),
+)
+_BEAMS = (
+    *("runner", "job_name", "direct_num_workers", "direct_running_mode"),
+    *("direct_runner_bundle_repeat", "direct_test_splits", *_BEAMS_SWITCHES),
+)
 
 
-def is_runner_option(name: object) -> bool:
-    return type(name) is str and (name.startswith(_PREFIXES) or name in _NAMES)
+class SplitArguments(NamedTuple):
+    for_steps: object
+    for_runner: list[tuple[str, object]]  # Each counts only for code that names it.
 
 
-def without_runner_flags(words: Iterable[str]) -> Iterator[str]:
-    awaits_value = False
+def of_values(values: Mapping[Any, object]) -> SplitArguments:
+    items = [(name, values[name]) for name in sorted(values, key=str)]
+    return SplitArguments(
+        [item for item in items if item[0] not in _runner_options()],
+        [item for item in items if item[0] in _runner_options()],
+    )
+
+
+def of_words(words: Iterable[str]) -> SplitArguments:
+    kept: list[str] = []
+    aside: list[tuple[str, object]] = []
+    awaiting = None
     for word in map(str, words):
-        if word.startswith("--") and is_runner_option(word[2:].partition("=")[0]):
-            awaits_value = "=" not in word
+        name, equals, _ = word[2:].partition("=")
+        if word.startswith("--") and name in _runner_options():
+            aside.append((name, word))
+            awaiting = None if equals or name in _BEAMS_SWITCHES else name
             continue
-        if word.startswith("-") or not awaits_value:
-            yield word
-        awaits_value = False
+        if awaiting and not word.startswith("-"):
+            aside.append((awaiting, word))
+        else:
+            kept.append(word)
+        awaiting = None
+    return SplitArguments(kept, aside)
 
 
-def options_for_steps(options: PipelineOptions) -> object:
+def of_options(options: PipelineOptions) -> SplitArguments:
     """Leaves out empty values, which appear whenever another view of the options is made."""
     flags, values = flags_and_values(options)
-    given = {name: value for name, value in values.items() if not is_runner_option(name)}
-    return list(without_runner_flags(flags)), [
-        (name, given[name]) for name in sorted(given) if given[name] is not None
-    ]
+    typed, given = of_words(flags), of_values({k: v for k, v in values.items() if v is not None})
+    return SplitArguments((typed.for_steps, given.for_steps), typed.for_runner + given.for_runner)
+
+
+def is_named(option: str, names: Collection[str], strings: Collection[str]) -> bool:
+    """As an attribute, a key, a flag, or a field of a template."""
+    if option in names or option in strings:
+        return True
+    mention = re.compile(rf"^--{option}=?$|(?:\{{(?:\w*[.\[])?|%\(|\$){option}\b")
+    return any(option in text and mention.search(text) for text in strings)
+
+
+@cache
+def _runner_options() -> frozenset[str]:
+    OnyxOptions._add_argparse_args(parser := argparse.ArgumentParser())  # noqa: SLF001 - Ours.
+    return frozenset({*_BEAMS, *vars(parser.parse_args([]))})

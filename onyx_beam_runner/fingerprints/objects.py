@@ -32,7 +32,7 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from google.protobuf.message import Message
 
 from onyx_beam_runner.compat import pickling, run_marks
-from onyx_beam_runner.fingerprints.arguments import options_for_steps
+from onyx_beam_runner.fingerprints.arguments import of_options
 from onyx_beam_runner.fingerprints.code import essence_of
 from onyx_beam_runner.fingerprints.digests import IncomparableError
 from onyx_beam_runner.fingerprints.stamps import stamp_of
@@ -236,7 +236,7 @@ _RULES: tuple[tuple[Any, Callable[[Any], object]], ...] = (
     (RowCoder, lambda coder: (coder.schema, coder.to_type_hint(), coder.components)),
     (RowTypeConstraint, lambda hint: hint.user_type),
     (IOTypeHints, lambda hints: (hints.input_types, hints.output_types)),
-    (PipelineOptions, options_for_steps),
+    (PipelineOptions, lambda options: of_options(options).for_steps),
     (logging.Logger, lambda logger: logger.name),
     (threading.local, lambda local: by_name(vars(local))),
     (contextvars.ContextVar, _variable),

@@ -1,5 +1,6 @@
 """In the driver: the files that often lie among a job's inputs, and are its own logs or code."""
 
+import gc
 import logging
 import os
 import sys
@@ -22,7 +23,7 @@ class OwnFiles:
 
     @cached_property
     def _logs(self) -> set[tuple[int, int] | None]:
-        files = [1, 2, *(handler.baseFilename for handler in _file_handlers())]
+        files: list[str | int] = [1, 2, *(handler.baseFilename for handler in _file_handlers())]
         return set(map(_identity, files)) - {None}
 
     @cached_property
@@ -33,12 +34,11 @@ class OwnFiles:
 
 def _file_handlers() -> list[logging.FileHandler]:
     """With those behind a queue or a buffer, which no logger lists."""
-    handlers = (reference() for reference in getattr(logging, "_handlerList", ()))
-    return [one for one in handlers if isinstance(one, logging.FileHandler) and _is_open(one)]
-
-
-def _is_open(handler: logging.FileHandler) -> bool:
-    return not getattr(handler, "_closed", False)
+    kinds = [logging.FileHandler]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    handlers = (one for one in gc.get_referrers(*kinds) if type(one) in kinds)
+    return [one for one in handlers if vars(one).get("stream") or vars(one).get("delay")]
 
 
 def _identity(file: str | int) -> tuple[int, int] | None:

@@ -19,6 +19,8 @@ class Part:
     names: set[str] = field(default_factory=set)  # That its code mentions, or that it holds.
     data: list[object] = field(default_factory=list)  # Its strings, and its tables of plain data.
     class_places: list[object] = field(default_factory=list)  # Where its code defines classes.
+    classes: set[int] = field(default_factory=set)  # The ids of the user's that it holds.
+    runner_options: list[tuple[str, object]] = field(default_factory=list)  # Not in its digest.
 
 
 def reached_from(roots: Iterable[Part]) -> list[Part]:

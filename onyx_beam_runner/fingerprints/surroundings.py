@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 import cybertron_transforms
 from onyx_beam_runner.compat import pickling
 from onyx_beam_runner.compat.options import flags_and_values
-from onyx_beam_runner.fingerprints.arguments import options_for_steps, without_runner_flags
+from onyx_beam_runner.fingerprints.arguments import is_named, of_options, of_words
 from onyx_beam_runner.fingerprints.parts import Part, reached_from, strings_of
 from onyx_beam_runner.fingerprints.user_code import PartFinder, is_drivers_id
 from onyx_beam_runner.shipping.modules import PLATFORM
@@ -25,6 +25,7 @@ from onyx_beam_runner.shipping.state.patches import changes_in_libraries, is_use
 from onyx_beam_runner.shipping.state.random_streams import seeded_states
 from onyx_beam_runner.shipping.state.script_code import ScriptCode
 from onyx_beam_runner.shipping.state.script_state import read_settings
+from onyx_beam_runner.shipping.state.subclasses import FINDER, Hierarchy
 
 _READING_VARIABLES = {"environ", "environb", "getenv", "getenvb", "expandvars"}
 _ALWAYS_USED = {"builtins", "sys", "copyreg", "codecs", "warnings", "apache_beam"}
@@ -77,10 +78,8 @@ class Surroundings:
         yield from self._changes_in(libraries, names)
         for library in sorted(self._seeds.keys() & libraries):
             yield self._part(f"the seed of {library}", self._seeds[library])
-        if "get_pipeline_options" in names:
-            yield self._part("the pipeline's options", options_for_steps(self._options))
-        if {"sys", "argv"} <= names or names & {"parse_args", "parse_known_args"}:
-            yield self._part("the command line", list(without_runner_flags(sys.argv[1:])))
+        yield from self._arguments(parts, names)
+        yield from self._subclasses(parts, names)
         variables = _variables_in(strings_of(parts)) if names & _READING_VARIABLES else set()
         variables |= {"TZ"} if libraries & {"time", "datetime", "pandas"} else set()
         for name in sorted(variables & os.environ.keys()):
@@ -91,6 +90,38 @@ class Surroundings:
         for found in pickling.registrations() if "RowCoder" in names else ():
             if found.name.startswith("the logical type"):  # A schema names it only by its URN.
                 yield self._part(found.name, found.code)
+
+    def _arguments(self, parts: list[Part], names: set[str]) -> Iterator[Part]:
+        held = {}
+        if "get_pipeline_options" in names:
+            held["the pipeline's options"] = of_options(self._options)
+        if {"sys", "argv"} <= names or names & {"parse_args", "parse_known_args"}:
+            held["the command line"] = of_words(sys.argv[1:])
+        yield from (self._part(words, found.for_steps) for words, found in held.items())
+        aside = [option for part in parts for option in part.runner_options]
+        aside += [option for found in held.values() for option in found.for_runner]
+        strings = strings_of(parts) if aside else set()
+        for name in sorted({name for name, _ in aside}):
+            if is_named(name, names, strings):
+                values = [value for other, value in aside if other == name]
+                yield self._part(f"the option {name}", values, repr(values))
+
+    def _subclasses(self, parts: list[Part], names: set[str]) -> Iterator[Part]:
+        if FINDER not in names:
+            return
+        # Every step holds Beam's classes, so one of those counts only beside the call.
+        near = set().union(*(part.names for part in parts if FINDER in part.names))
+        reached = set().union(*(part.classes for part in parts))
+        for base in self._hierarchy.bases(reached, names):
+            if base.__name__ in near or not str(base.__module__).startswith("apache_beam."):
+                words, found = f"the subclasses of {base.__name__}", self._hierarchy.below(base)
+                if (key := f"{words} {id(base)}") not in self._known:
+                    self._known[key] = self._finder.part(words, (words, found))
+                yield self._known[key]
+
+    @cached_property
+    def _hierarchy(self) -> Hierarchy:
+        return Hierarchy(self._finder.ownership)
 
     def _changes_in(self, libraries: set[str], names: set[str]) -> Iterator[Part]:
         for site, value in self._patches.items():

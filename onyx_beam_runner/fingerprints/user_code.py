@@ -23,8 +23,7 @@ from google.protobuf.message import Message
 
 from cybertron_transforms.usercode.bytecode import facts_of
 from onyx_beam_runner.compat import run_marks
-from onyx_beam_runner.fingerprints import objects
-from onyx_beam_runner.fingerprints.arguments import is_runner_option
+from onyx_beam_runner.fingerprints import arguments, objects
 from onyx_beam_runner.fingerprints.code import IMPORTERS, class_places, imports_by_call, imports_in
 from onyx_beam_runner.fingerprints.digests import Aliases, Digester, Either, IncomparableError
 from onyx_beam_runner.fingerprints.parts import Part, joined
@@ -107,9 +106,11 @@ class PartFinder:
         if kind is types.BuiltinFunctionType and own.is_module(value.__self__):
             return self._of_library(value.__self__.__name__, value.__name__, part)
         if kind is argparse.Namespace:
-            return objects.by_name(
-                {k: v for k, v in vars(value).items() if not is_runner_option(k)}
-            )
+            found = arguments.of_values(vars(value))
+            part.runner_options += found.for_runner
+            return found.for_steps
+        if issubclass(kind, PipelineOptions):
+            part.runner_options += arguments.of_options(value).for_runner
         if kind is type(os.environ):
             part.names.add("environ")
         return self._object(value, kind, part)
@@ -174,6 +175,7 @@ class PartFinder:
             return namespace(kind)["DESCRIPTOR"]
         if not self.ownership.owns_class(kind) and (own.own_name(kind) or own.is_immutable(kind)):
             return self._of_library(kind.__module__, kind.__qualname__, part)
+        part.classes.add(id(kind))
         home = self._home(kind.__module__)
         words = f"the class {_qualified(home, kind.__name__)}"
         return self._later(words, kind, home, partial(self._inside_class, kind))
@@ -229,6 +231,8 @@ class PartFinder:
         ]
         for name, value in _enclosed(function).items():
             used.append((name, self._used(name, name, value, part.home, uses)))
+        if annotations := own.annotations_of(function):  # Libraries read them too.
+            used.append(("__annotations__", annotations))
         return self._code(code, scope.get("__package__"), part), used, _attributes(function)
 
     def _code(self, code: types.CodeType, package: str | None, part: Part) -> object:

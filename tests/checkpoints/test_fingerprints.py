@@ -97,6 +97,40 @@ COVERED = [
         "",
         "the environment variable RATE",
     ),
+    ("A = argparse.Namespace(direct_rate=§)\nwork = lambda x: [A]", "", "the value A"),
+    ("def f(x: (int, str)[§ - 1]): ...\nwork = lambda x: f", "", "the function f"),
+    (
+        "class R: ...\nclass A(R): ...\nclass B(A): N = §\nwork = lambda x: R.__subclasses__()",
+        "",
+        "the value B.N",
+    ),
+    long(
+        "class R: ...\nK = [type(n, (R,), {}) for n in 'AB'[:: 3 - 2 * §]]\n"
+        "work = lambda x: R.__subclasses__()",
+        "",
+        "the subclasses of R",
+    ),
+    long(
+        "work = beam.Map(lambda x, a: a.job_name, argparse.Namespace(job_name='§'))",
+        "",
+        "the option job_name",
+    ),
+    long(
+        "A = argparse.Namespace(runner='§')\nwork = lambda x: '{runner}'.format(**vars(A))",
+        "",
+        "the option runner",
+    ),
+    long(
+        "O = beam.pipeline.PipelineOptions(job_name='§')\nwork = lambda x: O.job_name",
+        "",
+        "the option job_name",
+    ),
+    long("sys.argv += ['--onyx_rate=§']\nwork = lambda x: sys.argv", "", "the command line"),
+    long(
+        "sys.argv += ['--no_wait_until_finish', '§']\nwork = lambda x: sys.argv",
+        "",
+        "the command line",
+    ),
     long("def make(n): return lambda x: n\nwork = make(§)", "", "the value n"),
     long("def work(x, n=§): return x", "", "the function work"),
     long(
@@ -182,6 +216,12 @@ def test_a_change_is_named_and_touches_only_its_stage(run, script, config, words
 IGNORED = [
     ("work = lambda x: x\nlater = lambda x: §", ""),
     ("import config\nwork = lambda x: config.A\nlater = lambda x: config.B", "A, B = 0, §"),
+    long(
+        "A = argparse.Namespace(job_name='§', direct_num_workers=§)\n"
+        "work = lambda x: [A]\nlater = lambda x: §",
+        "",
+    ),
+    long("class R: ...\nclass A(R): N = §\nwork = lambda x: R\nlater = lambda x: A", ""),
     long("from config import work, later", "def work(x): return x.later\ndef later(x): return §"),
     long("A = argparse.Namespace(a=0, b=§)\nwork = lambda x: A.a\nlater = lambda x: A.b", ""),
     long("os.environ['B'] = '§'\nwork = lambda x: os.getenv('A')\nlater = lambda x: §", ""),

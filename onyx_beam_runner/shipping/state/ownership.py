@@ -75,6 +75,12 @@ def own_name(value: Any) -> Named | None:
     return None
 
 
+def annotations_of(function: FunctionType) -> dict[str, Any]:
+    with suppress(Exception):  # Python may work them out only now.
+        return function.__annotations__
+    return {}
+
+
 def module_of(function: FunctionType) -> str | None:
     """The module whose globals the function uses. None for a copy, or one that `exec` made."""
     name = function.__globals__.get("__name__")

@@ -10,8 +10,9 @@ import logging
 import random
 import threading
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import apache_beam as beam
@@ -25,6 +26,7 @@ from onyx_beam_runner.shipping.state.mishaps import tolerating
 from onyx_beam_runner.shipping.state.ownership import (
     MAIN,
     Ownership,
+    annotations_of,
     has_method,
     is_dunder,
     is_module,
@@ -34,6 +36,7 @@ from onyx_beam_runner.shipping.state.ownership import (
 )
 from onyx_beam_runner.shipping.state.random_streams import GENERATORS
 from onyx_beam_runner.shipping.state.script_code import code_of_file
+from onyx_beam_runner.shipping.state.subclasses import FINDER, Hierarchy
 
 PIPELINE_PARTS = (beam.Pipeline, PValue, PipelineResult)
 # Through these, everything in the process can be reached, but no step gets at it that way.
@@ -44,6 +47,8 @@ DEAD_ENDS = (
 _ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter", "getmembers"}
 _ANY_GLOBAL = {"globals", "eval", "exec"}
 _ANY_MODULE = {"import_module", "__import__", "resolve_name", "locate", "modules", "eval", "exec"}
+_READING_HINTS = {"__annotations__", "get_annotations", "get_type_hints"}
+_READING_HINTS |= {"signature", "getfullargspec"}
 _UNPICKLERS = {"pickle", "cloudpickle", "dill", "joblib", "torch", "shelve"}
 
 
@@ -82,6 +87,19 @@ class Reach:
     def called_code(self) -> set[types.CodeType]:
         return {part for function in self.called() for part in nested_code(function.__code__)}
 
+    def reads_annotations(self) -> bool:
+        return not _READING_HINTS.isdisjoint(self.names)
+
+    def subclasses(self) -> list[type]:
+        """The user's classes that reached code may find through their bases, in order."""
+        if FINDER not in self.names:
+            return []
+        return self._hierarchy.descendants(self._hierarchy.bases(self.classes, self.names))
+
+    @cached_property
+    def _hierarchy(self) -> Hierarchy:
+        return Hierarchy(self._ownership)
+
     def add(self, roots: Iterable[object]) -> None:
         self._pending += roots
         while self._pending:
@@ -89,6 +107,13 @@ class Reach:
                 level, self._pending = self._pending, []
                 self._visit(level)
             self._follow_names()
+            self._pending += [found for found in self._unreferenced() if not self.has_seen(found)]
+
+    def _unreferenced(self) -> Iterator[object]:
+        """What code gets at only by introspection."""
+        yield from self.subclasses()
+        if self.reads_annotations():
+            yield from filter(None, map(annotations_of, self._functions))
 
     def add_everything(self) -> None:
         """For when the pipeline's objects are not known."""

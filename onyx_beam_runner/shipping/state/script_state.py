@@ -35,6 +35,7 @@ from onyx_beam_runner.shipping.state.rebuilding import Rebuilder
 from onyx_beam_runner.shipping.state.script_code import Replaced, ScriptCode
 from onyx_beam_runner.shipping.state.shielding import shield_from
 from onyx_beam_runner.shipping.state.snapshot import GraphBuilder
+from onyx_beam_runner.shipping.state.subclasses import Subclass, define_in_order
 from onyx_runtime.secret_patterns import is_secret_name
 
 # The objects that each step is made of, by its name, in the pipeline's order.
@@ -58,6 +59,7 @@ class ScriptState(NamedTuple):
     settings: Mapping[str, int]
     enums: Mapping[str, Mapping[str, Member]]
     randomness: Randomness
+    subclasses: Sequence[Subclass]
 
 
 def gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
@@ -81,7 +83,8 @@ def _gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
     reach.add([*others, *patches.values(), *settings.values()])
     classes, code = [kind for kind, _ in reach.classes.values()], reach.called_code()
     replaced = script.replaced([*map(ownership.modules.get, reach.modules), *classes], code)
-    snapshot = GraphBuilder(ownership, _homes(ownership, reach, replaced), replaced)
+    homes = _homes(ownership, reach, replaced)
+    snapshot = GraphBuilder(ownership, homes, replaced, reach.reads_annotations())
     main = {name: snapshot.add(value) for name, value in _main_values(ownership, reach).items()}
     modules = _module_states(ownership, reach, snapshot)
     patched = {
@@ -89,12 +92,13 @@ def _gather(steps: StepObjects | None, others: Iterable[object]) -> ScriptState:
         for place, value in patches.items()
     }
     numbers = {name: snapshot.add(value) for name, value in settings.items()}
+    subclasses = [Subclass.of(kind, snapshot.add(kind)) for kind in reach.subclasses()]
     enums = members_of_enums(snapshot)
     if snapshot.unsendable:
         code -= script.configuring(reach.called(), code)
     graph = snapshot.graph()._replace(on_demand=find_on_demand(code, classes, snapshot.unsendable))
     return ScriptState(
-        _lightened(graph, modules), main, modules, patched, numbers, enums, randomness
+        _lightened(graph, modules), main, modules, patched, numbers, enums, randomness, subclasses
     )
 
 
@@ -249,6 +253,7 @@ def apply(state: ScriptState) -> types.ModuleType:
         for name in [name for name, module in state.modules.items() if module.is_certain]:
             with suppress(Exception):  # A step that needs it will try again, and fail.
                 importlib.import_module(name)
+    define_in_order(state.subclasses, partial(rebuilder.value, name="a subclass"))
     STREAMS.adopt(state.randomness)
     return main
 

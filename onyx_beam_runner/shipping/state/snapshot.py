@@ -61,7 +61,14 @@ class _TooManyNodesError(Exception):
 class GraphBuilder:
     """Collects values as they are now. One that cannot be sent gets a node that says why."""
 
-    def __init__(self, ownership: Ownership, homes: Mapping[int, n.Named], replaced: Replaced):
+    def __init__(
+        self,
+        ownership: Ownership,
+        homes: Mapping[int, n.Named],
+        replaced: Replaced,
+        with_annotations: bool,
+    ):
+        self._with_annotations = with_annotations
         self.unsendable: dict[str, set[int]] = {}  # By the names of the variables that hold them.
         self._ownership, self._homes = ownership, homes
         self._replaced, self._assigned = replaced, replaced.attributes
@@ -228,6 +235,8 @@ class GraphBuilder:
             for name, expected in zip(_FUNCTION_ATTRIBUTES, usual, strict=True)
             if (value := getattr(function, name)) != expected
         }
+        if self._with_annotations and (annotations := own.annotations_of(function)):
+            values["__annotations__"] = annotations
         attributes = self.attributes(values | vars(function))
         return n.Function(
             marshal.dumps(function.__code__), module or id(scope), used, cells, attributes

@@ -2,17 +2,20 @@
 
 import enum
 import functools
+import gc
 import sys
 import typing
 
 import apache_beam as beam
 import checks
+import pricing
 from apache_beam.testing.util import assert_that, equal_to
 
 Metres = typing.NewType("Metres", int)
 T = typing.TypeVar("T")
 P = typing.ParamSpec("P")
 RATES = {"eur": 1}
+IS_REFERENCE = "FnApiRunner" in str(sys.argv)
 
 
 class Nothing:
@@ -114,6 +117,38 @@ def square(n):
     return n * n
 
 
+class Rule:
+    def fallback(self):
+        return Last()
+
+
+class First(Rule):
+    rate = 2
+
+
+class Last(Rule):
+    pass
+
+
+class Inner(First):
+    pass
+
+
+class Own(pricing.Plan):
+    pass
+
+
+def names_below(base):
+    if IS_REFERENCE:  # It leaves spare copies of the classes that it unpickles.
+        gc.collect()
+    return [(kind.__name__, *names_below(kind)) for kind in base.__subclasses__()]
+
+
+@functools.cache
+def parse(text: float):
+    return text
+
+
 RATES["eur"] = 3
 
 with beam.Pipeline(argv=sys.argv[1:]) as p:
@@ -138,6 +173,9 @@ checks.run(
         "decorator": lambda: negate(1) == ("traced", -1),
         "enum's init": lambda: unit_of("h") is Unit.HOUR and Unit.HOUR.longer_than(Unit.MINUTE),
         "enum's new": lambda: (Status(2).phrase, Status.OK + 1) == ("Fine", 201),
+        "subclasses": lambda: names_below(Rule) == [("First", ("Inner",)), ("Last",)],
+        "a module's subclasses": lambda: names_below(pricing.Plan) == [("Free",), ("Own",)],
+        "annotations": lambda: typing.get_type_hints(parse.__wrapped__) == {"text": float},
         "flags": lambda: Access.READ in Access(3),
     }
 )

@@ -16,3 +16,10 @@ def tax():
     from regions.north import rates
 
     return rates.TAX
+
+
+class Plan:
+    pass
+
+
+PLANS = [type(name, (Plan,), {}) for name in ["Free"]]
