@@ -10,7 +10,7 @@ from unittest import mock
 import apache_beam as beam
 import pytest
 
-from onyx_beam_runner.fingerprints import user_code
+from onyx_beam_runner.fingerprints import stages, user_code
 from onyx_beam_runner.fingerprints.fingerprint import Fingerprint, what_changed
 from onyx_beam_runner.shipping.state.ownership import Ownership
 from onyx_beam_runner.shipping.state.script_code import code_of_file
@@ -97,6 +97,40 @@ COVERED = [
         "",
         "the environment variable RATE",
     ),
+    ("A = argparse.Namespace(direct_rate=§)\nwork = lambda x: [A]", "", "the value A"),
+    ("def f(x: (int, str)[§ - 1]): ...\nwork = lambda x: f", "", "the function f"),
+    (
+        "class R: ...\nclass A(R): ...\nclass B(A): N = §\nwork = lambda x: R.__subclasses__()",
+        "",
+        "the value B.N",
+    ),
+    long(
+        "class R: ...\nK = [type(n, (R,), {}) for n in 'AB'[:: 3 - 2 * §]]\n"
+        "work = lambda x: R.__subclasses__()",
+        "",
+        "the subclasses of R",
+    ),
+    long(
+        "work = beam.Map(lambda x, a: a.job_name, argparse.Namespace(job_name='§'))",
+        "",
+        "the option job_name",
+    ),
+    long(
+        "A = argparse.Namespace(runner='§')\nwork = lambda x: '{runner}'.format(**vars(A))",
+        "",
+        "the option runner",
+    ),
+    long(
+        "O = beam.pipeline.PipelineOptions(job_name='§')\nwork = lambda x: O.job_name",
+        "",
+        "the option job_name",
+    ),
+    long("sys.argv += ['--onyx_rate=§']\nwork = lambda x: sys.argv", "", "the command line"),
+    long(
+        "sys.argv += ['--no_wait_until_finish', '§']\nwork = lambda x: sys.argv",
+        "",
+        "the command line",
+    ),
     long("def make(n): return lambda x: n\nwork = make(§)", "", "the value n"),
     long("def work(x, n=§): return x", "", "the function work"),
     long(
@@ -182,6 +216,12 @@ def test_a_change_is_named_and_touches_only_its_stage(run, script, config, words
 IGNORED = [
     ("work = lambda x: x\nlater = lambda x: §", ""),
     ("import config\nwork = lambda x: config.A\nlater = lambda x: config.B", "A, B = 0, §"),
+    long(
+        "A = argparse.Namespace(job_name='§', direct_num_workers=§)\n"
+        "work = lambda x: [A]\nlater = lambda x: §",
+        "",
+    ),
+    long("class R: ...\nclass A(R): N = §\nwork = lambda x: R\nlater = lambda x: A", ""),
     long("from config import work, later", "def work(x): return x.later\ndef later(x): return §"),
     long("A = argparse.Namespace(a=0, b=§)\nwork = lambda x: A.a\nlater = lambda x: A.b", ""),
     long("os.environ['B'] = '§'\nwork = lambda x: os.getenv('A')\nlater = lambda x: §", ""),
@@ -262,6 +302,30 @@ def test_the_version_of_a_library_counts_where_it_is_used(run, monkeypatch):
     real = surroundings._version_of
     monkeypatch.setattr(surroundings, "_version_of", lambda n: "0" if n == "numpy" else real(n))
     assert changes(old, run("work = lambda x: np.sum(x)")) == ["the version of numpy changed", None]
+
+
+@pytest.mark.parametrize(
+    ("work", "is_watched"),
+    [
+        ("read", False),
+        ("lambda x: sys.executable and read(x)", True),
+        ("lambda x: futures.ProcessPoolExecutor().submit(read, x)", True),
+        ("lambda x: os.system('python3 tool.py') + read(x)", True),
+        ("beam.Map(read).with_exception_handling(use_subprocess=True)", True),
+    ],
+)
+def test_a_stage_that_starts_python_has_its_named_files_watched(run, tmp_path, work, is_watched):
+    (tmp_path / "a.log").touch()
+    script = f"""
+        from concurrent import futures
+        def read(x): return open('a.log')
+        work = {work}
+        def build(p):
+            p | beam.Create([0]) | (work if isinstance(work, beam.PTransform) else beam.Map(work))
+        """
+    with mock.patch.object(stages, "FilesToWatch") as watching:
+        run(script)
+    assert (["a.log"] in watching.call_args.args[0].values()) == is_watched
 
 
 def test_a_source_counts_by_its_files(run, tmp_path):
