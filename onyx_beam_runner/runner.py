@@ -16,6 +16,7 @@ from onyx_beam_runner import hook
 from onyx_beam_runner.compat.composites import mark_default_shards
 from onyx_beam_runner.compat.externals import apply_in_place
 from onyx_beam_runner.compat.options import typed_options
+from onyx_beam_runner.compat.signatures import remember_signatures
 from onyx_beam_runner.connectors.stand_ins import stand_in_for
 from onyx_beam_runner.hook import PRELOAD
 from onyx_beam_runner.options import Settings
@@ -41,6 +42,7 @@ from onyx_runtime.processes.launcher import fork_server
 
 hook.install()  # For a Python that skipped the `.pth` file.
 mark_default_shards()
+remember_signatures()
 
 
 class OnyxRunner(PipelineRunner):

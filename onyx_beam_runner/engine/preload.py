@@ -9,6 +9,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from onyx_beam_runner.compat.calls import CallLayout, call_layouts
 from onyx_beam_runner.compat.dofns import LoadedDoFn
 from onyx_beam_runner.compat.pipe_inputs import refuse_pipes_in_read_all
+from onyx_beam_runner.compat.signatures import remember_signatures
 from onyx_ir.properties import Compression
 from onyx_runtime.data.frames import NOTHING, Records, pack, to_list, unpack
 from onyx_runtime.data.groups import Arrangement
@@ -27,6 +28,8 @@ _MODULES = (
 
 for _name in _MODULES:
     import_module(_name)
+
+remember_signatures()
 
 # Each of these is slow the first time: it imports pandas, or compiles regular expressions.
 _column = pa.array([b"a", b"b"])
