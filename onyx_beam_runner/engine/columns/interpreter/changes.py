@@ -14,9 +14,9 @@ from cybertron_transforms.usercode.origins import is_class, is_framework, is_ins
 from cybertron_transforms.usercode.source import source_file, syntax_of
 from onyx_beam_runner.engine.columns.interpreter.references import (
     NONE,
-    Link,
     Reference,
     References,
+    Tie,
     attribute_of,
     given,
     held,
@@ -254,7 +254,7 @@ class _Body:
         self.search.changes.update(
             Change(place, name or one.name, one)
             for one in targets
-            if one.link is not Link.HOLDS and not _is_metric(one.live)
+            if one.tie is not Tie.HOLDS and not _is_metric(one.live)
         )
 
     def _inner(self, node: ast.FunctionDef | ast.Lambda) -> References:

@@ -16,7 +16,7 @@ _MOST_SAMPLED = 1024
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 
 
-class Link(Enum):
+class Tie(Enum):
     IS = auto()
     HOLDS = auto()  # The value is new, but may have the shared object within it.
     MAY_BE = auto()  # It came out of such a value, or out of code that was not followed.
@@ -34,12 +34,12 @@ class Reference:
     live: Any = field(compare=False)
     number: int
     is_exact: bool
-    link: Link = Link.IS
+    tie: Tie = Tie.IS
     bound: "References | None" = None
 
     @property
     def is_sure(self) -> bool:
-        return self.link is Link.IS
+        return self.tie is Tie.IS
 
 
 References = frozenset[Reference]
@@ -61,18 +61,18 @@ def given(live: Any) -> References:
 
 
 def held(references: Iterable[Reference]) -> References:
-    return frozenset(replace(one, link=Link.HOLDS) for one in references)
+    return frozenset(replace(one, tie=Tie.HOLDS) for one in references)
 
 
 def vaguely(references: Iterable[Reference]) -> References:
-    return frozenset(replace(one, link=Link.MAY_BE) for one in references)
+    return frozenset(replace(one, tie=Tie.MAY_BE) for one in references)
 
 
 def items_of(references: References) -> References:
     """What a subscript or a loop gives."""
     found: set[Reference] = set()
     for one in references:
-        if one.link is not Link.HOLDS:
+        if one.tie is not Tie.HOLDS:
             parts = NONE.union(*(named(one.name, item, False) for item in _samples(one.live)))
             found |= parts if one.is_sure else vaguely(parts)
     return vaguely(one for one in references if not one.is_sure) | found
@@ -82,7 +82,7 @@ def attribute_of(references: References, name: str) -> References:
     """A property is given as its bound getter."""
     found: set[Reference] = set()
     for one in references:
-        if one.link is not Link.HOLDS:
+        if one.tie is not Tie.HOLDS:
             parts = _attribute(one, name)
             found |= parts if one.is_sure else vaguely(parts)
     return vaguely(one for one in references if not one.is_sure) | found
