@@ -1,15 +1,12 @@
 """The command line and the pipeline's options, apart from those that say how to run the job."""
 
-import argparse
 import re
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from onyx_beam_runner.compat.options import flags_and_values
-from onyx_beam_runner.options import OnyxOptions
 
 _BEAMS_SWITCHES = (
     *("no_wait_until_finish", "direct_embed_docker_python"),
@@ -29,8 +26,8 @@ class SplitArguments(NamedTuple):
 def of_values(values: Mapping[Any, object]) -> SplitArguments:
     items = [(name, values[name]) for name in sorted(values, key=str)]
     return SplitArguments(
-        [item for item in items if item[0] not in _runner_options()],
-        [item for item in items if item[0] in _runner_options()],
+        [item for item in items if not _is_runners(item[0])],
+        [item for item in items if _is_runners(item[0])],
     )
 
 
@@ -40,7 +37,7 @@ def of_words(words: Iterable[str]) -> SplitArguments:
     awaiting = None
     for word in map(str, words):
         name, equals, _ = word[2:].partition("=")
-        if word.startswith("--") and name in _runner_options():
+        if word.startswith("--") and _is_runners(name):
             aside.append((name, word))
             awaiting = None if equals or name in _BEAMS_SWITCHES else name
             continue
@@ -67,7 +64,5 @@ def is_named(option: str, names: Collection[str], strings: Collection[str]) -> b
     return any(option in text and mention.search(text) for text in strings)
 
 
-@cache
-def _runner_options() -> frozenset[str]:
-    OnyxOptions._add_argparse_args(parser := argparse.ArgumentParser())  # noqa: SLF001 - Ours.
-    return frozenset({*_BEAMS, *vars(parser.parse_args([]))})
+def _is_runners(name: object) -> bool:
+    return type(name) is str and (name.startswith("onyx_") or name in _BEAMS)
