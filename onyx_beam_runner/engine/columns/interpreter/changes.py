@@ -110,8 +110,10 @@ class _Search:
         self, node: Any, function: Any, outer: "_Body | None", args: Arguments, keywords: Keywords
     ) -> References:
         key = node if outer else function, *args, *keywords.items()
-        if key in self.results or len(self.results) > _MOST_CALLS or self._depth > _DEEPEST_CALL:
-            return self.results.get(key, NONE)
+        if key in self.results:
+            return self.results[key]
+        if len(self.results) > _MOST_CALLS or self._depth > _DEEPEST_CALL:
+            raise RecursionError("The code that is left might change anything.")
         self.results[key] = NONE
         body = _Body(self, function, outer)
         self._depth += 1
