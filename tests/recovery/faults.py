@@ -12,6 +12,8 @@ import apache_beam as beam
 import psutil
 from apache_beam.io import fileio
 
+from tests.support import wait_for
+
 WORKER, EXECUTOR, OTHER_WORKER, OTHER_EXECUTOR, FORK_SERVER = (
     "worker",
     "executor",
@@ -68,6 +70,20 @@ class Fault:
         timer = threading.Timer(self.delay, kill, [self.victim])
         timer.start()
         return timer
+
+
+@dataclass
+class Meeting:
+    """Holds whoever calls `reach` until two executors have, so that each does part of a stage.
+
+    Tasks start as soon as one executor has joined, and it may finish a stage before the next has.
+    """
+
+    folder: Path
+
+    def reach(self):
+        (self.folder / f"met-{os.getpgid(0)}").touch()
+        wait_for(lambda: len(list(self.folder.glob("met-*"))) >= 2)
 
 
 class Passing(beam.DoFn):

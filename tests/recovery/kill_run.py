@@ -1,5 +1,6 @@
 """One job with real processes, of which some are killed. A seed chooses everything else."""
 
+import os
 import random
 import zlib
 from functools import partial
@@ -27,7 +28,8 @@ LINES = sorted(line for seed in range(SEEDS) for line in lines(seed))
 
 def shuffled_twice(pipeline, is_random=True, mapping=None, grouping=None, last=None):
     def keyed(line):
-        return (random.getrandbits(32) if is_random else zlib.crc32(line.encode())) % 97, line
+        # Not by `random`: if another test has seeded that, a task draws the same numbers again.
+        return zlib.crc32(os.urandom(8) if is_random else line.encode()) % 97, line
 
     return (
         pipeline

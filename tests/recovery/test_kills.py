@@ -34,8 +34,13 @@ def test_each_record_counts_once_whatever_is_killed(tmp_path, seed):
 
 @pytest.mark.parametrize("is_random", [True, False])
 def test_finished_consumers_are_redone_only_if_their_input_changed(tmp_path, is_random):
-    last_task = {"finish": f.Fault(tmp_path / "fault", f.EXECUTOR, nth=4)}
-    record = run_and_check(tmp_path, written(is_random=is_random, last=last_task))
+    """Either victim holds output of Grouped, whose own input has been freed, so Map runs again.
+
+    There are two slots, so two Last tasks have committed by the time that a fourth finishes.
+    """
+    grouping = {"middle": f.Meeting(tmp_path)}
+    last = {"finish": f.Fault(tmp_path / "fault", f.EXECUTOR, nth=4)}
+    record = run_and_check(tmp_path, written(is_random=is_random, grouping=grouping, last=last))
     assert record.totals()["executors_lost"] == 1
     assert any(found.is_recomputation for found in f.attempts_of(record, "Map"))
     assert any(found.is_recomputation for found in f.attempts_of(record, "Last")) == is_random
@@ -52,7 +57,8 @@ def test_a_killed_worker_costs_only_its_own_task(tmp_path, caplog):
 @pytest.mark.long
 def test_a_killed_fork_server_is_replaced(tmp_path):
     fault = f.Fault(tmp_path / "fault", f.FORK_SERVER, nth=10)
-    record = run_and_check(tmp_path, written(grouping={"middle": fault}), "--onyx_policy=disk")
+    build = written(grouping={"start": f.Meeting(tmp_path), "middle": fault})
+    record = run_and_check(tmp_path, build, "--onyx_policy=disk")
     assert record.totals()["executors_lost"] >= 2
 
 

@@ -16,6 +16,7 @@ from tests.recovery import faults as f
 from tests.recovery.publishing_job import NEW, OLD_SHARDS, Marked
 from tests.support import ONYX, read_shards, run, wait_for
 from tests.support.files import write_shards
+from tests.support.policies import executors
 from tests.support.scripts import checkout_environment
 
 EXIT_CODES = {
@@ -191,7 +192,7 @@ def test_a_sources_clean_up_waits_until_nothing_can_read_again(tmp_path):
             | beam.combiners.Count.Globally()
         )
 
-    done = run(build)
+    done = run(build, executors(tmp_path, {"capacity": 2}))  # So the victim holds what was read.
     assert done.elements == [5000] and done.totals["tasks_recomputed"]
     assert not export.exists()
 
@@ -206,5 +207,6 @@ def test_a_step_after_a_sink_sees_the_random_data_that_was_published(tmp_path):
         later = lines | beam.Map(lambda line, _: line, names)
         return later | beam.ParDo(f.Passing("seen", start=fault))
 
-    assert sorted(run(build).elements) == sorted(read_shards(tmp_path / "out/part"))
+    done = run(build, executors(tmp_path, {"capacity": 2}))  # So the victim made the lines.
+    assert sorted(done.elements) == sorted(read_shards(tmp_path / "out/part"))
     assert fault.has_struck and not list(tmp_path.glob("out/beam-temp*"))
