@@ -1,18 +1,28 @@
 """Finds which shared objects a step's code may change, on any branch, without running it.
 
-It follows each shared object through variables, containers, parameters and results.
+It follows each shared object through variables, containers, parameters and results. Where
+it cannot follow, as into an installed library, it notes what that code gets hold of.
 """
 
 import ast
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from cybertron_transforms.usercode.lookups import NOTHING, LinkKind, defined_in, follow
-from cybertron_transforms.usercode.origins import is_class, is_framework, is_installed, is_standard
+from cybertron_transforms.usercode.origins import (
+    is_class,
+    is_framework,
+    is_installed,
+    is_standard,
+    package_of,
+)
 from cybertron_transforms.usercode.source import source_file, syntax_of
+from onyx_beam_runner.engine.columns.interpreter.libraries import library_of
 from onyx_beam_runner.engine.columns.interpreter.references import (
+    FROM_A_LIBRARY,
     NONE,
     Reference,
     References,
@@ -36,6 +46,10 @@ _CHANGING_FUNCTIONS |= {"heapify", "heappop", "heappush", "heappushpop", "heapre
 _CHANGING_FUNCTIONS |= {"insort", "insort_left", "insort_right"}
 _COPYING = {"copy", "dict", "frozenset", "list", "set", "sorted", "tuple"}
 _GETTING = {"get", "pop", "popleft", "setdefault"}
+_MEASURING = {"bool", "float", "int", "isinstance", "len", "repr", "str"}
+# On an object of unknown class, these are taken for the methods of a built-in type or a logger.
+_USUAL_METHODS = {name for kind in (str, bytes, list, dict, set) for name in dir(kind)}
+_USUAL_METHODS |= {"critical", "debug", "error", "exception", "info", "log", "warning"}
 
 Arguments = Sequence[References]
 Keywords = dict[str, References]
@@ -50,7 +64,10 @@ class Change(NamedTuple):
 
 
 class Effects(NamedTuple):
+    """`exposed` has what is passed to code that was not searched, and that code's own objects."""
+
     changes: list[Change]
+    exposed: list[Change]
     results: References
 
 
@@ -59,30 +76,63 @@ class _Inner(NamedTuple):
     outer: "_Body"
 
 
-def effects_of(function: Any, dofn: Any, args: Arguments, keywords: Keywords) -> Effects:
-    """Leaves out assignments to the DoFn's own attributes, which guards see."""
-    search = _Search(dofn)
+def effects_of(
+    function: Any, dofn: Any, args: Arguments, keywords: Keywords, own: Collection[str] = ()
+) -> Effects:
+    """Leaves out assignments to the DoFn's own attributes, which guards see.
+
+    `own` names the installed packages that are searched as the user's code.
+    """
+    search = _Search(dofn, own)
     for _ in range(2):  # The second time, it knows what is stored where.
         search.results.clear()
         results = search.call(given(function), args, keywords) or NONE
         if not search.stored:
             break
-    return Effects(sorted(search.changes, key=lambda change: change[:2]), results)
+    changes, exposed = (
+        sorted(found, key=lambda change: change[:2]) for found in (search.changes, search.exposed)
+    )
+    return Effects(changes, exposed, results)
 
 
 class _Search:
-    def __init__(self, dofn: Any) -> None:
-        self.dofn = dofn
+    def __init__(self, dofn: Any, own: Collection[str]) -> None:
+        self.dofn, self._own = dofn, own
         self.changes: set[Change] = set()
+        self.exposed: set[Change] = set()
+        self.place = SourceLine()
         self.stored: Keywords = {}  # What the code puts under each shared name.
         self.results: dict[Any, References] = {}
         self._depth = 0
 
+    def is_users(self, module: object) -> bool:
+        return package_of(module) in self._own or not (
+            is_standard(module) or is_framework(module) or is_installed(str(module))
+        )
+
+    def is_from_a_library(self, one: Reference) -> bool:
+        library = library_of(one.live) if one.tie is not Tie.HOLDS else ""
+        return one == FROM_A_LIBRARY or (library != "" and library not in self._own)
+
+    def expose(self, references: Iterable[Reference]) -> None:
+        self.exposed.update(Change(self.place, one.name, one) for one in references)
+
     def call(self, callees: References, args: Arguments, keywords: Keywords) -> References | None:
         """None if none of them is the user's code."""
+        for callee in filter(self.is_unsearchable, callees):
+            self.expose(NONE.union([callee], callee.bound or NONE, *args, *keywords.values()))
         results = [self._call(callee, args, keywords) for callee in callees]
         known = [result for result in results if result is not None]
         return NONE.union(*known) if known else None
+
+    def is_unsearchable(self, callee: Reference) -> bool:
+        """Whether it is a library's, or the user's but without source."""
+        if type(live := callee.live) is FunctionType:
+            module = str(live.__globals__.get("__name__"))
+            is_generated = live.__name__.startswith("__") or module.startswith("namedtuple_")
+            if self.is_users(module):
+                return not is_generated and not syntax_of(live)
+        return self.is_from_a_library(callee)
 
     def _call(self, callee: Reference, args: Arguments, keywords: Keywords) -> References | None:
         live, kind = callee.live, type(callee.live)
@@ -95,10 +145,10 @@ class _Search:
         if kind is _Inner:
             return self._enter(live.node, live.outer.function, live.outer, args, keywords)
         if kind is FunctionType:
-            node = _is_users(live.__globals__.get("__name__")) and syntax_of(live)
+            node = self.is_users(live.__globals__.get("__name__")) and syntax_of(live)
             return self._enter(node, live, None, args, keywords) if node else None
         if is_class(live):
-            if not _is_users(live.__module__):
+            if not self.is_users(live.__module__):
                 return None
             self.call(given(defined_in(live, "__init__")), [NONE, *args], keywords)
             return held(NONE.union(*args, *keywords.values()))
@@ -115,10 +165,11 @@ class _Search:
         if len(self.results) > _MOST_CALLS or self._depth > _DEEPEST_CALL:
             raise RecursionError("The code that is left might change anything.")
         self.results[key] = NONE
-        body = _Body(self, function, outer)
+        body, place = _Body(self, function, outer), self.place
         self._depth += 1
         self.results[key] = body.run(node, args, keywords)
         self._depth -= 1
+        self.place = place
         return self.results[key]
 
 
@@ -191,6 +242,15 @@ class _Body:
             case ast.Global(names) | ast.Nonlocal(names):
                 for name in names:
                     self._change(node, named(name, self.function), name)
+            case ast.Import(aliases):
+                for alias in aliases:
+                    first = package_of(alias.name)
+                    module = alias.name if alias.asname else first
+                    self._variables[alias.asname or first] = _imported(module)
+            case ast.ImportFrom(module, aliases, level):
+                found = _imported("." * level + (module or ""))
+                for alias in aliases:
+                    self._variables[alias.asname or alias.name] = attribute_of(found, alias.name)
             case ast.FunctionDef(name):
                 self._variables[name] = self._inner(node)
             case ast.For(target, items, body, orelse):
@@ -283,6 +343,13 @@ class _Body:
         return self._mentioned(found) | self.search.stored.get(name, NONE)
 
     def value_of(self, node: ast.AST) -> References:
+        """Any use of a library's object may run its code: a subscript, an operator, a loop."""
+        self.search.place = SourceLine(self._file, getattr(node, "lineno", 0))
+        found = self._evaluate(node)
+        self.search.expose(filter(self.search.is_from_a_library, found))
+        return found
+
+    def _evaluate(self, node: ast.AST) -> References:
         match node:
             case ast.Name(name):
                 return self.read(name)
@@ -321,7 +388,9 @@ class _Body:
 
     def _attribute(self, node: ast.Attribute, owners: References) -> References:
         if node.attr in CHANGING_METHODS:
-            self._change(node, (one for one in owners if not _has_own_method(one.live, node.attr)))
+            self._change(
+                node, (one for one in owners if not self._has_own_method(one.live, node.attr))
+            )
         stored = self.search.stored.get(node.attr, NONE) if owners else NONE
         return self._mentioned(attribute_of(owners, node.attr)) | stored
 
@@ -344,17 +413,44 @@ class _Body:
             name = next((name_of(one.live).rpartition(".")[2] for one in callees), "")
         if (result := self.search.call(callees, args, keywords)) is not None:
             return result
+        is_unknown = all(not one.is_sure or one.live is NOTHING for one in callees)
+        if is_unknown and name not in _USUAL_METHODS:
+            self.search.expose(passed)
+        is_unseen = any(map(self.search.is_unsearchable, callees))
+        result = self._result(node, name, owners, args, keywords, passed)
+        return result | {FROM_A_LIBRARY} if is_unseen else result
+
+    def _result(
+        self,
+        node: ast.Call,
+        name: str,
+        owners: References,
+        args: Arguments,
+        keywords: Keywords,
+        passed: References,
+    ) -> References:
+        """Of a call of code that is not the user's, judged by its name."""
         owners = frozenset(one for one in owners if type(one.live) is not ModuleType)
         if name in _CHANGING_FUNCTIONS and args:
             self._change(node, args[0])
         if name in _GETTING:
             return items_of(owners) | NONE.union(*args[1:])
+        if name in _MEASURING and type(node.func) is ast.Name:
+            return NONE
         parts = items_of(owners | passed)
         if name not in _COPYING or keywords:
             self.search.call(passed, [parts], {})  # As `map` calls its first argument.
+            if any(callable(one.live) and self.search.is_unsearchable(one) for one in passed):
+                self.search.expose(passed)
         if name in _COPYING:
             return held(parts | NONE.union(*keywords.values()))
         return NONE if name == "deepcopy" else vaguely(parts | passed)
+
+    def _has_own_method(self, live: Any, name: str) -> bool:
+        member = defined_in(type(live), name)
+        return type(live) is ModuleType or (
+            type(member) is FunctionType and self.search.is_users(member.__module__)
+        )
 
     def _other_methods(self, node: ast.Attribute, owners: References) -> References:
         """Those that a call may mean, if it is of `super()` or of an object of unknown class."""
@@ -377,12 +473,7 @@ def _is_metric(live: Any) -> bool:
     return str(type(live).__module__).startswith("apache_beam.metrics.")
 
 
-def _has_own_method(live: Any, name: str) -> bool:
-    member = defined_in(type(live), name)
-    return type(live) is ModuleType or (
-        type(member) is FunctionType and _is_users(member.__module__)
-    )
-
-
-def _is_users(module: object) -> bool:
-    return not (is_standard(module) or is_framework(module) or is_installed(str(module)))
+def _imported(module: str) -> References:
+    if module in sys.modules:
+        return given(sys.modules[module])
+    return NONE if is_standard(module) else frozenset([FROM_A_LIBRARY])

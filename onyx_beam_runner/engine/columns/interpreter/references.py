@@ -44,6 +44,9 @@ class Reference:
 
 References = frozenset[Reference]
 NONE: References = frozenset()
+_UNKNOWN = object()
+# Whatever a library returns. Its methods are the library's code too.
+FROM_A_LIBRARY = Reference("", _UNKNOWN, id(_UNKNOWN), True, Tie.MAY_BE)
 
 
 def named(name: str, live: Any, is_exact: bool = True) -> References:
@@ -72,7 +75,7 @@ def items_of(references: References) -> References:
     """What a subscript or a loop gives."""
     found: set[Reference] = set()
     for one in references:
-        if one.tie is not Tie.HOLDS:
+        if one.tie is not Tie.HOLDS and one != FROM_A_LIBRARY:
             parts = NONE.union(*(named(one.name, item, False) for item in _samples(one.live)))
             found |= parts if one.is_sure else vaguely(parts)
     return vaguely(one for one in references if not one.is_sure) | found
@@ -82,10 +85,11 @@ def attribute_of(references: References, name: str) -> References:
     """A property is given as its bound getter."""
     found: set[Reference] = set()
     for one in references:
-        if one.tie is not Tie.HOLDS:
+        if one.tie is not Tie.HOLDS and one != FROM_A_LIBRARY:
             parts = _attribute(one, name)
             found |= parts if one.is_sure else vaguely(parts)
-    return vaguely(one for one in references if not one.is_sure) | found
+    own = references - held([FROM_A_LIBRARY])  # A list of those has only a list's methods.
+    return vaguely(one for one in own if not one.is_sure) | found
 
 
 def method(function: Any, name: str, owner: References) -> References:

@@ -129,6 +129,12 @@ class Batch:
             isinstance(array, Objects) and array.are(found).any() for array in arrays
         )
 
+    def ids_read(self) -> Indices:
+        """The ids of the containers that it has looked into, and of the objects taken from them."""
+        containers = np.array([key for key in self._guards if type(key) is int], np.uintp)
+        arrays = (one.values if isinstance(one, Coded) else one for one in self.parts_read)
+        return np.concatenate([containers, *(a.ids() for a in arrays if isinstance(a, Objects))])
+
     def guards_hold(self) -> bool:
         """Whether all that was read from outside the rows is still as it was."""
         try:

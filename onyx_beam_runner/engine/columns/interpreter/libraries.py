@@ -1,0 +1,104 @@
+"""What code that cannot be searched, such as an installed library's, can reach."""
+
+import gc
+import sys
+from collections.abc import Iterable, Iterator
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from cybertron_transforms.usercode.origins import (
+    is_class,
+    is_framework,
+    is_installed,
+    is_standard,
+    package_of,
+)
+from onyx_beam_runner.engine.columns.arrays.base import Indices
+from onyx_beam_runner.engine.columns.kernels.table import is_immutable
+
+_MOST_OBJECTS = 500_000
+_LEAVES = {str, int, float, bool, bytes, type(None), CodeType, FrameType}
+
+
+class Reachable:
+    """The changeable objects that some others lead to, through containers and attributes.
+
+    An object from a library also leads to that library's globals and class attributes.
+    """
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        level = list(roots)
+        level += _kept_by({library for one in level if (library := library_of(one))})
+        seen: dict[int, Any] = {}
+        while level and len(seen) <= _MOST_OBJECTS:
+            fresh = {id(x): x for x in level if type(x) not in _LEAVES and id(x) not in seen}
+            seen |= fresh
+            level = [part for one in fresh.values() for part in _parts(one)]
+        self._is_whole = not level
+        # The objects are kept, so that no other gets one of their ids.
+        self._objects = {key: one for key, one in seen.items() if _can_change(type(one))}
+        self._ids = np.fromiter(self._objects, np.uintp)
+
+    def may_include(self, ids: Indices) -> bool:
+        return not self._is_whole or bool(np.isin(ids, self._ids).any())
+
+
+def library_of(live: Any) -> str:
+    """The installed package that defines it or its class, unless that is Python's or Beam's."""
+    module = str(_module_of(live))
+    is_library = not is_standard(module) and not is_framework(module) and is_installed(module)
+    return package_of(module) if is_library else ""
+
+
+def _module_of(live: Any) -> object:
+    kind = type(live)
+    if kind is MethodType:
+        return _module_of(live.__func__)
+    if kind is FunctionType:
+        return live.__globals__.get("__name__")
+    if issubclass(kind, ModuleType):
+        return _namespace(live).get("__name__")
+    if kind is BuiltinFunctionType:
+        return live.__module__ or type(live.__self__).__module__
+    return getattr(live if is_class(live) else kind, "__module__", None)
+
+
+def _namespace(module: Any) -> dict[str, Any]:
+    """Ordinary attribute access would load a lazy module."""
+    return object.__getattribute__(module, "__dict__")  # type: ignore[no-any-return]
+
+
+def _kept_by(libraries: set[str]) -> Iterator[Any]:
+    for name, module in list(sys.modules.items()) if libraries else ():
+        if package_of(name) in libraries and issubclass(type(module), ModuleType):
+            for key, value in list(_namespace(module).items()):
+                if is_class(value):
+                    yield from list(vars(value).values()) if _module_of(value) == name else ()
+                elif key != "__builtins__":
+                    yield value
+
+
+def _parts(live: Any) -> list[Any]:
+    kind = type(live)
+    if kind is FunctionType:
+        parts = [live.__closure__, live.__defaults__, live.__kwdefaults__]
+        module = _module_of(live)
+        if not (is_standard(module) or is_framework(module) or is_installed(str(module))):
+            parts += map(live.__globals__.get, _names_in(live.__code__))
+        return parts
+    return [] if issubclass(kind, type | ModuleType) else gc.get_referents(live)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if type(inner) is CodeType:
+            yield from _names_in(inner)
+
+
+def _can_change(kind: type) -> bool:
+    return not (
+        issubclass(kind, tuple | frozenset | type | ModuleType | FunctionType) or is_immutable(kind)
+    )
