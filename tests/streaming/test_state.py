@@ -10,6 +10,8 @@ from apache_beam.testing.test_stream import TestStream as Script
 from apache_beam.transforms import trigger, userstate
 from apache_beam.transforms.window import FixedWindows, GlobalWindows, TimestampedValue
 
+from onyx_beam_runner.engine.edges.pair_classes import MARK
+from onyx_beam_runner.engine.streaming import waiting
 from tests.support import ONYX, run, wait_for
 from tests.support.streams import events, note, notes
 
@@ -212,3 +214,38 @@ def test_a_combine_with_fanout_takes_data_within_the_allowed_lateness():
         return pairs | beam.CombinePerKey(sum).with_hot_key_fanout(2)
 
     assert sorted(run(build, INLINE, "--allow_unsafe_triggers").elements) == [("k", 1), ("k", 8)]
+
+
+class Noted(tuple):
+    """A pair with attributes, which travels whole in its record's context."""
+
+
+class Joining(beam.DoFn):
+    UNUSED = userstate.BagStateSpec("unused", BytesCoder())
+
+    def process(self, pair, side, _=beam.DoFn.StateParam(UNUSED)):
+        yield type(pair).__name__, pair[1], len(pair.note), side
+
+
+def test_a_large_pair_of_its_own_class_waits_for_a_side_input():
+    sizes = [1, 70_000, 2, 200_000]
+
+    def noted(size):
+        pair = Noted(("key", size))
+        pair.note = "x" * size
+        return pair
+
+    def build(p):
+        streams = p | Script().add_elements(sizes, tag="main").add_elements([7], tag="side")
+        side = streams["side"] | beam.WindowInto(GlobalWindows(), **EACH)
+        pairs = streams["main"] | beam.Map(noted).with_output_types(tuple[str, object])
+        return pairs | beam.ParDo(Joining(), AsList(side))
+
+    assert run(build, INLINE).elements == [("Noted", size, size, [7]) for size in sizes]
+
+
+@pytest.mark.parametrize("context", [b"", b"short", MARK.ljust(0xFFFF, b"\0")], ids=len)
+def test_a_waiting_record_with_a_size_of_two_bytes_keeps_its_stored_form(context):
+    stored = len(context).to_bytes(2) + context + b"value"
+    assert waiting._packed(context, b"value") == stored
+    assert waiting._context_and_value(stored) == (context, b"value")

@@ -12,7 +12,7 @@ from apache_beam.utils import windowed_value
 from xxhash import xxh3_64_intdigest
 
 from onyx_beam_runner.compat.intervals import last_microsecond
-from onyx_beam_runner.engine.edges.pair_classes import prefix_of
+from onyx_beam_runner.engine.edges.pair_classes import MARK, prefix_of
 from onyx_beam_runner.engine.streaming.inlet import WAITING, LanePlace, as_watermark
 from onyx_beam_runner.engine.streaming.stored_values import StoredValues
 from onyx_beam_runner.engine.streaming.tables import Chunks, Form
@@ -21,13 +21,17 @@ from onyx_runtime.data.frames import NOTHING, RECORD_OVERHEAD, Records, to_list
 from onyx_runtime.data.state_store import Wakes
 from onyx_runtime.protocol.streams import LATEST
 
+# A context's size takes two bytes, or four after this. No record of the first kind starts so: its
+# context would have 64 KB, and a prefix of 4 GB.
+_LONG = b"\xff\xff" + MARK + b"\xff" * 4
+
 
 @dataclass
 class _Queue:
     """The records of one key and window."""
 
     window: Any
-    records: StoredValues  # Each is its context's length in two bytes, its context and its value.
+    records: StoredValues  # Each is its context's size, its context and its value.
     hold: int
 
 
@@ -108,7 +112,7 @@ class WaitingRoom(Form[_Queue]):
                     yield row, context
                 else:
                     queue = self._table.get(key := keys[row] + self._wire.window_suffix(window))
-                    record = len(context).to_bytes(2) + context + values[row]
+                    record = _packed(context, values[row])
                     queue.records.latest.append(record)
                     # A timer's output may be stamped past its window, which must not expire.
                     held = min(as_watermark(micros), last_microsecond(window), LATEST - 1)
@@ -116,8 +120,18 @@ class WaitingRoom(Form[_Queue]):
                     self._table.changed(key, len(record) + RECORD_OVERHEAD)
 
     def _unpacked(self, key: bytes, records: list[bytes]) -> Records:
-        ends = [2 + int.from_bytes(record[:2]) for record in records]
-        contexts = [record[2:end] for record, end in zip(records, ends, strict=True)]
-        values = [record[end:] for record, end in zip(records, ends, strict=True)]
+        parts = list(map(_context_and_value, records))
+        contexts, values = [context for context, _ in parts], [value for _, value in parts]
         keys = [key] * len(records) * self._wire.is_pair
         return Records(*(pa.array(column, pa.binary()) for column in (keys, values, contexts)))
+
+
+def _packed(context: bytes, value: bytes) -> bytes:
+    size = len(context)
+    return (size.to_bytes(2) if size < 1 << 16 else _LONG + size.to_bytes(4)) + context + value
+
+
+def _context_and_value(record: bytes) -> tuple[bytes, bytes]:
+    head, start = (len(_LONG), len(_LONG) + 4) if record.startswith(_LONG) else (0, 2)
+    end = start + int.from_bytes(record[head:start])
+    return record[start:end], record[end:]
