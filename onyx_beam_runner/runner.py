@@ -15,6 +15,7 @@ from apache_beam.transforms.resources import resource_hints_from_options
 from onyx_beam_runner import hook
 from onyx_beam_runner.compat.composites import mark_default_shards
 from onyx_beam_runner.compat.externals import apply_in_place
+from onyx_beam_runner.compat.key_pickling import reuse_tracked_classes
 from onyx_beam_runner.compat.options import typed_options
 from onyx_beam_runner.compat.signatures import remember_signatures
 from onyx_beam_runner.connectors.stand_ins import stand_in_for
@@ -52,6 +53,7 @@ class OnyxRunner(PipelineRunner):
         self.step_objects: StepObjects | None = None
         self.returns_at_once = self.steps_have_bundle_limit = False
         fork_server(PRELOAD)  # It imports Beam while the user builds the pipeline.
+        reuse_tracked_classes()
 
     def default_environment(self, options: PipelineOptions) -> Environment:
         capabilities = EmbeddedPythonEnvironment.default().capabilities()

@@ -1,6 +1,8 @@
-"""The places where Beam pickles the class of a key, and unpickles an enum."""
+"""The places where Beam pickles the class of a key, and unpickles a class or an enum."""
 
 import functools
+import gc
+import inspect
 import logging
 from collections import namedtuple
 from collections.abc import Callable, Mapping
@@ -65,9 +67,41 @@ def intercept_enums(make: MakeEnum) -> None:
     cloudpickle._make_skeleton_enum = skeleton
 
 
+@functools.cache
+def reuse_tracked_classes() -> None:
+    """Has unpickling give a class that this process has already, without making it again.
+
+    Beam makes it first and then drops it, but its bases list that copy until it is collected.
+    """
+    if not class_tracking:
+        return
+    cloudpickle._make_skeleton_class = _tracked_first(cloudpickle._make_skeleton_class)
+    cloudpickle._make_skeleton_enum = _tracked_first(cloudpickle._make_skeleton_enum)
+    if tracked_classes():
+        gc.collect()  # Beam unpickles a DoFn as its step is built, which may have happened.
+
+
+def _tracked_first(make: Callable[..., type]) -> Callable[..., type]:
+    @functools.wraps(make)
+    def skeleton(*arguments: Any) -> type:
+        with cloudpickle._DYNAMIC_CLASS_TRACKER_LOCK:
+            known: type | None = cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(arguments[-2])
+        return make(*arguments) if known is None else known
+
+    return skeleton
+
+
+@probe("how unpickled classes are tracked")
+def class_tracking() -> bool:
+    makers = cloudpickle._make_skeleton_class, cloudpickle._make_skeleton_enum
+    ids = {list(inspect.signature(make).parameters)[-2] for make in makers}
+    with cloudpickle._DYNAMIC_CLASS_TRACKER_LOCK:
+        return ids == {"class_tracker_id"} and "" not in cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
+
+
 @probe("how an enum is pickled")
 def enum_skeletons() -> bool:
-    parameters = cloudpickle._make_skeleton_enum.__code__.co_varnames[:6]
+    parameters = tuple(inspect.signature(cloudpickle._make_skeleton_enum).parameters)[:6]
     return bool(parameters[3:] == ("members", "module", "class_tracker_id"))
 
 

@@ -17,6 +17,7 @@ from apache_beam.pipeline import AppliedPTransform
 
 from onyx_beam_runner import hook
 from onyx_beam_runner.compat import pickling
+from onyx_beam_runner.compat.key_pickling import reuse_tracked_classes
 from onyx_beam_runner.compat.pickling import Registration, dumps, loads
 from onyx_beam_runner.shipping.key_classes import (
     KeyClassName,
@@ -70,6 +71,7 @@ class Session:
         for name, lines in self.sources.items():
             linecache.cache[name] = len(lines), None, lines, name
         ModuleFinder(self.module_files).install()
+        reuse_tracked_classes()
         name_key_classes(self.key_classes)
         main = script_state.apply(self.state)
         with STREAMS.watching():

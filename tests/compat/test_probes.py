@@ -82,6 +82,7 @@ SWITCHING_OFF = {
     "file_sizes": (renamed("_ExpandIntoRanges"), None),
     "pandas_reader": (renamed("_ReadFromPandasDoFn"), None),
     "shared_handles": (renamed("_proxyObject"), None),
+    "class_tracking": (renamed("_DYNAMIC_CLASS_TRACKER_BY_ID"), None),
     "s3_transfers": (renamed("_write_to_s3"), None),
 }
 

@@ -19,9 +19,8 @@ from onyx_beam_runner.shipping.state.ownership import (
 
 FINDER = "__subclasses__"
 
-_sent_names: set[str] = set()
-_lasting: dict[int, type] = {}  # By id: classes with such a name that are known to be no garbage.
-_replaced: dict[int, type] = {}  # By id: those that an import made, and the driver sent too.
+_sent: list[type] = []  # A base does not keep its subclasses alive.
+_replaced: dict[int, type] = {}  # By id: classes that an import made, and the driver sent too.
 
 
 class Subclass(NamedTuple):
@@ -77,18 +76,19 @@ class Hierarchy:
 def define_in_order(subclasses: Sequence[Subclass], load: Callable[[int], Any]) -> None:
     """In a worker, once the user's modules are imported."""
     kinds = list(filter(is_class, [load(one.number) for one in subclasses]))
-    _lasting.update({id(kind): kind for kind in kinds})
-    _sent_names.update(kind.__name__ for kind in kinds)
+    _sent.extend(kinds)
+    sent = set(map(id, _sent))
     twins = {one.made_as for one in subclasses if one.made_as}
     for kind in _all_classes() if twins else ():
-        if _name(kind) in twins and id(kind) not in _lasting:
+        if _name(kind) in twins and id(kind) not in sent:
             _replaced[id(kind)] = kind
     for kind in kinds:
         with suppress(TypeError):  # Loading may have made it early. This moves it to the end.
             type.__setattr__(kind, "__bases__", kind.__bases__)
+    for kind in _replaced.values():
         for base in filter(_can_list_itself, kind.__bases__):
             with suppress(TypeError):
-                type.__setattr__(base, FINDER, classmethod(_without_copies))
+                type.__setattr__(base, FINDER, classmethod(_without_replaced))
 
 
 def _can_list_itself(base: type) -> bool:
@@ -97,18 +97,9 @@ def _can_list_itself(base: type) -> bool:
     return not (is_pythons or has_method(base, FINDER) or is_protocol)
 
 
-def _without_copies(base: type) -> list[type]:
-    """Unpickling a known class makes a spare one, which its base lists until it is collected."""
-    if _unproven(base):
-        gc.collect()
-        _lasting.update(_unproven(base))
+def _without_replaced(base: type) -> list[type]:
     found: list[type] = type.__subclasses__(base)
     return [kind for kind in found if id(kind) not in _replaced]
-
-
-def _unproven(base: type) -> dict[int, type]:
-    found: list[type] = type.__subclasses__(base)
-    return {id(k): k for k in found if k.__name__ in _sent_names and id(k) not in _lasting}
 
 
 def _name(kind: type) -> tuple[str, str]:
