@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cybertron_transforms.plan import ShrinkPlan
-from cybertron_transforms.readers import Combiner, OpaqueReader, Step
+from cybertron_transforms.readers import Combiner, OpaqueReader, Shuffle, Step
 from cybertron_transforms.techniques import Techniques
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ __all__ = [
     "GroupAndConsume",
     "OpaqueReader",
     "ShrinkPlan",
+    "Shuffle",
     "Step",
     "Techniques",
     "plan_edge",

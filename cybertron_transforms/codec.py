@@ -1,7 +1,8 @@
 """Turns values into bytes and back under a plan, in place of an edge's Beam coder.
 
 A record that goes whole is exactly its Beam encoding, and a shrunk one starts with MAGIC. Each
-record says which it is, so a sender may stop or start shrinking at any time.
+record says which it is, so a sender may stop or start shrinking at any time. After MAGIC comes the
+shadow's message, or the steps that are left of the consumer once its pure code has run.
 """
 
 import inspect
@@ -15,21 +16,31 @@ import msgspec
 import numpy as np
 from apache_beam.coders import Coder
 
-from cybertron_transforms.plan import Projection, ShrinkPlan
-from cybertron_transforms.wire import boxes, delivery, documents, ranges
+from cybertron_transforms.plan import Projection, Rewrite, ShrinkPlan
+from cybertron_transforms.wire import (
+    boxes,
+    delivery,
+    documents,
+    encodable,
+    inert,
+    moved,
+    ranges,
+    rewrites,
+)
 from cybertron_transforms.wire.classes import Classes
 from cybertron_transforms.wire.excerpts import Excerpter
 from cybertron_transforms.wire.key_sets import KeySets, Legend
-from cybertron_transforms.wire.marker import DROPPED
+from cybertron_transforms.wire.marker import DROPPED, with_markers
 from cybertron_transforms.wire.mixtures import decode_by_kind
 from cybertron_transforms.wire.packing import Packer
 
 MAGIC = b"\xf7"  # Starts no UTF-8 text, and none of the generic coder's encodings.
 _ESCAPE = MAGIC + b"\xc1"  # Precedes a Beam encoding that starts with MAGIC. Unused by msgpack.
-_MARKED, _PACKED = 1, 2  # Kinds of record that start with MAGIC.
+_MARKED, _PACKED, _MOVED = 1, 2, 3  # Kinds of record that start with MAGIC.
 _ARRAY_OF = b"\xdd"  # In MessagePack. The number of items follows.
 
 WHOLE = object()
+Shrink = Callable[[Any, bytes], bytes]
 _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
 
@@ -57,14 +68,19 @@ class Codec:
         self.needs_escapes = delivery.may_start_with_any_byte(coder)
         self.plan, self._coder = plan, coder
         self._program = _load(plan, coder, self.classes, self.legend)
-        self.decode = _decoder(self._program.get("restore"), self.decode_whole)
+        self.classes.other_names = self.legend.key_sets()
+        self.classes.fields_read = self.legend.key_sets()
+        self._restore_moved = moved.restorer(plan.moves.tags if plan.moves else ())
+        self._rewritten: dict[tuple[bytes, CodeType], CodeType] = {}
+        self.decode = _decoder(self._program.get("restore"), self._restore_moved, self.decode_whole)
 
     @cached_property
     def can_shrink(self) -> bool:
-        return self.plan.shrinks and delivery.custom_coder_in(self._coder) is None
+        """Whether it has a shadow to run."""
+        return self.plan.shadow is not None and delivery.custom_coder_in(self._coder) is None
 
     @cached_property
-    def shrink(self) -> Callable[[Any, bytes], bytes]:
+    def shrink(self) -> Shrink:
         """Takes a value and its Beam encoding, and returns the bytes to send.
 
         These are the shrunk record if that is shorter, or else the encoding, escaped if need be.
@@ -74,14 +90,47 @@ class Codec:
         is_unchanged = delivery.arrives_unchanged(self._coder)
         return _shrinker(self._program["shadow"], is_unchanged, self.decode_whole)
 
+    @cached_property
+    def ways(self) -> list[Shrink]:
+        """`shrink`, and then, if the plan moves code, a function like it that runs that code."""
+        moves = self.plan.moves
+        if moves is None or delivery.custom_coder_in(self._coder):
+            return [self.shrink]
+        program = inert.namespace(self.classes)
+        exec(_compiled(moves.source), program)
+        move = moved.mover(program, moves.steps, moves.tags)
+        is_unchanged = delivery.arrives_unchanged(self._coder)
+        return [self.shrink, _moving(move, self.shrink, is_unchanged, self.decode_whole)]
+
+    def encodability_check(self, has_markers: bool) -> delivery.Check | None:
+        """A test for values that Beam's coder is sure to accept, if that is faster than asking."""
+        return encodable.check_for(self._coder, has_markers)
+
+    def let_markers_pass(self, is_allowed: bool) -> None:
+        """Says whether values may hold an earlier shuffle's markers, which are then sent on."""
+        encode = self._coder.get_impl().encode
+        self.encode_whole = with_markers(encode) if is_allowed else encode
+
+    def rewritten(self, rewrite: Rewrite, original: CodeType) -> CodeType:
+        """The code that a consumer's function must have while it may be given moved records."""
+        assert self.plan.moves is not None
+        if (key := (rewrite.syntax, original)) not in self._rewritten:
+            replay = moved.Replay(self.plan.moves.steps)
+            self._rewritten[key] = rewrites.compiled(rewrite.syntax, original, replay)
+        return self._rewritten[key]
+
+    def is_rewritten(self, code: CodeType) -> bool:
+        return any(code is one for one in self._rewritten.values())
+
     def encode(self, value: Any) -> bytes:
         # Beam's coder runs first so that a value which it rejects fails as it always would.
         return self.shrink(value, self.encode_whole(value))
 
     def shrink_all(self, values: Sequence[Any]) -> list[bytes]:
         """Like `encode` for each, but faster, for values that the coder is sure to accept."""
-        shadow, is_unchanged = self._program["shadow"], delivery.arrives_unchanged(self._coder)
+        is_unchanged = delivery.arrives_unchanged(self._coder)
         if self.can_shrink and (is_unchanged is None or all(map(is_unchanged, values))):
+            shadow = self._program["shadow"]
             with suppress(Exception):  # Then some record has to go whole.
                 return [
                     self.encode(value)
@@ -109,12 +158,16 @@ class Codec:
         is_marked = starts[:, 0] == MAGIC[0]
         # A zero may stand for no second byte, which NumPy does not tell apart.
         is_packed = is_marked & (starts[:, 1] != _ESCAPE[1]) & (starts[:, 1] != 0)
-        return decode_by_kind(records, is_marked.view(np.uint8) + is_packed, self._decode_alike)
+        is_moved = is_packed & (starts[:, 1] < moved.TOP_BIT)
+        kinds = is_marked.view(np.uint8) + is_packed + is_moved
+        return decode_by_kind(records, kinds, self._decode_alike)
 
     def _decode_alike(self, kind: int, records: Sequence[bytes]) -> list[Any]:
         if kind == _PACKED:  # As one array, in which MAGIC is a number.
             items = _unpack(b"".join([_ARRAY_OF, (2 * len(records)).to_bytes(4), *records]))
             return list(map(self._program["restore"], items[1::2]))
+        if kind == _MOVED:
+            return [self._restore_moved(record[1:]) for record in records]
         decode = self.decode if kind == _MARKED else self.decode_whole
         # A comprehension, since `map` would take a coder's StopIteration for the end of the data.
         return [decode(record) for record in records]
@@ -124,7 +177,7 @@ def _shrinker(
     shadow: Callable[[Any], Any],
     is_unchanged: delivery.Check | None,
     decode_whole: Callable[[bytes], Any],
-) -> Callable[[Any, bytes], bytes]:
+) -> Shrink:
     def shrink(value: Any, whole: bytes) -> bytes:
         try:
             if is_unchanged is not None and not is_unchanged(value):
@@ -141,7 +194,28 @@ def _shrinker(
     return shrink
 
 
-def _decoder(restore: Any, decode_whole: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
+def _moving(
+    move: Callable[[Any], bytes],
+    otherwise: Shrink,
+    is_unchanged: delivery.Check | None,
+    decode_whole: Callable[[bytes], Any],
+) -> Shrink:
+    def shrink(value: Any, whole: bytes) -> bytes:
+        try:
+            is_coerced = is_unchanged is not None and not is_unchanged(value)
+            steps = MAGIC + move(decode_whole(whole) if is_coerced else value)
+            if len(steps) < len(whole):
+                return steps
+        except Exception:
+            pass  # The consumer runs its own code on this record, and so meets any error itself.
+        return otherwise(value, whole)
+
+    return shrink
+
+
+def _decoder(
+    restore: Any, restore_moved: Callable[[bytes], Any], decode_whole: Callable[[bytes], Any]
+) -> Callable[[bytes], Any]:
     def decode(data: bytes) -> Any:
         if data[:1] != MAGIC:
             return decode_whole(data)
@@ -149,6 +223,8 @@ def _decoder(restore: Any, decode_whole: Callable[[bytes], Any]) -> Callable[[by
             return DROPPED
         if data[1] == 0xC1:
             return decode_whole(data[2:])
+        if data[1] < moved.TOP_BIT:
+            return restore_moved(data[1:])
         return restore(_unpack(data[1:]))
 
     return decode
@@ -197,5 +273,4 @@ def _load(plan: ShrinkPlan, coder: Coder, classes: Classes, legend: Legend) -> d
         **dict(inspect.getmembers(ranges, inspect.isfunction)),
     }
     exec(_compiled(plan.shadow), program)
-    classes.other_names = legend.key_sets()
     return program

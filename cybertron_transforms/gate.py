@@ -1,10 +1,11 @@
-"""Shrinks an edge's records only for as long as the bytes saved are worth the time spent."""
+"""Shrinks an edge's records in the way that pays best, and only for as long as one pays."""
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from cybertron_transforms.codec import Codec, escaped
+from cybertron_transforms.codec import Codec, Shrink, escaped
+from cybertron_transforms.wire.delivery import Check
 
 SAMPLE_RECORDS = 80
 WARM_UP_RECORDS = 16  # The first of a sample are not counted, since they fill caches.
@@ -15,12 +16,29 @@ SURE_SAVING = 512
 _LARGEST_HELD = 4096  # A longer record is timed at once, rather than held to the sample's end.
 
 
+class _Outcome(NamedTuple):
+    """What one way did to the average record of a sample."""
+
+    cost: float
+    saved: float
+    sent: float
+
+
+class _Trial:
+    def __init__(self, way: Shrink) -> None:
+        self.way = way
+        self.samples: list[tuple[int, int, int]] = []
+        self.shrunk: list[bytes] = []  # Decoded together, as a receiver would.
+
+
 class Gate:
-    """Times a sample of records, and then turns shrinking on or off.
+    """Tries each of the codec's ways on a sample of records, and then picks one, or none.
 
     Attributes:
       shrink: What the sender calls with each value and its Beam encoding. None while off.
-      is_forced: Whether it shrinks without asking if that pays.
+      way: The way that was picked last. Unlike `shrink`, it stays during a sample.
+      is_sure_to_encode: A test for the values on which the sender skips Beam's coder, if any.
+      is_forced: Whether it shrinks without asking if that pays. Then the fewest bytes decide.
       saved_each: The bytes that a record of the latest sample saved, and `worth_each`, their price.
       sent_each: The bytes that such a record was shrunk to.
       switches: How often it has stopped shrinking, or taken it up again.
@@ -33,69 +51,100 @@ class Gate:
         clock: Callable[[], int] = time.perf_counter_ns,
     ) -> None:
         """`nanoseconds_per_byte` is the cost of shuffling one byte. With None, always shrinks."""
-        self.shrink: Callable[[Any, bytes], bytes] | None = self._sample
-        if nanoseconds_per_byte is None:
-            self.shrink = codec.shrink
+        self.shrink: Shrink | None = None
+        self.way: Shrink | None = None
+        self.is_sure_to_encode: Check | None = None
         self.switches, self.is_forced = 0, nanoseconds_per_byte is None
         self.saved_each = self.worth_each = self.sent_each = 0.0
         self._codec, self._price, self._clock = codec, nanoseconds_per_byte, clock
-        self._samples: list[tuple[int, int, int]] = []
-        self._shrunk: list[bytes] = []  # Decoded together, as a receiver would.
         self._decided_at: int | None = None
-        self._pays, self._has_paid = True, False
+        self._pays, self._has_paid = True, self.is_forced
+        self._start_sample()
+
+    def start_task(self) -> None:
+        """A forced choice is made afresh, so that a task's bytes do not depend on its worker."""
+        self.switches = 0
+        if self.is_forced:
+            self._start_sample()
+        self.reconsider()
 
     def reconsider(self) -> None:
         """Starts another sample if the last one is old enough. Cheap enough to call often."""
         if self._decided_at is not None and self._clock() - self._decided_at >= REST_NANOSECONDS:
-            self._decided_at = None
-            self.shrink = self._sample
+            self._start_sample()
 
     def close(self) -> None:
         """Stops shrinking for good."""
-        self.shrink = self._decided_at = None
+        self.shrink = self.way = self._decided_at = None
         self.is_forced, self.worth_each = False, 0.0
 
     def price_of(self, size: float) -> float:
         """The nanoseconds that shuffling so many more bytes would cost."""
         return size * (self._price or 0)
 
+    def _start_sample(self) -> None:
+        self._trials = [_Trial(way) for way in self._codec.ways]
+        self._decided_at, self.shrink = None, self._sample
+        if self.is_forced and len(self._trials) == 1:
+            self.shrink = self.way = self._trials[0].way
+
     def _sample(self, value: Any, whole: bytes) -> bytes:
-        codec, start = self._codec, self._clock()
-        sent = codec.shrink(value, whole)
-        cost = self._clock() - start
-        if len(sent) < len(whole):
-            cost += BOOKKEEPING_NANOSECONDS - self._time(codec.decode_whole, whole)
-            if len(sent) > _LARGEST_HELD:
-                cost += self._time(codec.decode, sent)
-            else:
-                self._shrunk.append(sent)
-        self._samples.append((cost, len(whole) - len(sent), len(sent)))
+        spared = 0 if self.is_forced else self._time_spared(value, whole)
+        sent = min((self._try(trial, value, whole, spared) for trial in self._trials), key=len)
         if not self._has_paid and len(whole) - len(sent) < SURE_SAVING:
             sent = escaped(whole)
-        if len(self._samples) == SAMPLE_RECORDS:
-            self._decide(self._samples[WARM_UP_RECORDS:])
-            self._samples, self._shrunk = [], []
+        if len(self._trials[0].samples) == SAMPLE_RECORDS:
+            self._decide()
         return sent
 
-    def _time(self, decode: Callable[[Any], Any], data: object) -> int:
+    def _time_spared(self, value: Any, whole: bytes) -> int:
+        """What Beam's coder would no longer take, at either end, if this value were shrunk."""
+        spared = self._time(self._codec.decode_whole, whole)
+        if (check := self.is_sure_to_encode) and check(value):
+            spared += self._time(self._codec.encode_whole, value) - self._time(check, value)
+        return spared
+
+    def _try(self, trial: _Trial, value: Any, whole: bytes, spared: int) -> bytes:
+        start = self._clock()
+        sent = trial.way(value, whole)
+        cost = self._clock() - start
+        if len(sent) < len(whole) and not self.is_forced:
+            cost += BOOKKEEPING_NANOSECONDS - spared
+            if len(sent) > _LARGEST_HELD:
+                cost += self._time(self._codec.decode, sent)
+            else:
+                trial.shrunk.append(sent)
+        trial.samples.append((cost, len(whole) - len(sent), len(sent)))
+        return sent
+
+    def _time(self, function: Callable[[Any], Any], data: object) -> int:
         start = self._clock()
         try:
-            decode(data)
+            function(data)
         except Exception:
             return 0  # The receiver raises this error, if it decodes the record.
         return self._clock() - start
 
-    def _decide(self, samples: list[tuple[int, int, int]]) -> None:
-        assert self._price is not None
-        # Leaves out the highest and lowest costs, which mostly come from interruptions.
-        trim = len(samples) // 16
-        costs = sorted(cost for cost, _, _ in samples)[trim:-trim]
-        decoding = min(self._time(self._codec.decode_all, self._shrunk) for _ in range(2))
-        saved = sum(saving for _, saving, _ in samples) / len(samples)
-        self.sent_each = sum(size for _, _, size in samples) / len(samples)
-        self.saved_each, self.worth_each = saved, saved * self._price
-        pays = sum(costs) / len(costs) + decoding / SAMPLE_RECORDS < self.worth_each
+    def _decide(self) -> None:
+        trials, self._trials = self._trials, []
+        outcomes = [self._outcome(trial) for trial in trials]
+        gains = [
+            one.saved if self.is_forced else self.price_of(one.saved) - one.cost for one in outcomes
+        ]
+        best = gains.index(max(gains))
+        pays = self.is_forced or gains[best] > 0
+        _, self.saved_each, self.sent_each = outcomes[best if pays else 0]
+        self.worth_each = self.price_of(self.saved_each)
         self.switches += pays != self._pays
         self._has_paid |= pays
-        self._pays, self._decided_at = pays, self._clock()
-        self.shrink = self._codec.shrink if pays else None
+        self._pays, self._decided_at = pays, None if self.is_forced else self._clock()
+        self.shrink = self.way = trials[best].way if pays else None
+
+    def _outcome(self, trial: _Trial) -> _Outcome:
+        costs, savings, sizes = zip(*trial.samples[WARM_UP_RECORDS:], strict=True)
+        # Leaves out the highest and lowest costs, which mostly come from interruptions.
+        trim = len(costs) // 16
+        usual = sorted(costs)[trim:-trim]
+        decoding = min(self._time(self._codec.decode_all, trial.shrunk) for _ in range(2))
+        cost = sum(usual) / len(usual) + decoding / SAMPLE_RECORDS
+        return _Outcome(cost, sum(savings) / len(savings), sum(sizes) / len(sizes))

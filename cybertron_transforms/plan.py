@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from cybertron_transforms.readers import Reading
 from cybertron_transforms.usercode.guards import Guards
 
 
@@ -23,17 +24,41 @@ class Projection(NamedTuple):
     key_sets: str
 
 
+class Rewrite(NamedTuple):
+    function: int  # Its number among the objects of the guards.
+    syntax: bytes  # Pickled.
+
+
+class Moves(NamedTuple):
+    """The consumer's pure code, which a sender may run in its place.
+
+    Attributes:
+      source: That code. `SITES` lists, for each side, the functions to call on a record.
+      steps: For each kind of step that is left to the consumer, its site and its number of values.
+      tags: The sides of a join.
+      rewrites: The consumer's functions, changed so that they can replay those steps.
+    """
+
+    source: str
+    steps: tuple[tuple[int, int], ...]
+    tags: tuple[str, ...]
+    rewrites: tuple[Rewrite, ...]
+
+
 @dataclass(frozen=True)
 class ShrinkPlan:
-    """How to shrink the values of one edge. It holds only strings and numbers, so it pickles.
+    """How to shrink the values of one edge. It holds only plain data, so it pickles.
 
     Attributes:
       explanation: Lines that say what is kept and dropped, or what forced the whole record.
-      shadow: The generated program, or None if every record goes whole.
+      shadow: The generated program, or None if it could drop nothing.
       classes: Record classes that are sent as an index into this table instead of by name.
       guards: The bindings that the analysis took as fixed.
       carriers: Labels of the steps whose outputs may hold shrunk values.
-      shrinks_text: Whether it may cut parts out of strings or messages, which leaves no marker.
+      shrinks_text: Whether it may cut parts out of strings or messages, or move code away from its
+        variables. These leave no marker.
+      readings: What is read of each side's values, for the plan of an earlier shuffle.
+      forwards: Labels of the later shuffles to which shrunk values may go on.
     """
 
     explanation: tuple[str, ...]
@@ -43,6 +68,9 @@ class ShrinkPlan:
     carriers: tuple[str, ...] = ()
     shrinks_text: bool = False
     projections: tuple[Projection, ...] = ()
+    moves: Moves | None = None
+    readings: tuple[Reading, ...] = ()
+    forwards: tuple[str, ...] = ()
 
     @classmethod
     def taken_whole_by(cls, reader: str) -> Self:
@@ -50,7 +78,7 @@ class ShrinkPlan:
 
     @property
     def shrinks(self) -> bool:
-        return self.shadow is not None
+        return self.shadow is not None or self.moves is not None
 
     def __str__(self) -> str:
         return "\n".join(self.explanation)

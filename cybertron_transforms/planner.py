@@ -4,22 +4,31 @@ import inspect
 import logging
 import typing
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from apache_beam.coders import Coder
 from apache_beam.typehints import row_type, typehints
 
 from cybertron_transforms.analysis.conditions import NEVER
-from cybertron_transforms.analysis.consumers import UnanalysableError, find_uses
+from cybertron_transforms.analysis.consumers import (
+    Findings,
+    UnanalysableError,
+    find_uses,
+    take_in_all,
+)
 from cybertron_transforms.compat import dofns, parts
+from cybertron_transforms.moving.search import find_moves
 from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.readers import Reader
 from cybertron_transforms.shadow.fitting import fits
 from cybertron_transforms.shadow.program import can_shrink, generate, text_alphabets
+from cybertron_transforms.shadow.readings import readings_of
 from cybertron_transforms.shadow.summary import describe_place, summarize
 from cybertron_transforms.shadow.usage import Layout, Usage, UsageTree, loaded_fields
 from cybertron_transforms.techniques import ALL_TECHNIQUES, Techniques
 from cybertron_transforms.usercode.origins import name_of
+from cybertron_transforms.usercode.resolver import Resolver
 from cybertron_transforms.usercode.wrappers import function_wrappers
 from cybertron_transforms.wire.classes import Classes
 from cybertron_transforms.wire.delivery import custom_coder_in, delivered_class, row_classes
@@ -38,6 +47,7 @@ def plan_edge(
     coder: Coder | None = None,
     value_type: Any = None,
     techniques: Techniques = ALL_TECHNIQUES,
+    may_move: bool = False,
 ) -> ShrinkPlan:
     """Analyses the readers of one edge. It never raises: in doubt, the plan keeps records whole.
 
@@ -49,12 +59,20 @@ def plan_edge(
       coder: The values' coder, if it is known yet.
       value_type: The values' type hint. It only helps to guess their classes, and to see in
         advance that they cannot be taken apart.
+      may_move: Whether senders may run the readers' pure code. A `Watch` then rewrites the readers'
+        functions for each bundle, so a process must run only one bundle at a time.
     """
     for probe in (dofns.dofn_marks, function_wrappers, dofns.co_group_steps, parts.nested_parts):
         if not probe:
             return ShrinkPlan((f"whole record: {probe}",))
+    if coder is not None and (custom := custom_coder_in(coder)) is not None:
+        return ShrinkPlan((f"whole record: it has a coder of its own, {type(custom).__name__}",))
     try:
-        return _plan(readers, grouped, keyed, coder, value_type, techniques)
+        hinted = [*_classes_in(value_type), *(row_classes(coder) if coder is not None else ())]
+        resolver = Resolver()
+        findings = find_uses(readers, grouped, keyed, dict.fromkeys(hinted), resolver)
+        plan = _shadow_plan(findings, coder, value_type, techniques)
+        return _with_moves(plan, readers, grouped, keyed, findings, resolver) if may_move else plan
     except UnanalysableError as refusal:
         return ShrinkPlan((f"whole record: {describe_place(refusal.place)} ({refusal})",))
     except Exception as error:
@@ -62,18 +80,35 @@ def plan_edge(
         return ShrinkPlan((f"whole record: the analysis failed with {error!r}",))
 
 
-def _plan(
+def _with_moves(
+    plan: ShrinkPlan,
     readers: Sequence[Reader],
     grouped: bool,
     keyed: bool,
-    coder: Coder | None,
-    hint: Any,
-    techniques: Techniques,
+    findings: Findings,
+    resolver: Resolver,
 ) -> ShrinkPlan:
-    if coder is not None and (custom := custom_coder_in(coder)) is not None:
-        return ShrinkPlan((f"whole record: it has a coder of its own, {type(custom).__name__}",))
-    hinted = [*_classes_in(hint), *(row_classes(coder) if coder is not None else ())]
-    findings = find_uses(readers, grouped, keyed, dict.fromkeys(hinted))
+    if not findings.uses or (found := find_moves(readers, grouped, keyed, resolver)) is None:
+        return plan
+    moves, places, carriers = found
+    take_in_all(resolver, readers, findings.classes)
+    if not resolver.answers_stand():
+        return plan
+    lines = (f"or, if that sends less, run the pure code from {describe_place(p)}" for p in places)
+    return replace(
+        plan,
+        explanation=(*plan.explanation, *lines),
+        classes=tuple(map(name_of, findings.classes[:MAX_CLASSES])),
+        guards=resolver.guards(),
+        carriers=tuple(dict.fromkeys([*plan.carriers, *carriers])),
+        shrinks_text=True,
+        moves=moves,
+    )
+
+
+def _shadow_plan(
+    findings: Findings, coder: Coder | None, hint: Any, techniques: Techniques
+) -> ShrinkPlan:
     tree = UsageTree(findings.records, findings.uses, techniques.conditional)
     explanation = tuple(line for record in tree.records for line in summarize(record, techniques))
     if findings.writer:
@@ -94,7 +129,15 @@ def _plan(
         for usage in fields
     )
     return ShrinkPlan(
-        explanation, shadow, classes, findings.guards, (*findings.carriers,), has_text, projections
+        explanation,
+        shadow,
+        classes,
+        findings.guards,
+        tuple(findings.carriers),
+        has_text,
+        projections,
+        readings=readings_of(tree.records, coder),
+        forwards=tuple(findings.forwards),
     )
 
 

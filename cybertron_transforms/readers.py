@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from cybertron_transforms.usercode.guards import StepObjects
 
@@ -48,7 +48,30 @@ class Combiner(Step):
     """
 
 
-Reader: TypeAlias = Step | OpaqueReader
+class Reading(NamedTuple):
+    """One operation on a value, such as ("item", ("url",)), and what is done with its result."""
+
+    op: str
+    args: tuple[Any, ...] = ()
+    is_whole: bool = False
+    parts: tuple[Reading, ...] = ()
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """A later shuffle, whose plan has these `readings`.
+
+    If a plan `forwards` to it, the runner must call `let_markers_pass` on its codec, and have its
+    readers watched, whenever the earlier shuffle's records are shrunk. If it steps back, so must
+    the earlier one.
+    """
+
+    label: str
+    readings: tuple[Reading, ...]
+    has_keys: bool
+
+
+Reader: TypeAlias = Step | OpaqueReader | Shuffle
 
 
 def steps_among(readers: Sequence[Reader]) -> Iterator[Step]:

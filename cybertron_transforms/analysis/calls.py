@@ -36,6 +36,7 @@ from cybertron_transforms.analysis.values import (
     live,
 )
 from cybertron_transforms.usercode.origins import is_class, is_standard_function, name_of
+from cybertron_transforms.usercode.resolver import Resolver
 from cybertron_transforms.usercode.scopes import parameters, scope_of
 from cybertron_transforms.usercode.source import FunctionNode, source_file, syntax_of
 
@@ -44,8 +45,9 @@ _PLACEHOLDER = getattr(functools, "Placeholder", object())  # New in Python 3.14
 
 
 class Interpreter(Statements):
-    def __init__(self, hinted_classes: Iterable[type]) -> None:
-        super().__init__()
+    def __init__(self, hinted_classes: Iterable[type], resolver: Resolver) -> None:
+        super().__init__(resolver)
+        self.predicate: object = None  # The function of the `Filter` that is being run, if any.
         self.classes = RecordClasses(hinted_classes, self.resolver)
         self._running: list[FunctionNode] = []
 
@@ -203,7 +205,7 @@ class Interpreter(Statements):
         if not self.resolver.enter(target):
             raise RefusalError("its code may replace a function's code or defaults")
         node = with_private_names(node, target.__code__)
-        return self._follow(node, target, (), arguments, _defaults(node, target), site)
+        return self._follow(node, target, (), arguments, defaults_of(node, target), site)
 
     def _follow(
         self,
@@ -274,7 +276,7 @@ def _is_inert(argument: ast.AST) -> bool:
     )
 
 
-def _defaults(node: FunctionNode, function: FunctionType) -> dict[str, Value]:
+def defaults_of(node: FunctionNode, function: FunctionType) -> dict[str, Value]:
     names = [parameter.arg for parameter in (*node.args.posonlyargs, *node.args.args)]
     found = dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False))
     return {name: const(value) for name, value in (found | (function.__kwdefaults__ or {})).items()}

@@ -6,7 +6,7 @@ from functools import partial
 from inspect import CO_VARARGS
 from types import FunctionType
 
-from cybertron_transforms.analysis import beam_steps
+from cybertron_transforms.analysis import beam_steps, shuffles
 from cybertron_transforms.analysis.bindings import value_of
 from cybertron_transforms.analysis.calls import Interpreter
 from cybertron_transforms.analysis.conditions import ALWAYS
@@ -26,9 +26,10 @@ from cybertron_transforms.analysis.values import (
     live,
 )
 from cybertron_transforms.compat import dofns
-from cybertron_transforms.readers import Combiner, OpaqueReader, Reader, Step, steps_among
+from cybertron_transforms.readers import Combiner, OpaqueReader, Reader, Shuffle, Step, steps_among
 from cybertron_transforms.usercode.constants import is_constant
 from cybertron_transforms.usercode.guards import Guards, StepObjects
+from cybertron_transforms.usercode.resolver import Resolver
 from cybertron_transforms.usercode.wrappers import CallStyle, UserFunction, user_function
 
 MAX_RUNS = 24
@@ -41,6 +42,7 @@ class Findings:
     classes: list[type]
     guards: Guards
     carriers: list[str]
+    forwards: list[str]
     writer: str  # Code that may rebind any name, if that kept the analysis from following one.
 
 
@@ -51,10 +53,14 @@ class UnanalysableError(Exception):
 
 
 def find_uses(
-    readers: Sequence[Reader], grouped: bool, keyed: bool, classes: Iterable[type]
+    readers: Sequence[Reader],
+    grouped: bool,
+    keyed: bool,
+    classes: Iterable[type],
+    resolver: Resolver,
 ) -> Findings:
-    feeder = _Feeder(Interpreter(classes), keyed)
-    tracker, resolver = feeder.tracker, feeder.run.resolver
+    feeder = Feeder(Interpreter(classes, resolver), keyed)
+    tracker = feeder.tracker
     try:
         for _ in range(MAX_RUNS):
             tracker.start_run()
@@ -63,27 +69,34 @@ def find_uses(
             likely = feeder.run.classes.likely()
             whole = {use.term for use in tracker.uses if use.whole and use.condition == ALWAYS}
             if not whole.issuperset(records):  # Or else it is not worth loading the other steps.
-                for step in steps_among(readers):
-                    resolver.add_step(step.label, step.objects)
-                resolver.add_record_classes(likely)
-                if reader := resolver.reach.frame_reader:
-                    raise UnanalysableError("it can read any local variable", Place(reader))
+                take_in_all(resolver, readers, likely)
             if tracker.settled and resolver.answers_stand():
                 uses, carriers = list(tracker.uses), list(feeder.carriers)
+                guards, forwards = resolver.guards(), list(feeder.forwards)
                 return Findings(
-                    records, uses, likely, resolver.guards(), carriers, resolver.hindrance
+                    records, uses, likely, guards, carriers, forwards, resolver.hindrance
                 )
     except RefusalError as refusal:
         raise UnanalysableError(str(refusal), tracker.place) from None
     raise UnanalysableError("the analysis did not settle", Place("the consumer"))
 
 
-class _Feeder:
+def take_in_all(resolver: Resolver, readers: Sequence[Reader], classes: Iterable[type]) -> None:
+    """Any step that runs with the analysed code may rebind its names, or read its variables."""
+    for step in steps_among(readers):
+        resolver.add_step(step.label, step.objects)
+    resolver.add_record_classes(classes)
+    if reader := resolver.reach.frame_reader:
+        raise UnanalysableError("it can read any local variable", Place(reader))
+
+
+class Feeder:
     def __init__(self, run: Interpreter, keyed: bool) -> None:
         self.run = run
         self._keyed = keyed
         self.tracker = run.tracker
         self.carriers: dict[str, None] = {}
+        self.forwards: dict[str, None] = {}
 
     def feed_edge(self, readers: Sequence[Reader], grouped: bool) -> list[Term]:
         only = readers[0] if len(readers) == 1 and type(readers[0]) is Step else None
@@ -114,6 +127,8 @@ class _Feeder:
             )
             if isinstance(reader, Combiner):
                 self._combine(reader, element, (*path, index))
+            elif isinstance(reader, Shuffle):
+                self.forward(reader, element)
             elif isinstance(reader, OpaqueReader) or beam_steps.sees_more_than_its_argument(
                 reader.dofn, has_plain_key=self._keyed and not path
             ):
@@ -121,6 +136,11 @@ class _Feeder:
             else:
                 self._process(reader, element, (*path, index))
             self.tracker.place = outer
+
+    def forward(self, shuffle: Shuffle, element: Value) -> None:
+        if is_tracked(element):
+            self.forwards[shuffle.label] = None
+            shuffles.send(self.tracker, shuffle, element)
 
     def _combine(self, step: Combiner, element: Value, path: tuple[int, ...]) -> None:
         """The accumulator is unknown, so whatever is put in it is wholly used."""
@@ -147,6 +167,7 @@ class _Feeder:
         if beam_steps.passes_arguments_as_given(step.dofn):
             extra = self._arguments(objects, callee)
 
+        self.run.predicate = callee and style is CallStyle.FILTER and callee.function
         if callee and callee.unpacks:
             result = tracker.each_option(
                 element, lambda e: self._call_spread(callee, e, extra, site)

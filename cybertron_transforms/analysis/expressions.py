@@ -34,9 +34,9 @@ class Expressions(ABC):
 
     frame: CallFrame
 
-    def __init__(self) -> None:
+    def __init__(self, resolver: Resolver) -> None:
         self.tracker = Tracker()
-        self.resolver = Resolver()
+        self.resolver = resolver
         self._skippable = 0  # Above zero inside an operand that short-circuiting may skip.
 
     @abstractmethod

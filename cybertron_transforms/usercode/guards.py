@@ -5,7 +5,7 @@ import hashlib
 import operator
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -63,13 +63,13 @@ class Guards:
         except Exception as error:  # Some objects raise when they are merely looked at.
             return f"the guards could not be checked ({type(error).__name__})"
 
+    def objects(self, steps: Mapping[str, StepObjects], number: int) -> list[Any]:
+        """What the guards lead to, where the analysis saw the object of this number."""
+        found = (one for _, guard, one in self._followed(steps) if guard.target == number)
+        return list({id(one): one for one in found}.values())
+
     def _failure(self, steps: Mapping[str, StepObjects], reach: ReachableCode | None) -> str | None:
-        roots = (guard for guard in self.links[0] if steps or guard.link is not LinkKind.STEP)
-        pending: list[tuple[Any, Guard]] = [(steps, guard) for guard in roots]
-        seen: dict[tuple[int, int], object] = {}
-        while pending:
-            owner, guard = pending.pop()
-            found = follow(owner, guard.link, guard.name)
+        for owner, guard, found in self._followed(steps):
             expected = self.descriptions[guard.target]
             if expected != _ANY_OBJECT and described(found) != expected:
                 return f"{_in_words(owner, guard)} is not what the analysis saw"
@@ -78,10 +78,19 @@ class Guards:
                 or (self.links[guard.target] and may_be_changed(reach, found))
             ):
                 return f"{_in_words(owner, guard)} may have been changed for a while"
+        return None
+
+    def _followed(self, steps: Mapping[str, StepObjects]) -> Iterator[tuple[Any, Guard, Any]]:
+        roots = (guard for guard in self.links[0] if steps or guard.link is not LinkKind.STEP)
+        pending: list[tuple[Any, Guard]] = [(steps, guard) for guard in roots]
+        seen: dict[tuple[int, int], object] = {}
+        while pending:
+            owner, guard = pending.pop()
+            found = follow(owner, guard.link, guard.name)
+            yield owner, guard, found
             if (guard.target, id(found)) not in seen:
                 seen[guard.target, id(found)] = found
                 pending += [(found, onward) for onward in self.links[guard.target]]
-        return None
 
 
 class GuardRecorder:
@@ -90,7 +99,7 @@ class GuardRecorder:
     def __init__(self) -> None:
         self.root = object()
         self._objects: list[object] = [self.root]
-        self._numbers = {id(self.root): 0}
+        self.numbers = {id(self.root): 0}
         self._links: list[dict[Guard, None]] = [{}]
 
     def record(self, owner: object, link: LinkKind, name: str, found: object) -> None:
@@ -102,11 +111,11 @@ class GuardRecorder:
         return Guards(descriptions, tuple(map(tuple, self._links)), (*labels,), (*own_packages,))
 
     def _number(self, found: object) -> int:
-        if id(found) not in self._numbers:
-            self._numbers[id(found)] = len(self._objects)
+        if id(found) not in self.numbers:
+            self.numbers[id(found)] = len(self._objects)
             self._objects.append(found)
             self._links.append({})
-        return self._numbers[id(found)]
+        return self.numbers[id(found)]
 
 
 def may_be_rebound(reach: ReachableCode, owner: Any, link: LinkKind, name: str) -> bool:

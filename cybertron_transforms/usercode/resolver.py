@@ -79,6 +79,10 @@ class Resolver:
     def guards(self) -> Guards:
         return self._recorder.guards(self._steps, sorted(self.reach.own_packages))
 
+    def number_of(self, target: object) -> int:
+        """By which the guards know an object that they lead to."""
+        return self._recorder.numbers[id(target)]
+
     def add_step(self, label: str, step: StepObjects) -> None:
         """Takes in a step that runs while the analysed code does, and so may rebind its names."""
         self._steps[label] = step

@@ -30,7 +30,7 @@ def parameters(arguments: ast.arguments) -> list[ast.arg]:
 
 
 def names_bound_in(nodes: Iterable[ast.AST]) -> list[str]:
-    return [name for node, _ in _own_nodes(nodes, False) for name in _binds(node)]
+    return [name for node, _ in own_nodes(nodes, False) for name in _binds(node)]
 
 
 @lru_cache(maxsize=1024)
@@ -42,7 +42,7 @@ def scope_of(node: ScopeNode) -> Scope:
     else:
         bindings.update(arg.arg for arg in parameters(node.args))
         body = node.body if isinstance(node.body, list) else [node.body]
-        for inner, in_loop in _own_nodes(body, False):
+        for inner, in_loop in own_nodes(body, False):
             bindings.update(_binds(inner) * (2 if in_loop else 1))
             is_generator |= isinstance(inner, ast.Yield | ast.YieldFrom)
 
@@ -94,7 +94,7 @@ def _is_supported(node: ast.AST) -> bool:
     return not (isinstance(name, str) and name.startswith("__") and not name.endswith("__"))
 
 
-def _own_nodes(nodes: Iterable[ast.AST], in_loop: bool) -> Iterator[tuple[ast.AST, bool]]:
+def own_nodes(nodes: Iterable[ast.AST], in_loop: bool) -> Iterator[tuple[ast.AST, bool]]:
     """The nodes that run in this scope, each with whether it may run repeatedly."""
     for node in nodes:
         yield node, in_loop
@@ -105,7 +105,7 @@ def _own_nodes(nodes: Iterable[ast.AST], in_loop: bool) -> Iterator[tuple[ast.AS
             children = [node.args]
         elif isinstance(node, ast.comprehension):
             children = [node.iter, *node.ifs]
-        yield from _own_nodes(children, in_loop or isinstance(node, ast.For | ast.While))
+        yield from own_nodes(children, in_loop or isinstance(node, ast.For | ast.While))
 
 
 def _binds(node: ast.AST) -> list[str]:

@@ -104,6 +104,10 @@ class Classes:
         self._classes = Cache(self._class_for)
         self.sequence_shapes = Cache(self._sequence_shape)
         self.other_names: KeySets | None = None  # Gives short codes to classes not in the table.
+        # For moved code. The receiver gets no instance, so `fields_read` tells it what to check.
+        self.fields_read: KeySets | None = None
+        self.field_readers = Cache(self._field_reader)
+        self.usable = Cache(self._declare)
 
     def object_shapes(
         self, fields: tuple[str, ...], key_sets: KeySets, members: Sequence[tuple[str, str]]
@@ -135,7 +139,12 @@ class Classes:
 
     def failure(self) -> str | None:
         """Says so if a class that was rebuilt here now runs code where the sender saw a field."""
-        built = [*self._built, *((cls, ()) for cls in self._classes.values())]
+        built = [*self._built]
+        for place, *names in (
+            self.fields_read.blanks.values() if self.fields_read is not None else ()
+        ):
+            built.append((self._classes[_code_of(place)], tuple(names)))
+        built += [(cls, ()) for cls in self._classes.values()]
         for cls, fields in built:
             if messages.is_message_class(cls):
                 continue
@@ -153,6 +162,18 @@ class Classes:
     def as_sequence(self, code: int | str, items: list[Any]) -> Any:
         cls = self._classes[code]
         return items if cls is list else tuple.__new__(cls, items)
+
+    def _field_reader(self, place: tuple[type, str]) -> Callable[[Any], Any]:
+        cls, name = place
+        is_message = messages.is_message_class(cls)
+        read = messages.reader(cls, [name]) if is_message else _reader(cls, [name], frozenset())
+        return read if read and self._declare(cls, name) else _unreadable
+
+    def _declare(self, cls: type, *fields: str) -> bool:
+        code = self._code_for(cls)
+        if code is None or self.fields_read is None:
+            return False
+        return isinstance(self.fields_read[f"#{code}", *fields], int)
 
     def _sequence_shape(self, cls: type) -> ClassLayout | None:
         if cls in _SEQUENCES:
@@ -181,6 +202,14 @@ class Classes:
             [code] = self.other_names.blanks[code - len(self._table)]
         entry = self._table[code] if isinstance(code, int) else code
         return class_named(entry) if isinstance(entry, str) else entry
+
+
+def _code_of(place: str) -> int | str:
+    return int(place[1:]) if place[1:].isdigit() else place[1:]
+
+
+def _unreadable(instance: object) -> None:
+    raise LookupError("it is no plain field")
 
 
 def _reader(

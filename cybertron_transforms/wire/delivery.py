@@ -27,6 +27,11 @@ _DELIVERED = _NUMERIC | {
 }
 
 
+def is_generic(coder: object) -> bool:
+    """Whether it takes any value that can be pickled, and delivers it as it was."""
+    return type(coder) in _GENERIC
+
+
 def parts_of(coder: Coder) -> Iterator[Coder]:
     yield coder
     for part in inner_coders(coder):

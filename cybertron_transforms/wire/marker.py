@@ -3,8 +3,9 @@
 import io
 import pickle
 import sys
+from collections.abc import Callable
 from types import FrameType
-from typing import ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 
 class DroppedFieldError(BaseException):
@@ -16,6 +17,7 @@ class Alarm:
 
     # Other runners encode a record between steps, if only to estimate its size.
     lets_coders_pass = False
+    is_forwarding = False  # A record is being encoded for a later shuffle, markers and all.
     _latest: ClassVar[list[str]] = []
 
     def __init__(self) -> None:
@@ -42,7 +44,7 @@ class Dropped:
         self._touch()
 
     def __reduce_ex__(self, protocol: object) -> str:
-        if not _is_called_by_beam():
+        if not Alarm.is_forwarding and not _is_called_by_beam():
             self._touch()
         return "DROPPED"
 
@@ -75,6 +77,19 @@ for _name in (*_PROTOCOLS.split(), *(r + op for op in _ARITHMETIC.split() for r 
     setattr(Dropped, f"__{_name}__", Dropped._touch)
 
 DROPPED = Dropped()
+
+
+def with_markers(encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+    """Lets a coder pickle markers, which decode as markers again."""
+
+    def encode_with_markers(value: Any) -> bytes:
+        Alarm.is_forwarding = True
+        try:
+            return encode(value)
+        finally:
+            Alarm.is_forwarding = False
+
+    return encode_with_markers
 
 
 class _PicklerOfShrunk(pickle.Pickler):

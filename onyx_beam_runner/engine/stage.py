@@ -110,7 +110,10 @@ class LiveStage:
         self._reset_counts()
         self._pacers.start(task)
         for number, sender in self._senders.items():
-            sender.start(task.writers[number], is_plain=number in task.work.plain_channels)
+            is_plain = number in task.work.plain_channels
+            sender.start(task.writers[number], is_plain, SOME_SHRUNK in task.work.legend)
+            if is_plain and sender.shrinker and sender.shrinker.has_markers:
+                guard.step_back_for("a later shuffle, to which its records go on, stepped back")
         # From the sinks up, so that whatever a step emits finds its consumers ready.
         new = [step for step in reversed(steps) if step not in self._set_up]
         with STREAMS.starting(task, [step.name for step in steps], is_new=bool(new)):
@@ -197,7 +200,7 @@ class LiveStage:
         producer = self.steps[edge.src]
         wire = self._wire(edge)
         codec = wire.cybertron
-        shrinker = Shrinker(codec, edge[CYBERTRON].nanoseconds_per_byte) if codec else None
+        shrinker = Shrinker(codec, edge[CYBERTRON]) if codec else None
         sender = Sender(wire, producer, shrinker)
         producer.ports[edge.output].consumers.append(sender)
         return sender

@@ -8,6 +8,7 @@ class Edge:
 
     def __init__(self, price):
         self.now, self.cost = 0, 1000
+        self.ways = [self.shrink]
         self.gate = Gate(self, price, clock=lambda: self.now)
 
     def shrink(self, value, whole):

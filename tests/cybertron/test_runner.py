@@ -17,7 +17,7 @@ from onyx_beam_runner.engine.edges.sending import Sender
 from onyx_beam_runner.engine.edges.shrinking import Shrinker
 from onyx_beam_runner.engine.edges.wire import Wire
 from onyx_beam_runner.model.components import Components
-from onyx_beam_runner.model.properties import CYBERTRON
+from onyx_beam_runner.model.properties import CYBERTRON, Shrinking
 from onyx_beam_runner.options import Settings
 from onyx_beam_runner.reports.cybertron import edge_savings
 from onyx_beam_runner.submission import plan_pipeline
@@ -230,8 +230,10 @@ def test_a_blocks_digest_does_not_depend_on_which_records_were_shrunk():
     [channel] = [channel for channel in plan.channels if CYBERTRON in channel.edge]
     wire = Wire(channel.edge.encoding, Components(proto.components), channel.edge[CYBERTRON].plan)
 
+    forced = Shrinking(wire.cybertron.plan, None)
+
     def written(blobs, shrunk):
-        sender, code = Sender(wire, None, Shrinker(wire.cybertron, None)), Code(Cursor())
+        sender, code = Sender(wire, None, Shrinker(wire.cybertron, forced)), Code(Cursor())
         sender.start(BlockWriter(channel, 0, 1 << 20, math.inf, None))
         sender.write(code, "pair", "None")
         send = code.function("pair")

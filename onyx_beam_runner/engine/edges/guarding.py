@@ -34,9 +34,9 @@ class InputGuard:
                 yield
             return
         if self._has_run and self._watch is None:  # Only a producer that ran again can cause this.
-            self._step_back_for("records were shrunk after their reader had begun without guards")
+            self.step_back_for("records were shrunk after their reader had begun without guards")
         entries = (entry for entry in task.work.legend - {SOME_SHRUNK} if not is_template(entry))
-        self._step_back_for(self._codec.legend.learn(entries))
+        self.step_back_for(self._codec.legend.learn(entries))
         watch = self._watch = self._watch or Watch(self._codec, self._steps)
         watch.begin()
         try:
@@ -49,13 +49,13 @@ class InputGuard:
             raise
         finally:
             alarm = watch.end()
-        self._step_back_for(alarm)
+        self.step_back_for(alarm)
 
     def check(self, thorough: bool = False) -> None:
         if self._watch:
-            self._step_back_for(self._watch.check(thorough))
+            self.step_back_for(self._watch.check(thorough))
 
-    def _step_back_for(self, failure: str | None) -> None:
+    def step_back_for(self, failure: str | None) -> None:
         if failure:
             raise EncodingRefutedError(self._channels, failure)
 

@@ -16,12 +16,14 @@ class Sender:
     def __init__(self, wire: Wire, producer: object, shrinker: Shrinker | None = None) -> None:
         self.wire, self._producer, self.shrinker = wire, producer, shrinker
 
-    def start(self, writer: BlockWriter, is_plain: bool = False) -> None:
+    def start(
+        self, writer: BlockWriter, is_plain: bool = False, reads_shrunk: bool = False
+    ) -> None:
         self.writer = writer
         self.templates: set[bytes] = set()  # Those of the records that this task sent from columns.
         writer.decode_key = self.wire.decode_key
         if self.shrinker:
-            self.shrinker.start(writer, is_plain)
+            self.shrinker.start(writer, is_plain, reads_shrunk)
 
     def legend(self) -> list[bytes]:
         """What this task's readers need to know."""
@@ -34,25 +36,33 @@ class Sender:
         if wire.is_pair:
             key, value = code.unpack_pair(value)
             code.line(f"{key} = {code.bind(wire.keys.encode)}({key})")
-        whole = code.assign("encoded", f"{code.bind(wire.values.encode)}({value})")
         if wire.consumption is Consumption.BY_KEY and code.type_of(pair) is not tuple:
             with code.block(f"if type({pair}) is not tuple:"):
-                self._write_with_class(code, pair, key, whole, context)
+                self._write_with_class(code, pair, key, value, context)
             with code.block("else:"):
-                self._write_record(code, key, value, whole, context)
+                self._write_record(code, key, value, context)
         else:
-            self._write_record(code, key, value, whole, context)
+            self._write_record(code, key, value, context)
 
-    def _write_with_class(self, code: Code, pair: str, key: str, whole: str, context: str) -> None:
+    def _coder(self, code: Code) -> str:
+        if self.shrinker and self.shrinker.is_forwarded:  # It may differ from task to task.
+            return f"{code.bind(self.shrinker.codec)}.encode_whole"
+        return code.bind(self.wire.values.encode)
+
+    def _write_with_class(self, code: Code, pair: str, key: str, value: str, context: str) -> None:
         """Its value is never shrunk, since Cybertron takes the pair for a plain tuple."""
+        whole = code.assign("encoded", f"{self._coder(code)}({value})")
         prefix = code.assign("prefix", f"{code.bind(prefix_for)}({pair})")
         is_escaped = self.wire.cybertron and self.wire.cybertron.needs_escapes
         sent = f"{code.bind(escaped)}({whole})" if is_escaped else whole
         self._write_append(code, key, sent, whole, context, prefix)
 
-    def _write_record(self, code: Code, key: str, value: str, whole: str, context: str) -> None:
+    def _write_record(self, code: Code, key: str, value: str, context: str) -> None:
         wire = self.wire
-        value = self.shrinker.write_shrink(code, value, whole) if self.shrinker else whole
+        if self.shrinker:
+            value, whole = self.shrinker.write_encode(code, value, self._coder(code))
+        else:
+            value = whole = code.assign("encoded", f"{self._coder(code)}({value})")
         if wire.windows is not Windows.IN_KEY:
             self._write_append(code, key, value, whole, context)
             return
@@ -66,7 +76,7 @@ class Sender:
         self, code: Code, key: str, value: str, whole: str, context: str, prefix: str = ""
     ) -> None:
         writer = code.assign("writer", f"{code.bind(self)}.writer")
-        # By the whole size, so that where a buffer ends does not depend on what Cybertron did.
+        # By the whole size where it is known, so that a buffer's end does not depend on the gate.
         size = f"len({whole}) + {RECORD_OVERHEAD}"
         if self.wire.has_contexts:
             contexts = code.bind(self.wire.contexts)

@@ -1,27 +1,19 @@
 """Putting Cybertron's encoder and decoder around each shuffle of whole records."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 
-from apache_beam.portability import common_urns
-from apache_beam.portability.api import beam_runner_api_pb2 as proto
 
 import cybertron_transforms
 from cybertron_transforms.plan import ShrinkPlan
-from cybertron_transforms.readers import Combiner, OpaqueReader, Reader, Step
-from onyx_beam_runner.compat.dofns import LoadedDoFn
+from cybertron_transforms.readers import OpaqueReader
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.model.encodings import Consumption, Encoding
 from onyx_beam_runner.model.operators import (
-    AssignWindows,
-    Combine,
-    CombinePhase,
-    DoPhase,
     ParDo,
     Regroup,
 )
 from onyx_beam_runner.model.properties import CYBERTRON, KEEPS, CybertronMode, Keeps, Shrinking
-from onyx_ir.dag import MAIN, Dag, Edge, Vertex
+from onyx_beam_runner.planning.passes.shuffle_readers import ShuffleReaders
+from onyx_ir.dag import Dag, Edge, Vertex
 from onyx_ir.passes.declaration import Pass, annotates
 from onyx_ir.properties import FINAL, IS_STREAM, LINK_KBIT, PATTERN, STAGE, STREAMING, Pattern
 
@@ -29,13 +21,6 @@ from onyx_ir.properties import FINAL, IS_STREAM, LINK_KBIT, PATTERN, STAGE, STRE
 _LOOPBACK_PRICE = 4.0
 _NETWORK_PRICE = 15.0
 _NANOSECONDS_AT_ONE_KBIT = 8e6
-# These WindowFns look at an element's timestamp, and never at its value.
-_BY_TIME = {
-    common_urns.global_windows.urn,
-    common_urns.fixed_windows.urn,
-    common_urns.sliding_windows.urn,
-    common_urns.session_windows.urn,
-}
 # The driver seldom knows the records' classes, and never their sizes.
 _IF_PLAIN = "a record goes whole if it is of no plain type, or would not get smaller"
 _AFTER_PUBLISHING = ShrinkPlan(("whole record: once files are published, it could not step back",))
@@ -48,28 +33,53 @@ def cybertron_pass(mode: CybertronMode, components: Components) -> Pass:
         """Plans each shuffle's encoding. All edges into a vertex get one plan and one decoder."""
         if mode is CybertronMode.OFF or (mode is CybertronMode.AUTO and _is_local_stream(dag)):
             return dag
-        after_publishing = _after_publishing(dag)
-        for vertex in dag.vertices:
-            edges = dag.main_inputs(vertex) if _follows_a_shuffle(vertex) else []
-            if edges and all(edge[PATTERN] is Pattern.SHUFFLE for edge in edges):
-                if vertex in after_publishing:
-                    plan = _AFTER_PUBLISHING
-                elif _stores_its_input(dag, vertex):
-                    plan = _STORED
-                else:
-                    plan = _plan(dag, vertex, edges[0].encoding, components)
-                price = max(_price(dag, edge) for edge in edges)
-                shrinking = Shrinking(plan, price if mode is CybertronMode.AUTO else None)
-                reason = "\n  ".join([*plan.explanation, *[_IF_PLAIN] * plan.shrinks])
-                dag = dag.annotated(CYBERTRON, dict.fromkeys(edges, shrinking), reason)
+        plans = _plans(dag, components)
+        forwards = {
+            (dag.vertex(number)[STAGE], label)
+            for number, plan in plans.items()
+            for label in plan.forwards
+        }
+        for number, plan in reversed(plans.items()):
+            vertex = dag.vertex(number)
+            edges = dag.main_inputs(vertex)
+            price = max(_price(dag, edge) for edge in edges) if mode is CybertronMode.AUTO else None
+            shrinkings = {
+                edge: Shrinking(plan, price, (dag.vertex(edge.src)[STAGE], vertex.name) in forwards)
+                for edge in edges
+            }
+            reason = "\n  ".join([*plan.explanation, *[_IF_PLAIN] * plan.shrinks])
+            dag = dag.annotated(CYBERTRON, shrinkings, reason)
         return dag
 
     return ship_what_is_read
 
 
+def _plans(dag: Dag, components: Components) -> dict[int, ShrinkPlan]:
+    """By the id of the vertex after each shuffle, from the last: a plan may rest on a later one."""
+    plans: dict[int, ShrinkPlan] = {}
+    # In a stream, a later reader could not tell in time which epochs hold shrunk records.
+    readers = ShuffleReaders(dag, components, {} if _is_stream(dag) else plans)
+    after_publishing = _after_publishing(dag)
+    for vertex in reversed(list(dag.topological())):
+        edges = dag.main_inputs(vertex) if _follows_a_shuffle(vertex) else []
+        if not edges or any(edge[PATTERN] is not Pattern.SHUFFLE for edge in edges):
+            continue
+        if vertex in after_publishing:
+            plans[vertex.id] = _AFTER_PUBLISHING
+        elif _stores_its_input(dag, vertex):
+            plans[vertex.id] = _STORED
+        else:
+            plans[vertex.id] = _plan(readers, vertex, edges[0].encoding, components)
+    return plans
+
+
 def _is_local_stream(dag: Dag) -> bool:
-    """There, checking the guards in every epoch would cost more than the bytes do."""
-    return not dag.resources.networked and any(STREAMING in vertex for vertex in dag.vertices)
+    """There, bytes cost little, and the guards would be checked in every epoch."""
+    return not dag.resources.networked and _is_stream(dag)
+
+
+def _is_stream(dag: Dag) -> bool:
+    return any(STREAMING in vertex for vertex in dag.vertices)
 
 
 def _stores_its_input(dag: Dag, vertex: Vertex) -> bool:
@@ -101,14 +111,12 @@ def _after_publishing(dag: Dag) -> set[Vertex]:
     return {vertex for vertex in dag.vertices if vertex[STAGE] in stages}
 
 
-def _plan(dag: Dag, vertex: Vertex, encoding: object, components: Components) -> ShrinkPlan:
+def _plan(
+    found: ShuffleReaders, vertex: Vertex, encoding: object, components: Components
+) -> ShrinkPlan:
     assert isinstance(encoding, Encoding)
     keyed = encoding.consumption is Consumption.BY_KEY
-    readers: Sequence[Reader]
-    if keyed:
-        readers = [_step(dag, vertex, components)]
-    else:
-        readers = _ReadersByTag(dag, vertex, components)[None]
+    readers = [found.step(vertex)] if keyed else found.after(vertex)[None]
     if opaque := [reader for reader in readers if isinstance(reader, OpaqueReader)]:
         return ShrinkPlan.taken_whole_by(opaque[0].label)  # Without loading the analysis.
     grouped = encoding.consumption is Consumption.GROUPS
@@ -117,56 +125,6 @@ def _plan(dag: Dag, vertex: Vertex, encoding: object, components: Components) ->
         coder = coder.value_coder() if grouped or keyed else coder
     except Exception:
         return ShrinkPlan.taken_whole_by("its coder")  # A worker will report what is wrong with it.
-    return cybertron_transforms.plan_edge(readers, grouped=grouped, keyed=keyed, coder=coder)
-
-
-def _step(dag: Dag, vertex: Vertex, components: Components) -> Reader:
-    operator = vertex.operator
-    if isinstance(operator, Combine) and operator.phase is CombinePhase.PRECOMBINE:
-        try:
-            return Combiner(vertex.name, components.combine_fn(operator.payload))
-        except Exception:
-            return OpaqueReader(vertex.name)
-    if not isinstance(operator, ParDo) or operator.phase is not DoPhase.PROCESS:
-        return OpaqueReader(vertex.name)
-    try:
-        dofn = LoadedDoFn.from_payload(operator.parsed())
-    except Exception:
-        return OpaqueReader(vertex.name)
-    outputs = _ReadersByTag(dag, vertex, components)
-    is_custom = components.strategy(operator.input).window_fn.urn not in _BY_TIME
-    return Step(vertex.name, dofn.fn, dofn.args, dofn.kwargs, outputs, is_custom)
-
-
-class _ReadersByTag(Mapping[str | None, Sequence[Reader]]):
-    """A vertex's readers by tag. A DoFn is unpickled only if records may reach it."""
-
-    def __init__(self, dag: Dag, vertex: Vertex, components: Components) -> None:
-        self._dag, self._vertex, self._components = dag, vertex, components
-        self._readers = cache(self._load)
-        tags = vertex.operator.outputs if isinstance(vertex.operator, ParDo) else [MAIN]
-        # Beam takes a sole output for the main one.
-        self._tags = {tag if tag != MAIN and len(tags) > 1 else None: tag for tag in tags}
-
-    def __getitem__(self, tag: str | None) -> Sequence[Reader]:
-        output = self._tags[tag]
-        edges = (edge for edge in self._dag.edges_from(self._vertex) if edge.output == output)
-        return [reader for edge in edges for reader in self._readers(edge)]
-
-    def __iter__(self) -> Iterator[str | None]:
-        return iter(self._tags)
-
-    def __len__(self) -> int:
-        return len(self._tags)
-
-    def _load(self, edge: Edge) -> Sequence[Reader]:
-        vertex = self._dag.vertex(edge.dst)
-        if edge.port != MAIN:
-            return [OpaqueReader(f"a side input of {vertex.name}")]
-        if vertex[STAGE] != self._vertex[STAGE]:  # There, a record passes through its coder.
-            return [OpaqueReader(vertex.name)]
-        if isinstance(vertex.operator, AssignWindows):
-            windowing = proto.WindowingStrategy.FromString(vertex.operator.payload)
-            if windowing.window_fn.urn in _BY_TIME:  # It hands each element on, unread.
-                return _ReadersByTag(self._dag, vertex, self._components)[None]
-        return [_step(self._dag, vertex, self._components)]
+    return cybertron_transforms.plan_edge(
+        readers, grouped=grouped, keyed=keyed, coder=coder, may_move=True
+    )

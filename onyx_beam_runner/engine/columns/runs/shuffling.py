@@ -33,6 +33,8 @@ from onyx_runtime.data.frames import RECORD_OVERHEAD
 
 def to_shuffle(context: Context, sender: Sender, given: Elements) -> SendSlice:
     (rows, value, stamps), wire, shrinker = given, sender.wire, sender.shrinker
+    if shrinker and shrinker.has_markers:
+        raise NotLoweredError("Cybertron has shrunk its records")
     contexts = _contexts(wire.contexts, rows, stamps) if wire.has_contexts else []
     prefix = _class_prefix(rows, value) if wire.consumption is Consumption.BY_KEY else b""
     if prefix:
@@ -103,7 +105,7 @@ def _shrunk(context: Context, sender: Sender, rows: Rows, value: Value) -> tuple
     codec = sender.wire.cybertron
     assert codec is not None and sender.shrinker is not None
     is_json = all(TemplateWriter(context, *case).has_json for case in cases(value, rows))
-    if not is_json or sender.shrinker.gate.is_forced:
+    if not is_json or not codec.can_shrink or sender.shrinker.gate.is_forced:
         raise NotLoweredError("Cybertron shrinks each record")
     if context.learned.get(key := ("projects", sender), True):
         if records := projected(codec, rows, value):

@@ -1,0 +1,1 @@
+"""Finds the pure code at the start of a consumer, and moves it before the shuffle."""

@@ -1,0 +1,203 @@
+"""Runs the analysis a second time, cutting each site that a record comes to.
+
+A site that is cut stands in for the record from there on. If nothing else then touches the record,
+its steps can be sent in its place.
+"""
+
+import ast
+import pickle
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+
+from cybertron_transforms.analysis.bindings import value_of
+from cybertron_transforms.analysis.calls import Interpreter
+from cybertron_transforms.analysis.conditions import NEVER
+from cybertron_transforms.analysis.consumers import MAX_RUNS, Feeder
+from cybertron_transforms.analysis.private_names import with_private_names
+from cybertron_transforms.analysis.terms import Ref, Term
+from cybertron_transforms.analysis.tracker import Place, RefusalError
+from cybertron_transforms.analysis.values import (
+    UNKNOWN,
+    Closure,
+    Const,
+    Live,
+    Partial,
+    Value,
+    const,
+    is_tracked,
+    options,
+)
+from cybertron_transforms.moving.cuts import Cut, cut
+from cybertron_transforms.moving.names import names_in
+from cybertron_transforms.moving.rewriting import Move, rewritten
+from cybertron_transforms.moving.sites import WHOLE_TARGET, Site, site_after, targets_in
+from cybertron_transforms.moving.statements import SenderSource, indented
+from cybertron_transforms.plan import Moves, Rewrite
+from cybertron_transforms.readers import Reader, Shuffle
+from cybertron_transforms.usercode.resolver import Resolver
+from cybertron_transforms.usercode.scopes import names_bound_in, parameters
+from cybertron_transforms.usercode.source import source_file, syntax_of
+
+MAX_SITES = 8
+
+
+@dataclass
+class _Found:
+    """A site that is cut. It is given up if a record comes to it in another setting."""
+
+    site: Site
+    home: FunctionType
+    cut: Cut
+    setting: Hashable
+    records: set[Term] = field(default_factory=set)
+
+
+def find_moves(
+    readers: Sequence[Reader], grouped: bool, keyed: bool, resolver: Resolver
+) -> tuple[Moves, list[Place], list[str]] | None:
+    """Also gives the sites' places, and the steps whose outputs may hold moved records.
+
+    It adds to the resolver's guards.
+    """
+    run = _Search(resolver)
+    feeder = _Feeder(run, keyed)
+    try:
+        for _ in range(MAX_RUNS):
+            run.tracker.start_run()
+            records = feeder.feed_edge(readers, grouped)
+            if run.tracker.settled:
+                break
+    except RefusalError:
+        return None
+    touched = {term for use in run.tracker.uses for term in use.term.lineage()}
+    free = {record for record in records if record not in touched}
+    sites = [one for key, one in run.found.items() if one and key not in run.tracker.leaks]
+    sites = [one for one in sites if one.records & free]
+    if not run.tracker.settled or not 0 < len(sites) <= MAX_SITES:
+        return None
+    places = [Place(source_file(one.home), one.site.line) for one in sites]
+    return _moves(run, sites, records, free), places, list(feeder.carriers)
+
+
+def _moves(run: "_Search", sites: list[_Found], records: list[Term], free: set[Term]) -> Moves:
+    lines = [*run.source.lines]
+    steps: list[tuple[int, int]] = []
+    by_home: dict[FunctionType, list[Move]] = {}
+    calls: dict[Term, list[str]] = {record: [] for record in free}
+    for number, found in enumerate(sites):
+        lines += [f"def site{number}({found.site.subject}_, sent, first):"]
+        lines += indented(found.cut.lines)
+        for record in found.records & free:
+            calls[record].append(f"(site{number}, {len(steps)}), ")
+        by_home.setdefault(found.home, []).append(Move(found.site, found.cut, number, len(steps)))
+        steps += [(number, len(step.values)) for step in found.cut.steps]
+    listed = (f"[{''.join(calls.get(record, ()))}]" for record in records)
+    lines.append(f"SITES = [{', '.join(listed)}]")
+    rewrites = []
+    for home, moves in by_home.items():
+        syntax = syntax_of(home)
+        assert syntax is not None
+        function = rewritten(with_private_names(syntax, home.__code__), moves)
+        rewrites.append(Rewrite(run.resolver.number_of(home), pickle.dumps(function)))
+    tags = tuple(record.args[0] for record in records if record.args)
+    return Moves("\n".join(lines) + "\n", tuple(steps), tags, tuple(rewrites))
+
+
+class _Feeder(Feeder):
+    def forward(self, shuffle: Shuffle, element: Value) -> None:
+        self.tracker.escape(element)  # Steps mean nothing to the readers of another edge.
+
+
+class _Search(Interpreter):
+    def __init__(self, resolver: Resolver) -> None:
+        super().__init__((), resolver)
+        self.source = SenderSource(self)
+        self.found: dict[Hashable, _Found | None] = {}
+
+    def run(self, body: Sequence[ast.stmt]) -> None:
+        if body is getattr(self.frame.node, "body", None) and self._is_filtered_early():
+            self.frame.returns.append((self.tracker.condition, const(False)))
+            self.tracker.condition = NEVER
+        super().run(body)
+
+    def evaluate(self, node: ast.expr | None) -> Value:
+        if node and node is getattr(self.frame.node, "body", None) and self._is_filtered_early():
+            return const(False)
+        return super().evaluate(node)
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        start = targets_in(self.frame.node).get(target)
+        is_unpacked = isinstance(target, ast.Tuple | ast.List) and not isinstance(start, ast.Assign)
+        if start and is_unpacked and self._cut(start, WHOLE_TARGET, value):
+            value = UNKNOWN
+        super().assign(target, value)
+        if start:
+            self._cut_for_one_of(start, names_bound_in([target]))
+
+    def _is_filtered_early(self) -> bool:
+        """Cuts the function that has just begun, if one of its parameters is a record."""
+        node = self.frame.node
+        assert isinstance(node, ast.FunctionDef | ast.Lambda)
+        is_filter = self.frame.home is self.predicate and len(self._running) == 1
+        names = [parameter.arg for parameter in parameters(node.args)]
+        return self._cut_for_one_of(node, names, is_filter) and is_filter
+
+    def _cut_for_one_of(self, start: ast.AST, names: list[str], is_filter: bool = False) -> bool:
+        variables = self.frame.variables
+        match [name for name in names if _records_in(variables.get(name, UNKNOWN))]:
+            case [subject] if self._cut(start, subject, variables[subject], is_filter):
+                variables[subject] = UNKNOWN
+                return True
+        return False
+
+    def _cut(self, start: ast.AST, subject: str, value: Value, is_filter: bool = False) -> bool:
+        frame, records = self.frame, _records_in(value)
+        key = (frame.home, start if isinstance(start, ast.For) else frame.node)
+        if not records or key in self.tracker.leaks or self.found.get(key, True) is None:
+            return False
+        known = {name: self._constant(name) for name in names_in(key[1]) if frame.owns(name)}
+        setting = (start, subject, is_filter, frozenset(known.items()))
+        if key not in self.found:
+            self.found[key] = self._cut_site(start, subject, known, is_filter, setting)
+        if (found := self.found[key]) is None:
+            return False
+        if found.setting != setting:
+            self.tracker.leak(key)
+        found.records |= records
+        return True
+
+    def _cut_site(
+        self,
+        start: ast.AST,
+        subject: str,
+        known: dict[str, Value],
+        is_filter: bool,
+        setting: Hashable,
+    ) -> _Found | None:
+        home = self.frame.home
+        if (site := site_after(self.frame.node, start, subject)) is None:
+            return None
+        known = known | dict.fromkeys(names_bound_in(site.block), UNKNOWN)
+
+        def outer(name: str) -> Value:
+            return known.get(name) or value_of(self.resolver.variable(home, name))
+
+        found = cut(self.source, outer, site.block, subject, site.staying(), is_filter)
+        return found and _Found(site, home, found, setting)
+
+    def _constant(self, name: str) -> Value:
+        """What a variable of this frame surely holds, if that is the same for every record."""
+        frame = self.frame
+        if name not in frame.variables or name in frame.maybe_unbound:
+            return UNKNOWN
+        value = frame.variables[name]
+        is_fixed = isinstance(value, Const | Live | Partial | Closure) and not is_tracked(value)
+        return frame.load(name) if is_fixed else UNKNOWN
+
+
+def _records_in(value: Value) -> set[Term]:
+    """The records that the value may be, unless it may also be something else that is tracked."""
+    tracked = [option for _, option in options(value) if is_tracked(option)]
+    records = [one.term for one in tracked if isinstance(one, Ref) and one.term.op == "record"]
+    return set(records) if len(records) == len(tracked) else set()

@@ -1,0 +1,47 @@
+"""What a shadow reads of a value, in the form in which an earlier shuffle's analysis needs it."""
+
+from typing import Any
+
+from apache_beam.coders import coders
+
+from cybertron_transforms.analysis.conditions import NEVER
+from cybertron_transforms.compat.parts import inner_coders
+from cybertron_transforms.readers import Reading
+from cybertron_transforms.shadow.usage import Layout, Usage
+from cybertron_transforms.wire.delivery import is_generic
+
+_CONTAINERS = (Layout.DICT, Layout.TUPLE, Layout.OBJECT, Layout.LIST)
+_OF_ITS_SHAPE = ("type", "truth", "len", "arity", "mapping", "contains")
+
+
+def readings_of(records: list[Usage], coder: Any) -> tuple[Reading, ...]:
+    """One for each side. The coder is taken for a reader too, but for the parts that it pickles."""
+    if records[0].term.args:
+        is_pair = type(coder) is coders.TupleCoder
+        coder = coder.coders()[-1] if is_pair else coder
+    readings = tuple(_with_coder(_reading(record), coder) for record in records)
+    return () if all(reading.is_whole for reading in readings) else readings
+
+
+def _reading(usage: Usage) -> Reading:
+    op, args = usage.term.op, usage.term.args
+    if not usage.term.is_field or usage.needed == NEVER:
+        return Reading(op, args)
+    is_taken_apart = usage.layout in _CONTAINERS and all(
+        child.term.is_field or child.term.op in _OF_ITS_SHAPE for child in usage
+    )
+    if usage.whole != NEVER or not is_taken_apart or usage.is_deeply_copied:
+        return Reading(op, args, is_whole=True)
+    return Reading(op, args, parts=tuple(map(_reading, usage)))
+
+
+def _with_coder(reading: Reading, coder: Any) -> Reading:
+    if is_generic(coder):
+        return reading
+    if type(coder) is coders.MapCoder and is_generic(inner_coders(coder)[1]):
+        return reading._replace(parts=(*reading.parts, Reading("mapping")))
+    if type(coder) is coders.TupleCoder:
+        typed = (index for index, part in enumerate(coder.coders()) if not is_generic(part))
+        items = (Reading("item", (index,), is_whole=True) for index in typed)
+        return reading._replace(parts=(*reading.parts, Reading("arity"), *items))
+    return reading._replace(is_whole=True)

@@ -1,0 +1,142 @@
+"""A record whose pure code has run in the sender, and the steps that are sent in its place.
+
+The message is an array: each step's number, and then its values. The number is left out where
+there is only one kind of step. The array's first byte has its top bit cleared, which tells it from
+a shadow's message. On a join, one more byte after it gives the side.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from cybertron_transforms.wire.boxes import SCALARS
+from cybertron_transforms.wire.inert import UnmovableError, has_nan
+from cybertron_transforms.wire.marker import Dropped
+
+MAX_ITEMS = 1024
+TOP_BIT = 0x80
+
+_FLIPPED = [bytes([byte ^ TOP_BIT]) for byte in range(256)]
+_FEW_ITEMS = 16
+_MOST_TEXT = 1 << 20  # A loop may note one long string many times.
+_pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+
+Steps = Sequence[tuple[int, int]]  # For each kind of step, its site and how many values it has.
+
+
+class Moved(Dropped):
+    """Only a rewritten site has a use for it. To all other code it is a marker."""
+
+    __slots__ = ("_message",)
+    _message: bytes
+
+    def __init__(self, message: bytes) -> None:
+        _set_message(self, message)
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return Moved, (self._message,)
+
+
+_set_message = vars(Moved)["_message"].__set__
+
+
+def mover(program: dict[str, Any], steps: Steps, tags: Sequence[str]) -> Callable[[Any], bytes]:
+    """A function from a value to its message, which raises if there can be none.
+
+    `program` has the globals of the moved code.
+    """
+    sides = [_side_mover(sites, program["view"], _stride(steps)) for sites in program["SITES"]]
+    if not tags:
+        return sides[0]
+    by_tag = {tag: (sides[side], bytes([side])) for side, tag in enumerate(tags[:TOP_BIT])}
+
+    def move_tagged(tagged: Any) -> bytes:
+        tag, record = tagged
+        move, side = by_tag[tag]
+        return move(record) + side
+
+    return move_tagged
+
+
+def restorer(tags: Sequence[str]) -> Callable[[bytes], Any]:
+    """A function from a message to what the consumer is given for it."""
+    return (lambda message: (tags[message[-1]], Moved(message[:-1]))) if tags else Moved
+
+
+def _side_mover(sites: Sequence[Any], view: Any, stride: int) -> Callable[[Any], bytes]:
+    def move(record: Any) -> bytes:
+        if not sites:
+            raise UnmovableError
+        if type(record) is not str:
+            record = view(record)
+        items: list[Any] = []
+        for site, first_step in sites:
+            site(record, items, first_step)
+        if stride:
+            del items[::stride]
+        kinds = set(map(type, items))
+        if len(items) > _FEW_ITEMS or not kinds <= SCALARS:
+            if _text_in(items) > _MOST_TEXT:
+                raise UnmovableError
+        elif float in kinds and has_nan(items):
+            raise UnmovableError
+        packed = _pack(items)
+        return _FLIPPED[packed[0]] + packed[1:]
+
+    return move
+
+
+class Replay:
+    """What a rewritten site asks about its record."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._stride = steps, _stride(steps)
+
+    @staticmethod
+    def is_moved(record: object) -> bool:
+        return type(record) is Moved
+
+    def steps(self, record: Moved, site: int) -> list[Sequence[Any]]:
+        """Each has its number, and then its values."""
+        message = record._message  # noqa: SLF001
+        items = _unpack(_FLIPPED[message[0]] + message[1:])
+        if not items:
+            return items  # type: ignore[no-any-return]
+        if list in map(type, items):
+            items = _as_tuples(items)
+        found: list[Sequence[Any]] = []
+        if self._stride:
+            if self._steps[0][0] == site:
+                found += zip(repeat(0), *[iter(items)] * (self._stride - 1), strict=False)
+            return found
+        start = 0
+        while start < len(items):
+            owner, count = self._steps[items[start]]
+            if owner == site:
+                found.append(items[start : start + count + 1])
+            start += count + 1
+        return found
+
+
+def _stride(steps: Steps) -> int:
+    """The length of every step, if their numbers need not be sent."""
+    return steps[0][1] + 1 if len(steps) == 1 and steps[0][1] else 0
+
+
+def _text_in(items: Sequence[Any]) -> int:
+    """Raises unless they are immutable, since only then is a copy as good as the original."""
+    size = 0
+    for item in items:
+        if type(item) is str or type(item) is bytes:
+            size += len(item)
+        elif type(item) is tuple:
+            size += len(item) + _text_in(item)
+        elif type(item) not in SCALARS or item != item:
+            raise UnmovableError
+    return size
+
+
+def _as_tuples(items: list[Any]) -> tuple[Any, ...]:
+    return tuple(_as_tuples(item) if type(item) is list else item for item in items)
