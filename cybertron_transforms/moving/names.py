@@ -112,7 +112,8 @@ class _Reads:
 
     def _at_any_time(self, node: ast.stmt, fresh: frozenset[str]) -> frozenset[str]:
         """What is fresh at an unknown point of a statement, in which the block may have run."""
-        return frozenset() if any(inner is self._first for inner in ast.walk(node)) else fresh
+        has_block = node is not self._first and self._first in ast.walk(node)
+        return frozenset() if has_block else fresh
 
     def _in_order(self, nodes: Iterable[ast.AST], fresh: frozenset[str]) -> frozenset[str]:
         for node in nodes:

@@ -1,5 +1,6 @@
 """Runs consumers on records with and without encoding, with no pipeline around them."""
 
+import contextlib
 import dataclasses
 import pickle
 
@@ -15,7 +16,10 @@ from cybertron_transforms import (
     Techniques,
     plan_edge,
 )
+from cybertron_transforms.readers import steps_among
+from cybertron_transforms.watch import Watch
 from cybertron_transforms.wire.marker import Alarm
+from cybertron_transforms.wire.moved import Moved
 
 GENERIC_CODER = beam.coders.FastPrimitivesCoder()
 
@@ -26,6 +30,7 @@ class Comparison:
     decoded: list
     sizes_before: list
     sizes_after: list
+    moved: list  # For each record, whether the consumer's pure code could be run in the sender.
 
     @property
     def ratio(self):
@@ -95,14 +100,18 @@ def compare(
 ):
     """Asserts that encoding changes nothing. The consumers get (key, records), or each record."""
     readers = chain(*consumers) if isinstance(consumers, list) else chain(consumers)
-    plan = plan_edge(
-        readers,
-        grouped=grouped,
-        coder=coder,
-        value_type=value_type,
-        techniques=techniques or Techniques(),
+    plan, moving = (
+        plan_edge(
+            readers,
+            grouped=grouped,
+            coder=coder,
+            value_type=value_type,
+            techniques=techniques or Techniques(),
+            may_move=may_move,
+        )
+        for may_move in (False, True)
     )
-    assert "the analysis failed" not in str(plan), str(plan)
+    assert "the analysis failed" not in f"{plan}{moving}", f"{plan}\n{moving}"
     sender, receiver = Codec(plan, coder), Codec(pickle.loads(pickle.dumps(plan)), coder)
     whole = [coder.encode(record) for record in records]
     sent = [sender.encode(record) for record in records]
@@ -117,5 +126,27 @@ def compare(
     actual = outcome(readers, elements(in_batches(receiver, sent)))
     assert alarm.reason() is None
     assert actual == expected, f"{plan}\n\n{plan.shadow}"
-    decoded = receiver.decode_all(sent)
-    return Comparison(plan, decoded, [*map(len, whole)], [*map(len, sent)])
+    decoded, moved = receiver.decode_all(sent), [False] * len(records)
+    if moving.moves:
+        sender, receiver = Codec(moving, coder), Codec(pickle.loads(pickle.dumps(moving)), coder)
+        steps = list(map(sender.ways[1], records, whole))
+        assert receiver.legend.learn(sender.legend.entries) is None
+        assert [coder.encode(record) for record in records] == whole, "moved code changed a record"
+        with watching(receiver, readers):
+            actual = outcome(readers, elements(in_batches(receiver, steps)))
+        assert actual == expected, f"{moving}\n\n{moving.moves.source}"
+        moved = [type(one) is Moved for one in receiver.decode_all(steps)]
+    return Comparison(plan, decoded, [*map(len, whole)], [*map(len, sent)], moved)
+
+
+@contextlib.contextmanager
+def watching(codec, readers):
+    """The readers are rewritten inside it, if the plan moves code."""
+    watch = Watch(codec, {step.label: step.objects for step in steps_among(readers)})
+    watch.begin()
+    try:
+        assert watch.check() is None
+        yield
+    finally:
+        alarm = watch.end()
+    assert alarm is None

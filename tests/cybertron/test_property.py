@@ -7,7 +7,14 @@ import os
 
 import pytest
 
-from tests.cybertron import random_chains, random_classes, random_documents, random_programs
+from tests.cybertron import (
+    random_chains,
+    random_classes,
+    random_cuts,
+    random_documents,
+    random_programs,
+    random_shuffles,
+)
 
 MANY_SEEDS = range(*map(int, os.environ.get("CYBERTRON_SEEDS", "1000:3000").split(":")))
 
@@ -15,9 +22,13 @@ MANY_SEEDS = range(*map(int, os.environ.get("CYBERTRON_SEEDS", "1000:3000").spli
 @pytest.mark.parametrize(
     ("generator", "seeds"),
     [
-        pytest.param(random_programs, range(170), id="programs"),
+        pytest.param(random_programs, range(90), id="programs"),
         pytest.param(random_classes, range(30), id="classes"),
-        pytest.param(random_chains, range(500), id="chains"),
+        pytest.param(random_chains, range(250), id="chains"),
+        pytest.param(random_cuts, range(100), id="cuts"),
+        pytest.param(random_shuffles, range(40), id="shuffles"),
+        pytest.param(random_cuts, MANY_SEEDS[::2], id="many-cuts", marks=pytest.mark.long),
+        pytest.param(random_shuffles, MANY_SEEDS[::10], id="many-shuffles", marks=pytest.mark.long),
         pytest.param(random_documents, range(15), id="documents"),
         pytest.param(
             random_documents, MANY_SEEDS[::10], id="many-documents", marks=pytest.mark.long

@@ -176,7 +176,7 @@ def test_auto_stops_in_the_middle_of_an_edge_where_it_does_not_pay():
             | beam.FlatMap(lambda _: [(i % 3, "a," * 2000 + f"unread {i}") for i in range(300)])
         )
         consumer = beam.FlatMapTuple(
-            lambda k, lines: [sum(t.startswith("a") for t in line.split(",")) for line in lines]
+            lambda k, lines: [sum(t.startswith("a") * (k < 3) for t in s.split(",")) for s in lines]
         )
         return pairs | beam.GroupByKey() | consumer
 

@@ -1,7 +1,5 @@
 """Putting Cybertron's encoder and decoder around each shuffle of whole records."""
 
-
-
 import cybertron_transforms
 from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.readers import OpaqueReader
