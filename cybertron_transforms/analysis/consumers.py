@@ -142,6 +142,10 @@ class Feeder:
             self.forwards[shuffle.label] = None
             shuffles.send(self.tracker, shuffle, element)
 
+    def check_for_wrappers(self, output: Ref) -> None:
+        """Beam looks at each output's type, to see whether it has a tag or a timestamp."""
+        self.tracker.derive(output, "type", "")
+
     def _combine(self, step: Combiner, element: Value, path: tuple[int, ...]) -> None:
         """The accumulator is unknown, so whatever is put in it is wholly used."""
         tracker, resolver = self.tracker, self.run.resolver
@@ -264,7 +268,7 @@ class Feeder:
             elif isinstance(value, Tagged) and tag is None:
                 return self.tracker.each_option(value.value, partial(route, tag=value.tag))
             elif isinstance(value, Ref) and value.term.is_field:
-                self.tracker.derive(value, "type", "")  # Beam checks for its wrappers.
+                self.check_for_wrappers(value)
             readers = step.outputs.get(tag, [OpaqueReader(f"the output of {step.label}")])
             self._feed(readers, value, path)
             self.carriers[step.label] = None

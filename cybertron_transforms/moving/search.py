@@ -108,6 +108,9 @@ class _Feeder(Feeder):
     def forward(self, shuffle: Shuffle, element: Value) -> None:
         self.tracker.escape(element)  # Steps mean nothing to the readers of another edge.
 
+    def check_for_wrappers(self, output: Ref) -> None:
+        """A sender does not move a record that is one."""
+
 
 class _Search(Interpreter):
     def __init__(self, resolver: Resolver) -> None:

@@ -10,6 +10,9 @@ from itertools import repeat
 from typing import Any
 
 import msgspec
+from apache_beam.pvalue import TaggedOutput
+from apache_beam.transforms.window import TimestampedValue
+from apache_beam.utils.windowed_value import WindowedValue
 
 from cybertron_transforms.wire.boxes import SCALARS
 from cybertron_transforms.wire.inert import UnmovableError, has_nan
@@ -19,6 +22,7 @@ MAX_ITEMS = 1024
 TOP_BIT = 0x80
 
 _FLIPPED = [bytes([byte ^ TOP_BIT]) for byte in range(256)]
+_WRAPPERS = (TaggedOutput, TimestampedValue, WindowedValue)  # Beam opens an output of these.
 _FEW_ITEMS = 16
 _MOST_TEXT = 1 << 20  # A loop may note one long string many times.
 _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
@@ -67,7 +71,7 @@ def restorer(tags: Sequence[str]) -> Callable[[bytes], Any]:
 
 def _side_mover(sites: Sequence[Any], view: Any, stride: int) -> Callable[[Any], bytes]:
     def move(record: Any) -> bytes:
-        if not sites:
+        if not sites or issubclass(type(record), _WRAPPERS):
             raise UnmovableError
         if type(record) is not str:
             record = view(record)

@@ -1,19 +1,25 @@
 """`auto`, against a clock that only the codec moves."""
 
+import pytest
+
 from cybertron_transforms.gate import REST_NANOSECONDS, SAMPLE_RECORDS, Gate
 
 
 class Edge:
     """A fake codec and clock. Shrinking keeps ten bytes and advances the clock by `cost`."""
 
-    def __init__(self, price):
+    def __init__(self, price, can_move=False):
         self.now, self.cost = 0, 1000
-        self.ways = [self.shrink]
+        self.ways = [self.shrink, self.move][: 1 + can_move]
         self.gate = Gate(self, price, clock=lambda: self.now)
 
     def shrink(self, value, whole):
         self.now += self.cost
         return whole[:10]
+
+    def move(self, value, whole):
+        self.now += self.cost + 100
+        return whole[:2]
 
     def decode(self, data):
         return data
@@ -73,3 +79,10 @@ def test_one_interruption_does_not_close_it():
     edge.send(size=400, count=1)
     edge.cost = 1000
     assert edge.send(size=400) == 2 * SAMPLE_RECORDS
+
+
+@pytest.mark.parametrize(("price", "sent"), [(4, 10), (100, 2), (None, 2)])
+def test_of_two_ways_it_takes_the_smaller_unless_that_costs_more_than_it_saves(price, sent):
+    edge = Edge(price, can_move=True)
+    edge.send(size=400)
+    assert len(edge.gate.shrink(None, b"x" * 400)) == sent

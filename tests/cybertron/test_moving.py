@@ -1,0 +1,327 @@
+"""The consumer's pure code, run before the shuffle. `compare` checks each answer."""
+
+import dataclasses
+import enum
+import json
+import logging
+import math
+import pickle
+import traceback
+from typing import NamedTuple
+from urllib.parse import urlparse
+
+import apache_beam as beam
+import pytest
+
+from cybertron_transforms import Codec, plan_edge
+from cybertron_transforms.wire.marker import DroppedFieldError
+from cybertron_transforms.wire.moved import MAX_ITEMS, Moved
+from onyx_beam_runner.reports.cybertron import edge_savings
+from tests.cybertron.harness import GENERIC_CODER, chain, compare, outcome, watching
+from tests.support import REFERENCE, run
+
+ON = "--onyx_cybertron=on"
+PADDING = "x" * 200
+LINES = [f"GET /{n} {status} {n}0 {PADDING}" for n, status in enumerate([200, 500, 404, 503])]
+
+
+def traffic(group):
+    _, lines = group
+    sizes = {}
+    for line in lines:
+        method, _path, status, size = line.title().split()[:4]
+        if int(status) >= 500:
+            sizes[method] = sizes.get(method, 0) + int(size)
+    yield len(lines), sizes
+
+
+def moving(consumer, records):
+    """The readers, a receiver's codec, and what is sent for each record."""
+    readers = chain(consumer)
+    codec = Codec(plan_edge(readers, grouped=True, may_move=True), GENERIC_CODER)
+    return readers, codec, [codec.ways[1](one, GENERIC_CODER.encode(one)) for one in records]
+
+
+def test_only_the_values_that_the_rest_needs_are_sent_and_a_skipped_record_still_counts():
+    assert not compare(traffic, LINES).plan.shrinks  # The analysis does not know `title`.
+    readers, codec, sent = moving(traffic, LINES)
+    assert [*map(len, sent)] == [2, 7, 2, 7]
+    with watching(codec, readers):
+        assert outcome(readers, [("key", codec.decode_all(sent))]) == ["(4, {'Get': 40})"]
+    assert "run the pure code from test_moving.py:" in str(codec.plan)
+
+
+def test_the_function_is_its_own_again_after_the_bundle_and_cannot_take_a_moved_record():
+    code, (readers, codec, sent) = traffic.__code__, moving(traffic, LINES)
+    with watching(codec, readers):
+        assert traffic.__code__ is not code
+    assert traffic.__code__ is code
+    with pytest.raises(DroppedFieldError):
+        list(traffic(("key", codec.decode_all(sent))))
+
+
+def test_a_record_on_which_the_moved_code_raises_gives_the_same_error():
+    assert compare(traffic, [*LINES, f"GET / oops 1 {PADDING}"]).moved == [True] * 4 + [False]
+
+
+def test_an_error_in_the_code_that_stays_has_its_own_line():
+    def shares(group):
+        for line in group[1]:
+            size = int(line.split()[3])
+            yield size / group[0]
+
+    readers, codec, sent = moving(shares, LINES)
+    with watching(codec, readers), pytest.raises(ZeroDivisionError) as caught:
+        list(shares((0, codec.decode_all(sent))))
+    last = traceback.extract_tb(caught.tb)[-1]
+    assert (last.name, last.line) == ("shares", "yield size / group[0]")
+
+
+class Visit(NamedTuple):
+    url: str
+    seconds: int
+
+
+@dataclasses.dataclass
+class Session:
+    visits: list
+    note: str
+
+
+class Hosts(beam.DoFn):
+    def __init__(self):
+        self.least = 1
+
+    def process(self, group):
+        for session in group[1]:
+            for visit in session.visits:
+                if visit.seconds > self.least:
+                    yield self.__host(visit)
+
+    def __host(self, visit, suffix=".example"):
+        return urlparse(visit.url).netloc.removesuffix(suffix)
+
+
+def by_comprehensions(group):
+    yield {line[4:6]: int(line[7:10]) for line in group[1]}
+    yield sum(len(word) for line in group[1] for word in line.split() if word.isdigit())
+
+
+def by_a_sort_key(group):
+    for line in sorted(group[1], key=lambda line: line[7:10].casefold()):
+        yield [word.title() for word in line.split()[:2]]
+
+
+def leaving_early(group):
+    seen = set()
+    for number, line in enumerate(group[1]):
+        kind = line.split()[2][0]
+        if kind in seen:
+            continue
+        seen.add(kind)
+        if len(seen) == 3:
+            break
+        yield number, kind
+
+
+def with_a_handler(group):
+    for text in group[1]:
+        try:
+            event = json.loads(text)
+        except ValueError:
+            yield text
+            continue
+        yield event["kind"].title()
+
+
+def unpacking(group):
+    for name, text in group[1]:
+        yield name.title() + text[:1]
+
+
+@pytest.mark.parametrize(
+    ("consumer", "records"),
+    [
+        (Hosts(), [Session([Visit(f"http://h{n}.example/", n) for n in range(4)], PADDING)]),
+        (by_comprehensions, LINES),
+        (by_a_sort_key, LINES),
+        (leaving_early, LINES),
+        (with_a_handler, [json.dumps({"kind": "view", "note": PADDING})]),
+        (unpacking, [("ann", PADDING), ["bob", PADDING]]),
+        ([lambda group: group[1], beam.Map(lambda line: line.title()[:3])], LINES),
+    ],
+)
+def test_these_are_moved(consumer, records):
+    assert all(compare(consumer, records).moved)
+
+
+def test_a_filter_drops_its_records_before_the_shuffle():
+    keeps = beam.Filter(lambda line: line.title().split()[2] >= "500")
+    assert compare(keeps, LINES, grouped=False).moved == [True, False, True, False]
+
+
+def test_a_record_that_beam_would_open_is_not_moved():
+    steps = [lambda group: group[1], beam.Map(lambda record: record is None)]
+    records = [PADDING, beam.window.TimestampedValue(PADDING, 1)]
+    assert compare(steps, records).moved == [True, False]
+
+
+def carries_a_variable(group):
+    last = None
+    for line in group[1]:
+        yield last
+        last = line.title()
+
+
+def reads_after_the_loop(group):
+    for line in group[1]:
+        yield line[:3]
+    yield line
+
+
+def keeps_a_closure(group):
+    later = []
+    for line in group[1]:
+        later.append(lambda: line[:6])  # noqa: B023
+    return [call() for call in later]
+
+
+def also_indexes(group):
+    yield [line[:3] for line in group[1]], group[1][0]
+
+
+@pytest.mark.parametrize(
+    "consumer", [carries_a_variable, reads_after_the_loop, keeps_a_closure, also_indexes]
+)
+def test_a_record_that_outlives_its_turn_is_not_moved(consumer):
+    assert not any(compare(consumer, LINES).moved)
+
+
+class Loud:
+    calls = 0
+
+    def __eq__(self, other):
+        Loud.calls += 1
+        return False
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+def test_no_code_of_the_users_classes_runs_in_the_sender():
+    def is_red(group):
+        return [record["colour"] == "red" for record in group[1]]
+
+    records = [{"colour": colour, "note": PADDING} for colour in ("red", Loud(), Colour.RED)]
+    _, codec, sent = moving(is_red, records)
+    assert [type(one) is Moved for one in codec.decode_all(sent)] == [True, False, False]
+    assert Loud.calls == 0
+
+
+def test_what_a_shuffle_would_change_is_left_to_the_consumer():
+    def distinct(group):
+        return [len(set(record["values"])) for record in group[1]]
+
+    def in_any_order(group):
+        return [next(iter(set(record["values"]))) for record in group[1]]
+
+    records = [{"values": [value] * 2, "note": PADDING} for value in (1.5, math.nan)]
+    assert compare(distinct, records).moved == [True, False]
+    assert compare(in_any_order, records[:1]).moved == [False]
+
+
+def test_a_mutable_value_is_not_sent_since_the_consumer_may_change_it():
+    def tagged(group):
+        for record in group[1]:
+            record["tags"].append("seen")
+            yield len(record["tags"])
+
+    assert compare(tagged, [{"tags": [], "note": PADDING}]).moved == [False]
+
+
+def test_a_record_with_too_many_steps_is_not_moved():
+    def pairs(group):
+        return [(a, b) for line in group[1] for a in line.split() for b in line.split()]
+
+    words = [2, math.isqrt(MAX_ITEMS)]
+    assert compare(pairs, ["a " * count + " " * 9000 for count in words]).moved == [True, False]
+
+
+def test_a_class_whose_field_is_code_in_the_receiver_is_noticed(monkeypatch):
+    def notes(group):
+        return [session.note[:1] for session in group[1]]
+
+    _, sender, _ = moving(notes, [Session([], PADDING)])
+    receiver = Codec(pickle.loads(pickle.dumps(sender.plan)), GENERIC_CODER)
+    receiver.legend.learn(sender.legend.entries)
+    assert receiver.classes.failure() is None
+    monkeypatch.setattr(Session, "note", property(lambda _: "other"), raising=False)
+    assert receiver.classes.failure() == "the class `Session` is not what the sender saw"
+
+
+def requests(count):
+    for n in range(count):
+        yield n % 3, f"GET /{n} {500 if n % 3 else 200} {n} {PADDING}"
+
+
+class CountsErrors(beam.DoFn):
+    def process(self, group):
+        key, lines = group
+        total = 0
+        for line in lines:
+            _, _, status, size = line.title().split()[:4]
+            beam.metrics.Metrics.counter("test", status).inc()
+            if status == "500":
+                total += int(size)
+        yield key, len(lines), total
+
+
+def join(key, sides):
+    for left in sides["left"]:
+        for right in sides["right"]:
+            if left.title().split()[2] == "500":
+                yield key, left.title().split()[1], right.title().split()[3]
+
+
+def test_on_the_runner_groups_metrics_and_joins_are_as_they_were():
+    def build(pipeline):
+        lines = pipeline | beam.Create([12]) | beam.FlatMap(requests)
+        totals = lines | beam.GroupByKey() | beam.ParDo(CountsErrors())
+        joined = {"left": lines, "right": lines} | beam.CoGroupByKey() | beam.FlatMapTuple(join)
+        return [totals, joined] | beam.Flatten() | beam.Map(repr)
+
+    found = run(build, ON)
+    assert sorted(found.elements) == sorted(run(build, runner=REFERENCE).elements)
+    assert "(0, 4, 0)" in found.elements
+    counters = found.result.metrics().query()["counters"]
+    assert {one.key.metric.name: one.result for one in counters} == {"200": 4, "500": 8}
+    shrunk = [edge for edge in edge_savings(found.result.record).values() if edge.records_shrunk]
+    assert [edge.bytes_after * 10 < edge.bytes_before for edge in shrunk] == [True] * 3
+
+
+def total_size(_, lines):
+    total = 0
+    for line in lines:
+        total += int(line.title().split()[3])
+    return total
+
+
+def twice(_, lines):
+    return [sum(int(line.title().split()[3]) for line in lines) for _ in range(2)]
+
+
+@pytest.mark.long
+def test_a_large_group_of_moved_records_is_still_read_lazily(caplog):
+    def build(pipeline, consumer):
+        lines = pipeline | beam.Create([60_000]) | beam.FlatMap(requests)
+        return lines | beam.MapTuple(lambda _, v: (0, v)) | beam.GroupByKey() | consumer
+
+    caplog.set_level(logging.INFO)
+    total = sum(range(60_000))
+    for consumer, expected in [(total_size, total), (twice, [total] * 2)]:
+        found = run(lambda p, use=consumer: build(p, beam.MapTuple(use)), ON, "--onyx_memory=1M")
+        assert found.elements == [expected]
+        assert found.totals["spilled_bytes"] > 0
+        assert sum(e.records_shrunk for e in edge_savings(found.result.record).values()) == 60_000
+    assert "A large group is loaded whole" not in caplog.text
