@@ -7,7 +7,7 @@ from types import FunctionType
 
 from cybertron_transforms.analysis.conditions import Condition
 from cybertron_transforms.analysis.tracker import Tracker
-from cybertron_transforms.analysis.values import UNKNOWN, Carried, Value, options
+from cybertron_transforms.analysis.values import UNKNOWN, Carried, Seq, Table, Value, options
 from cybertron_transforms.usercode.scopes import ScopeNode, scope_of
 
 Variables = dict[str, Value]
@@ -94,6 +94,10 @@ class CallFrame:
         return name in self.scope.shared or (self.node, name) in self._tracker.leaks
 
     def _recalled(self, value: Value) -> Value:
-        if isinstance(value, Carried):
-            return self._tracker.any_of([self._tracker.take(value.pool), UNKNOWN])
-        return value
+        if not isinstance(value, Carried):
+            return value
+        found = self._tracker.take(value.pool)
+        if all(isinstance(option, Seq | Table) for _, option in options(found)):
+            if not self._tracker.may_be_untracked(value.pool):  # As in `batch = []`, in a loop.
+                return found
+        return self._tracker.any_of([found, UNKNOWN])

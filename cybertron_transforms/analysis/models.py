@@ -3,6 +3,7 @@
 A model returns None for a call that it does not understand, and then the arguments escape.
 """
 
+import abc
 import ast
 import collections
 import copy
@@ -107,8 +108,7 @@ def _isinstance(run: Expressions, arguments: Arguments, site: Hashable) -> Value
         return None
     value, wanted = arguments.positional
     given = wanted.items if isinstance(wanted, Tuple) else (wanted,)
-    # Only classes with no metaclass of their own, since one could look at the instance.
-    classes = [one.target for one in given if isinstance(one, Live) and type(one.target) is type]
+    classes = [one.target for one in given if isinstance(one, Live) and _asks_type(one.target)]
     if len(classes) != len(given):
         return None
 
@@ -124,6 +124,11 @@ def _isinstance(run: Expressions, arguments: Arguments, site: Hashable) -> Value
         return UNKNOWN
 
     return run.tracker.each_option(value, check)
+
+
+def _asks_type(cls: Any) -> bool:
+    """False for a class with a metaclass of its own, which could look at the instance."""
+    return type(cls) is type or (type(cls) is abc.ABCMeta and cls.__module__ == "collections.abc")
 
 
 def _type(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:

@@ -26,6 +26,12 @@ METHODS = ("match", "fullmatch", "search", "findall", "finditer")
 _REPEATS_A_GROUP = re.compile(r"(?<!\\)(?:\\\\)*\)(?:\s|#[^\n]*\n)*[*+{]")
 
 
+def may_run_in_sender(pattern: re.Pattern[Any]) -> bool:
+    source = pattern.pattern
+    text = source if isinstance(source, str) else source.decode("latin-1")
+    return not pattern.flags & (re.LOCALE | re.DEBUG) and not _REPEATS_A_GROUP.search(text)
+
+
 def method_of(owner: Live, name: str) -> Value | None:
     """A compiled pattern's method, if it is one that is understood."""
     if type(owner.target) is re.Pattern and name in METHODS:
@@ -35,7 +41,7 @@ def method_of(owner: Live, name: str) -> Value | None:
 
 def compiled(run: Expressions, arguments: Arguments, site: Hashable) -> Value | None:
     """The model of `re.compile`."""
-    pattern = _pattern(arguments.positional[0]) if len(arguments.positional) == 1 else None
+    pattern = pattern_of(arguments.positional[0]) if len(arguments.positional) == 1 else None
     return None if pattern is None or arguments.keywords else live(pattern)
 
 
@@ -43,12 +49,10 @@ def search(method: str, run: Expressions, arguments: Arguments, site: Hashable) 
     """The model of `re.search`, of a pattern's `search`, and of the others in METHODS."""
     if len(arguments.positional) != 2 or arguments.keywords:
         return None
-    tracker, pattern = run.tracker, _pattern(arguments.positional[0])
-    if pattern is None or pattern.flags & (re.LOCALE | re.DEBUG):
+    tracker, pattern = run.tracker, pattern_of(arguments.positional[0])
+    if pattern is None or not may_run_in_sender(pattern):
         return None
     source = pattern.pattern
-    if _REPEATS_A_GROUP.search(source if isinstance(source, str) else source.decode("latin-1")):
-        return None
 
     def found_in(text: Value) -> Value:
         if not is_data(text) or text.term.is_token_list:
@@ -89,7 +93,7 @@ def call_on_match(
     return groups[0] if name == "group" and len(groups) == 1 else Tuple((*groups,), doubtful=True)
 
 
-def _pattern(value: Value) -> re.Pattern[Any] | None:
+def pattern_of(value: Value) -> re.Pattern[Any] | None:
     if isinstance(value, Live):
         return value.target if type(value.target) is re.Pattern else None
     try:

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cybertron_transforms.analysis.calls import Interpreter
-from cybertron_transforms.analysis.values import UNKNOWN, Const, Live, Value, live
+from cybertron_transforms.analysis.searches import may_run_in_sender, pattern_of
+from cybertron_transforms.analysis.values import UNKNOWN, Const, Live, Value, const, live
 from cybertron_transforms.moving.library import ENCODINGS, METHODS, Function, Result, function_for
 from cybertron_transforms.usercode.constants import spelled
 from cybertron_transforms.usercode.scopes import Comprehension, names_bound_in
@@ -44,9 +45,17 @@ OPERATORS: dict[type, str] = {
     ast.UAdd: "+",
 }
 _MAY_MAKE_SETS = (ast.Sub, ast.BitAnd, ast.BitOr, ast.BitXor)
+_CHECKED: dict[type, str] = {ast.Mult: "times", ast.Mod: "modulo"}  # These could make huge text.
+# A field of `str.format` that only picks an argument, with a width that is fixed and no locale.
+_PLAIN_FIELD = re.compile(r"\{\w*(![rsa])?(:[^{}n]*)?\}")
 _CONVERSIONS = {-1: "", ord("r"): "repr", ord("s"): "str", ord("a"): "ascii"}
 _PLAIN_CLASSES = (str, bytes, int, float, bool, dict, list, tuple)
 _LARGEST_EXPONENT = 16
+# How many positional arguments these take before one that moved code must not give.
+_BEFORE_FLAGS = {"re.compile": 1, "re.sub": 3}
+_BEFORE_OPTIONS = {"iter": 1, "str": 1, "csv.reader": 1, "csv.DictReader": 2} | {
+    f"urllib.parse.{name}": 1 for name in ("unquote", "parse_qs", "parse_qsl")
+}
 
 
 class ImpureError(Exception):
@@ -80,7 +89,8 @@ class PureExpressions(ABC):
         callee = self.known(node.func)
         if isinstance(callee, Live) and (function := function_for(callee.target)):
             return function.result
-        return METHODS.get(getattr(node.func, "attr", ""), Result.VALUE)
+        method = self._method_of(node)
+        return METHODS.get(method.attr, Result.VALUE) if method else Result.VALUE
 
     def assigning(self, node: ast.expr) -> str:
         """For an expression that runs just when it did in the consumer, and so may hold `:=`."""
@@ -111,9 +121,8 @@ class PureExpressions(ABC):
             case ast.BinOp(left, ast.Pow(), ast.Constant(int(exponent) | float(exponent))):
                 if exponent <= _LARGEST_EXPONENT:
                     return f"({write(left)} ** {exponent!r})"
-            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
-                source = f"({write(left)} {OPERATORS[type(op)]} {write(right)})"
-                return f"sealed{source}" if isinstance(op, _MAY_MAKE_SETS) else source
+            case ast.BinOp(left, op, right):
+                return self.arithmetic(write(left), op, right)
             case ast.UnaryOp(op, operand) if type(op) in OPERATORS:
                 return f"({OPERATORS[type(op)]}{write(operand)})"
             case ast.BoolOp(op, operands):
@@ -127,7 +136,7 @@ class PureExpressions(ABC):
                 return f"({self.target(target)} := {write(value)})"
             case ast.JoinedStr(pieces):
                 return f"''.join([{self._items(pieces)}])"
-            case ast.FormattedValue(value, conversion, spec):
+            case ast.FormattedValue(value, conversion, spec) if _is_fixed_format(spec):
                 converted = f"{_CONVERSIONS[conversion]}({write(value)})"
                 return f"format({converted}, {write(spec) if spec else repr('')})"
             case ast.Tuple(items):
@@ -147,6 +156,14 @@ class PureExpressions(ABC):
             case ast.Call() if self.result_of(node) is not Result.ITERATOR:
                 return self._call(node)
         raise ImpureError
+
+    def arithmetic(self, left: str, op: ast.operator, right: ast.expr) -> str:
+        if type(op) not in OPERATORS:
+            raise ImpureError
+        if checked := _CHECKED.get(type(op)):
+            return f"{checked}({left}, {self.expression(right)})"
+        source = f"({left} {OPERATORS[type(op)]} {self.expression(right)})"
+        return f"sealed{source}" if isinstance(op, _MAY_MAKE_SETS) else source
 
     def iterable(self, node: ast.expr) -> str:
         """For a value that is iterated over at once and then forgotten, as an iterator may be."""
@@ -170,7 +187,7 @@ class PureExpressions(ABC):
                 return self.shared(f"sealed({value.spelling})")
             case Const(data) if not _holds_a_set(data):
                 return f"({value.spelling})"
-            case Live(re.Pattern() as pattern) if not pattern.flags & (re.LOCALE | re.DEBUG):
+            case Live(re.Pattern() as pattern) if may_run_in_sender(pattern):
                 return self.shared(f"re.compile({pattern.pattern!r}, {pattern.flags})")
         raise ImpureError
 
@@ -222,12 +239,8 @@ class PureExpressions(ABC):
     def _call(self, node: ast.Call) -> str:
         if any(keyword.arg is None for keyword in node.keywords):
             raise ImpureError
-        if isinstance(node.func, ast.Attribute):
-            match self.known(node.func.value):
-                case Live(target) if type(target) is not re.Pattern:
-                    pass
-                case _:
-                    return self._method_call(node.func, node)
+        if method := self._method_of(node):
+            return self._method_call(method, node)
         callee = self.known(node.func)
         if callee == live(isinstance) and len(node.args) == 2 and not node.keywords:
             return f"is_instance({self.expression(node.args[0])}, {self._classes(node.args[1])})"
@@ -236,6 +249,13 @@ class PureExpressions(ABC):
         keywords = "".join(f"{one.arg}_={self.expression(one.value)}, " for one in node.keywords)
         return f"{self.helper(callee)}({self._items(node.args)}{keywords})"
 
+    def _method_of(self, node: ast.Call) -> ast.Attribute | None:
+        """None unless it is a method of some data or of a pattern."""
+        if not isinstance(node.func, ast.Attribute):
+            return None
+        owner = self.known(node.func.value)
+        return None if isinstance(owner, Live) and not pattern_of(owner) else node.func
+
     def _method_call(self, method: ast.Attribute, node: ast.Call) -> str:
         if method.attr not in METHODS:
             raise ImpureError
@@ -243,12 +263,18 @@ class PureExpressions(ABC):
             for given in (*node.args, *(keyword.value for keyword in node.keywords)):
                 if not (isinstance(given, ast.Constant) and given.value in ENCODINGS):
                     raise ImpureError
+        if method.attr == "format":
+            template = method.value.value if isinstance(method.value, ast.Constant) else None
+            if not isinstance(template, str) or "{" in _PLAIN_FIELD.sub("", template):
+                raise ImpureError
         is_join = method.attr == "join" and len(node.args) == 1
         arguments = f"{self.iterable(node.args[0])}, " if is_join else self._items(node.args)
         return f"{self.expression(method.value)}.{method.attr}({arguments}{self._keywords(node)})"
 
     def _library_call(self, function: Function, node: ast.Call) -> str:
         name, given = function.source, node.args
+        if not self._is_plain_call(name, node):
+            raise ImpureError
         if not function.reads_iterators or not given or isinstance(given[0], ast.Starred):
             arguments = self._items(given)
         elif name in ("map", "filter") and len(given) == 2:
@@ -259,24 +285,32 @@ class PureExpressions(ABC):
             arguments = f"unsealed({self.iterable(given[0])}), {self._items(given[1:])}"
         else:
             arguments = f"{self.iterable(given[0])}, {self._items(given[1:])}"
-        is_single = len(given) == 1 and not node.keywords and not isinstance(given[0], ast.Starred)
-        if name in ("iter", "str") and not is_single:  # These would call a function, or a codec.
-            raise ImpureError
         source = f"{name}({arguments}{self._keywords(node)})"
         if function.result is Result.INSTANCE:
             return f"view({source})"
         return f"sealed({source})" if function.result is Result.SET else source
 
+    def _is_plain_call(self, name: str, node: ast.Call) -> bool:
+        """False if an argument could name a codec or a dialect, or be a slow pattern."""
+        given, keywords = node.args, {keyword.arg for keyword in node.keywords}
+        if name.startswith("re."):
+            first = given[0] if given else ast.Constant(None)
+            known = const(first.value) if isinstance(first, ast.Constant) else self.known(first)
+            pattern, most = pattern_of(known), _BEFORE_FLAGS.get(name, 2)
+            return (
+                bool(pattern and may_run_in_sender(pattern)) and len(given) <= most and not keywords
+            )
+        if name not in _BEFORE_OPTIONS:
+            return True
+        is_counted = not any(isinstance(one, ast.Starred) for one in given)
+        is_short = is_counted and len(given) <= _BEFORE_OPTIONS[name]
+        return is_short and keywords.isdisjoint(["dialect", "encoding", "errors"])
+
     def _keywords(self, node: ast.Call) -> str:
         def value(keyword: ast.keyword) -> str:
-            if keyword.arg in ("dialect", "encoding", "errors") and self._is_function(node.func):
-                raise ImpureError  # It could name something that the program has registered.
             return (self._function if keyword.arg == "key" else self.expression)(keyword.value)
 
         return "".join(f"{keyword.arg}={value(keyword)}, " for keyword in node.keywords)
-
-    def _is_function(self, node: ast.expr) -> bool:
-        return isinstance(self.known(node), Live)
 
     def _function(self, node: ast.expr) -> str:
         """One that is given to `map` or as a sort key, and is called with one argument."""
@@ -286,9 +320,12 @@ class PureExpressions(ABC):
             case ast.Lambda(ast.arguments([], [ast.arg(name)], None, [], _, None, []), body):
                 with self._inner_scope([name]):
                     return f"(lambda {name}_: {self.expression(body)})"
+            case ast.Attribute(owner, name) if self.known(owner) == live(str):
+                if METHODS.get(name) is Result.VALUE and name != "format":
+                    return f"str.{name}"
         callee = self.known(node)
         if isinstance(callee, Live) and (function := function_for(callee.target)):
-            if function.result is not Result.VALUE:
+            if function.result is not Result.VALUE or function.source.startswith("re."):
                 raise ImpureError
             return function.source
         return self.helper(callee)
@@ -300,6 +337,12 @@ class PureExpressions(ABC):
         if not all(isinstance(one, Live) and one in names for one in found):
             raise ImpureError
         return f"({''.join(f'{names[one]}, ' for one in found if isinstance(one, Live))})"
+
+
+def _is_fixed_format(spec: ast.expr | None) -> bool:
+    """Whether its width is a constant, and it does not ask for the locale."""
+    pieces = spec.values if isinstance(spec, ast.JoinedStr) else [spec] if spec else []
+    return all(isinstance(one, ast.Constant) and "n" not in str(one.value) for one in pieces)
 
 
 def _holds_a_set(data: object) -> bool:

@@ -41,14 +41,14 @@ _FUNCTIONS = {
     "urllib.parse.parse_qs",
     Result.SET: "frozenset set",
     Result.INSTANCE: "urllib.parse.urlparse urllib.parse.urlsplit",
-    Result.ITERATOR: "enumerate filter iter map reversed zip csv.DictReader csv.reader io.StringIO "
-    "re.finditer",
+    Result.ITERATOR: "enumerate filter iter map range reversed zip csv.DictReader "
+    "csv.reader io.StringIO re.finditer",
 }
 _METHODS = {
-    Result.VALUE: "capitalize casefold count decode encode end endswith find get group groups hex "
-    "index is_integer isalnum isalpha isascii isdecimal isdigit islower isnumeric isspace istitle "
-    "isupper join lower lstrip partition removeprefix removesuffix replace rfind rindex rpartition "
-    "rstrip span start startswith strip sub swapcase title upper",
+    Result.VALUE: "capitalize casefold count decode encode end endswith find format get group "
+    "groups hex index is_integer isalnum isalpha isascii isdecimal isdigit islower isnumeric "
+    "isspace istitle isupper join lower lstrip partition removeprefix removesuffix replace rfind "
+    "rindex rpartition rstrip span start startswith strip sub swapcase title upper",
     Result.LIST: "findall rsplit split splitlines",
     Result.OBJECT: "copy fullmatch groupdict items keys match search values",
     Result.ITERATOR: "finditer",

@@ -67,8 +67,10 @@ class _Reads:
     def _after(self, node: ast.stmt, fresh: frozenset[str]) -> Fresh:
         match node:
             case ast.If(test, body, otherwise):
-                fresh = self._read(test, fresh)
-                return _on_all([self.run(body, fresh), self.run(otherwise, fresh)])
+                is_and = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
+                if_true = self._in_order(test.values if is_and else [test], fresh)  # type: ignore[attr-defined]
+                ends = [self.run(body, if_true), self.run(otherwise, self._read(test, fresh))]
+                return _on_all(ends)
             case ast.For(target, iterable, body, otherwise):
                 fresh = self._at_any_time(node, self._read(iterable, fresh))
                 self.run(body, self._read(target, fresh))
@@ -83,6 +85,7 @@ class _Reads:
                 ends = [self.run(otherwise, self.run(body, fresh))]
                 fresh = self._at_any_time(node, fresh)
                 for handler in handlers:
+                    self._note_closures(handler)
                     self._read(handler.type, fresh)
                     ends.append(self.run(handler.body, fresh))
                 self.run(final, fresh)
@@ -105,6 +108,8 @@ class _Reads:
             case ast.AugAssign(ast.Name(name), _, value):
                 self.stale |= {name} - fresh
                 return self._read(value, fresh)
+            case ast.Raise() | ast.Assert():
+                self._note_closures(node)
         self._read(node, fresh)
         return (
             None if isinstance(node, ast.Return | ast.Raise | ast.Break | ast.Continue) else fresh
@@ -151,8 +156,9 @@ class _Reads:
         return fresh
 
     def _note_closures(self, node: ast.AST) -> None:
+        """For code that is outside the block, or that only a record which is not moved runs."""
         for inner in ast.walk(node):
-            if isinstance(inner, ast.Lambda | ast.GeneratorExp):
+            if isinstance(inner, ast.Lambda | ast.GeneratorExp | ast.FunctionDef):
                 self.stale |= free_names(inner)
 
 

@@ -86,10 +86,8 @@ class _Rewriter:
         for one in move.cut.steps[:1]:
             step = _step_name(move)
             body = self.copy(node.body, {**replaced, **_slots(one, step)})
-            first = ast.NamedExpr(
-                _store(step), ast.Subscript(_steps(move), ast.Constant(0), ast.Load())
-            )
-            replay = ast.BoolOp(ast.And(), [first, body])
+            each = ast.ListComp(body, [ast.comprehension(_store(step), _steps(move), [], 0)])
+            replay = ast.Subscript(each, ast.Constant(0), ast.Load())
         either = ast.IfExp(_is_moved(move), replay, self.copy(node.body, replaced))
         return self._with(node, replaced, body=ast.copy_location(either, node.body))
 

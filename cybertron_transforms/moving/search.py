@@ -38,6 +38,8 @@ from cybertron_transforms.readers import Reader, Shuffle
 from cybertron_transforms.usercode.resolver import Resolver
 from cybertron_transforms.usercode.scopes import names_bound_in, parameters
 from cybertron_transforms.usercode.source import source_file, syntax_of
+from cybertron_transforms.wire.moved import Replay
+from cybertron_transforms.wire.rewrites import compiled
 
 MAX_SITES = 8
 
@@ -77,10 +79,14 @@ def find_moves(
     if not run.tracker.settled or not 0 < len(sites) <= MAX_SITES:
         return None
     places = [Place(source_file(one.home), one.site.line) for one in sites]
-    return _moves(run, sites, records, free), places, list(feeder.carriers)
+    try:
+        return _moves(run, sites, records, free), places, list(feeder.carriers)
+    except (SyntaxError, ValueError, RecursionError):  # It nests too deeply, say.
+        return None
 
 
 def _moves(run: "_Search", sites: list[_Found], records: list[Term], free: set[Term]) -> Moves:
+    """Raises if a part does not compile, which is better found here than in a worker."""
     lines = [*run.source.lines]
     steps: list[tuple[int, int]] = []
     by_home: dict[FunctionType, list[Move]] = {}
@@ -100,8 +106,11 @@ def _moves(run: "_Search", sites: list[_Found], records: list[Term], free: set[T
         assert syntax is not None
         function = rewritten(with_private_names(syntax, home.__code__), moves)
         rewrites.append(Rewrite(run.resolver.number_of(home), pickle.dumps(function)))
+        compiled(rewrites[-1].syntax, home.__code__, Replay(steps))
     tags = tuple(record.args[0] for record in records if record.args)
-    return Moves("\n".join(lines) + "\n", tuple(steps), tags, tuple(rewrites))
+    source = "\n".join(lines) + "\n"
+    compile(source, "<moved code>", "exec")
+    return Moves(source, tuple(steps), tags, tuple(rewrites))
 
 
 class _Feeder(Feeder):

@@ -68,6 +68,8 @@ def site_after(scope: ScopeNode, start: ast.AST, subject: str) -> Site | None:
             return None
         block = [_as_statement(owner)]
     elif isinstance(owner, ast.Lambda):
+        if _needs_its_scope(owner):
+            return None
         block = [ast.copy_location(ast.Return(owner.body), owner.body)]
     else:
         block = owner.body[owner.body.index(start) + 1 if isinstance(start, ast.Assign) else 0 :]
@@ -81,16 +83,22 @@ def site_after(scope: ScopeNode, start: ast.AST, subject: str) -> Site | None:
 
 
 def _can_be_replayed(node: ast.AST) -> bool:
-    """A declaration cannot be made twice, and a `finally` may undo a `break`."""
-    if isinstance(node, ast.Try) and node.finalbody:
+    """A declaration cannot be made twice, and a `finally` or a `with` may undo a `break`."""
+    if isinstance(node, ast.With) or (isinstance(node, ast.Try) and node.finalbody):
         return not any(isinstance(inner, ast.Break) for inner in ast.walk(node))
     return not isinstance(node, ast.Global | ast.Nonlocal)
+
+
+def _needs_its_scope(node: ast.AST) -> bool:
+    """Whether a part of it would do something else inside a comprehension."""
+    binding = (ast.NamedExpr, ast.Yield, ast.YieldFrom)
+    return "super" in names_in(node) or any(isinstance(one, binding) for one in ast.walk(node))
 
 
 def _can_be_nested(node: Comprehension) -> bool:
     """Whether all but its first `for` would do the same in a comprehension of their own."""
     first, *rest = node.generators
-    if "super" in names_in(node) or any(isinstance(one, ast.NamedExpr) for one in ast.walk(node)):
+    if _needs_its_scope(node):
         return False
     if not rest and isinstance(first.target, ast.Name):
         return True

@@ -12,7 +12,7 @@ from cybertron_transforms.analysis.bindings import value_of
 from cybertron_transforms.analysis.calls import MAX_CALL_DEPTH, Interpreter, defaults_of
 from cybertron_transforms.analysis.private_names import with_private_names
 from cybertron_transforms.analysis.values import UNKNOWN, Closure, Live, Partial, Value
-from cybertron_transforms.moving.expressions import OPERATORS, ImpureError, PureExpressions
+from cybertron_transforms.moving.expressions import ImpureError, PureExpressions
 from cybertron_transforms.usercode.origins import is_standard_function
 from cybertron_transforms.usercode.scopes import names_bound_in, scope_of
 from cybertron_transforms.usercode.source import FunctionNode, syntax_of
@@ -156,11 +156,7 @@ class PureStatements(PureExpressions):
 
     def augmented(self, place: str, op: ast.operator, value: ast.expr) -> str:
         """`+=` would change a list where it is, and that could be part of the record."""
-        if type(op) not in OPERATORS:
-            raise ImpureError
-        return (
-            f"{place} = sealed(immutable({place}) {OPERATORS[type(op)]} {self.expression(value)})"
-        )
+        return f"{place} = {self.arithmetic(f'immutable({place})', op, value)}"
 
 
 class _Helper(PureStatements):

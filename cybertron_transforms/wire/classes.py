@@ -107,7 +107,7 @@ class Classes:
         # For moved code. The receiver gets no instance, so `fields_read` tells it what to check.
         self.fields_read: KeySets | None = None
         self.field_readers = Cache(self._field_reader)
-        self.usable = Cache(self._declare)
+        self.acts_as_tuple = Cache(self._acts_as_tuple)
 
     def object_shapes(
         self, fields: tuple[str, ...], key_sets: KeySets, members: Sequence[tuple[str, str]]
@@ -168,6 +168,10 @@ class Classes:
         is_message = messages.is_message_class(cls)
         read = messages.reader(cls, [name]) if is_message else _reader(cls, [name], frozenset())
         return read if read and self._declare(cls, name) else _unreadable
+
+    def _acts_as_tuple(self, cls: Any) -> bool:
+        is_own = hasattr(cls, "__reversed__") or cls.__contains__ is not tuple.__contains__
+        return not is_own and self._declare(cls)
 
     def _declare(self, cls: type, *fields: str) -> bool:
         code = self._code_for(cls)

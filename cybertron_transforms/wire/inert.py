@@ -5,6 +5,7 @@ read. So can nothing be learned that would differ after a shuffle, such as the o
 """
 
 import operator
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -13,6 +14,10 @@ from cybertron_transforms.wire.classes import Classes
 from cybertron_transforms.wire.messages import Repeated
 
 MODULES = ("csv", "io", "json", "math", "posixpath", "re", "urllib.parse", "zlib")
+
+_LONGEST = 1 << 16
+_SEQUENCES = (str, bytes, list, tuple)
+_WIDE_FIELD = re.compile(r"\*|\d{5}")
 
 
 class UnmovableError(Exception):
@@ -85,7 +90,7 @@ def has_nan(values: Any) -> bool:
 
 def namespace(classes: Classes) -> dict[str, Any]:
     """The globals of one edge's moved code."""
-    readers, usable = classes.field_readers, classes.usable
+    readers, acts_as_tuple = classes.field_readers, classes.acts_as_tuple
 
     def view(value: Any) -> Any:
         kind = type(value)
@@ -99,7 +104,7 @@ def namespace(classes: Classes) -> dict[str, Any]:
             return dict(zip(value, map(view, value.values()), strict=True))
         if kind is list or kind is tuple:
             return value if _are_plain(value) else kind(map(view, value))
-        is_sequence = kind is Repeated or (issubclass(kind, tuple) and usable[kind])
+        is_sequence = kind is Repeated or (issubclass(kind, tuple) and acts_as_tuple[kind])
         return _Sequence(value, view) if is_sequence else _Opaque(value)
 
     def field(owner: Any, name: str) -> Any:
@@ -107,8 +112,9 @@ def namespace(classes: Classes) -> dict[str, Any]:
         return view(readers[type(value), name](value))
 
     modules = {name.partition(".")[0]: __import__(name) for name in MODULES}
-    helpers = (view, field, sealed, unsealed, immutable, as_tuple, is_instance, UnmovableError)
-    return modules | {helper.__name__: helper for helper in helpers}
+    helpers = (view, field, sealed, unsealed, immutable, as_tuple, is_instance, times, modulo)
+    named: dict[str, Any] = {helper.__name__: helper for helper in helpers}
+    return modules | named | {"next": _next, "range": _range, "UnmovableError": UnmovableError}
 
 
 def _are_plain(values: Any) -> bool:
@@ -128,6 +134,35 @@ def immutable(value: Any) -> Any:
     if type(value) in SCALARS or type(value) is tuple:
         return value
     raise UnmovableError
+
+
+def times(left: Any, right: Any) -> Any:
+    """The consumer may never have come to this, so it must not take much memory."""
+    for items, count in ((left, right), (right, left)):
+        if type(items) in _SEQUENCES and len(items) * count > _LONGEST:
+            raise UnmovableError
+    return left * right
+
+
+def modulo(left: Any, right: Any) -> Any:
+    if type(left) is str or type(left) is bytes:
+        if isinstance(right, _Opaque) or _WIDE_FIELD.search(ascii(left)):
+            raise UnmovableError
+    return left % right
+
+
+def _range(*bounds: int) -> range:
+    if len(numbers := range(*bounds)) > _LONGEST:
+        raise UnmovableError
+    return numbers
+
+
+def _next(*arguments: Any) -> Any:
+    """`map` would take the error for the end of its items, where the consumer has a handler."""
+    try:
+        return next(*arguments)
+    except StopIteration:
+        raise UnmovableError from None
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from cybertron_transforms.wire.marker import DROPPED
+from cybertron_transforms.wire.moved import Moved
 from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.edges.contexts import AFTER_GLOBAL_GROUPING, ContextCodec
 from onyx_beam_runner.engine.edges.pair_classes import pairs_of
@@ -20,12 +21,13 @@ from onyx_runtime.data.frames import Records, to_list
 from onyx_runtime.data.grouping import Grouper
 from onyx_runtime.data.groups import LargeGroup, SmallGroups
 from onyx_runtime.data.lazy_sequence import LazySequence
-from onyx_runtime.data.snapshots import add_singleton
+from onyx_runtime.data.snapshots import add_immutable_type, add_singleton
 from onyx_runtime.executor.engine import Task
 
 Group = tuple[bytes, Sequence[Any], Sequence[bytes]]  # Only the values are decoded.
 
 add_singleton(DROPPED)  # Or else every record with a marker would seem to have been changed.
+add_immutable_type(Moved)
 
 
 def receive(

@@ -183,6 +183,9 @@ class Program:
         return self.pick(
             *[lambda: [head, *self.block(2, True)]] * 5,
             *[self.comprehension] * 2,
+            lambda: [
+                f"out += [{self.text()} for r in sorted(values, key=lambda r: {self.number()})]"
+            ],
             lambda: [f"values = sorted(values, key=lambda r: {self.text()})"],
             lambda: [
                 "def handle(r):",
@@ -241,7 +244,7 @@ def record(rng, kind):
 
 
 def check_seed(seed):
-    """Returns how many of the seed's records were moved, and half as many as there were."""
+    """Returns how many of the seed's records were moved, and how many there were."""
     rng = random.Random(seed)
     kind = rng.choice(["dict", "dict", "json", "tuple", "named", "object"])
     while True:
@@ -254,4 +257,4 @@ def check_seed(seed):
     except BaseException as error:
         error.add_note(f"Seed {seed}, on records of kind {kind}:\n{source}")
         raise
-    return sum(result.moved), len(result.moved) / 2
+    return sum(result.moved), len(result.moved)

@@ -232,6 +232,7 @@ class Program:
             lambda: f"previous = {record}",
             lambda: f"last = {self.text(1)}",
             lambda: f"kept.append({record})",
+            lambda: f"kept = {self.rng.choice(['[]', 'kept[-2:]', 'pairs', 'shown'])}",
             lambda: f"pairs.append(({record}, {self.text(1)}))",
             lambda: f"table[{self.pick(self.needle, self.text)}] = {self.text(1)}",
             lambda: f"table.setdefault({self.needle()}, {self.text(1)})",
@@ -306,6 +307,7 @@ class Program:
     def consumers(self):
         """Returns the source, and the names of the FlatMap functions to chain."""
         setup = ["previous = last = None", "kept, pairs, later = [], [], []", "ticks = count()"]
+        setup.append("shown = Shown()")
         setup.append("table, buckets = {}, defaultdict(list)")
         lines = ["key, values = element", *setup]
         lines += self.over_records(f"for v in {self.records()}:")
@@ -320,7 +322,7 @@ class Program:
             lines += self.over_records("for _, stored in list(table.items()):", "v", ["stored"])
         if "later.append" in body:
             lines += ["for call in later:", "    yield tolerant(call)"]
-        functions = {"consume": [*lines, "yield None"]}
+        functions = {"consume": [*lines, "yield shown"]}
         if self.rng.random() < 0.15:
             with self.bound_to("record", "v"):
                 passing = [
@@ -349,6 +351,10 @@ class _Scope:
         self._program.variables = self._saved
 
 
+class Shown(list):
+    """A list that the analysis knows nothing of."""
+
+
 def tolerant(compute):
     try:
         return len(repr(compute()))
@@ -360,7 +366,7 @@ def load(source, name="generated"):
     """Runs the source as a module that has no file but whose text can be found."""
     file = f"<{name}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    namespace = {"__name__": name, "tolerant": tolerant, "count": itertools.count}
+    namespace = {"__name__": name, "tolerant": tolerant, "Shown": Shown, "count": itertools.count}
     namespace |= {"itemgetter": operator.itemgetter, "defaultdict": collections.defaultdict}
     exec(compile(source, file, "exec"), namespace)
     return namespace

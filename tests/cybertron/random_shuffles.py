@@ -37,7 +37,7 @@ def shuffled(plan, coder, values, choose):
 
 
 def check_seed(seed):
-    """Returns how many records the first shuffle shrank, and half as many as there were."""
+    """Returns how many records the first shuffle shrank, and how many there were."""
     rng = random.Random(seed)
     if seed % 5:
         source = random_documents.Program(rng).source()
@@ -54,7 +54,7 @@ def check_seed(seed):
     last = chain(beam.FlatMap(namespace["consume"], ["number", "text"]))
     second = plan_edge(last, grouped=True, coder=coder, may_move=True)
     if not second.readings:
-        return 0, len(records) / 2
+        return 0, len(records)
     onward = {None: [Shuffle("second", second.readings, has_keys=True)]}
     relay = [Step("relay", as_dofn(namespace["relay"]), outputs=onward)]
     first = plan_edge(relay, grouped=True, coder=GENERIC_CODER)
@@ -75,4 +75,4 @@ def check_seed(seed):
     except BaseException as error:
         error.add_note(f"Seed {seed}:\n{source}")
         raise
-    return sum(a != b for a, b in zip(sent, whole, strict=True)), len(records) / 2
+    return sum(a != b for a, b in zip(sent, whole, strict=True)), len(records)

@@ -121,6 +121,7 @@ def sent_fields(fn, first=by_kind):
         (InAHelper(), {"kind", "m"}),
         (AddsMany(), {"kind", "n", "m"}),
         (Counts(), {"kind"}),
+        (beam.combiners.CountCombineFn(), {"kind"}),
         (Keeps(), FIELDS),
         (KeepsInPlace(), FIELDS),
         (Returns(), FIELDS),

@@ -243,3 +243,16 @@ class AttributeDict(dict):
 def test_a_deep_copy_still_fails_on_a_value_that_is_not_read(consumer):
     records = [{"n": 1, "blob": "x" * 200, "more": [kind(a=1)]} for kind in (dict, AttributeDict)]
     assert compare(consumer, records, grouped=False).shrunk == [True, False]
+
+
+def test_a_list_that_is_started_again_in_a_loop_is_still_followed():
+    def sessions(group):
+        current = []
+        for event in group[1]:
+            if current and event["at"] - current[-1]["at"] > 1:
+                yield current[0]["at"], len(current)
+                current = []
+            current.append(event)
+
+    events = [{"at": at, "note": "x" * 200} for at in (0, 1, 5, 9)]
+    assert compare(sessions, events).ratio > 10

@@ -1,11 +1,14 @@
 """The consumer's pure code, run before the shuffle. `compare` checks each answer."""
 
+import contextlib
+import copy
 import dataclasses
 import enum
 import json
 import logging
 import math
 import pickle
+import re
 import traceback
 from typing import NamedTuple
 from urllib.parse import urlparse
@@ -134,6 +137,12 @@ def with_a_handler(group):
         yield event["kind"].title()
 
 
+def formatting(group):
+    for line in group[1]:
+        if line and (words := [*map(str.title, line.split())]) and len(words) > 2:
+            yield "{:>5}{}".format(*words[:2]), sum(len(words[n]) * n for n in range(3)) % 7
+
+
 def unpacking(group):
     for name, text in group[1]:
         yield name.title() + text[:1]
@@ -146,6 +155,7 @@ def unpacking(group):
         (by_comprehensions, LINES),
         (by_a_sort_key, LINES),
         (leaving_early, LINES),
+        (formatting, LINES),
         (with_a_handler, [json.dumps({"kind": "view", "note": PADDING})]),
         (unpacking, [("ann", PADDING), ["bob", PADDING]]),
         ([lambda group: group[1], beam.Map(lambda line: line.title()[:3])], LINES),
@@ -229,6 +239,103 @@ def test_what_a_shuffle_would_change_is_left_to_the_consumer():
     records = [{"values": [value] * 2, "note": PADDING} for value in (1.5, math.nan)]
     assert compare(distinct, records).moved == [True, False]
     assert compare(in_any_order, records[:1]).moved == [False]
+
+
+def first_or_zero(items):
+    try:
+        return next(iter(items))
+    except StopIteration:
+        return 0
+
+
+def stops_inside_map(group):
+    return [sum(map(first_or_zero, record["lists"])) for record in group[1]]
+
+
+class Span(NamedTuple):
+    low: int
+    high: int
+
+    def __contains__(self, number):
+        return self.low <= number <= self.high
+
+
+def asks_a_span(group):
+    return [5 in record["span"] for record in group[1]]
+
+
+def closure_in_a_handler(group):
+    later = []
+    for record in group[1]:
+        number = record["n"]
+        try:
+            share = 6 // number
+        except ZeroDivisionError:
+            later.append(lambda: number)  # noqa: B023
+            continue
+        yield share
+    yield [call() for call in later]
+
+
+@contextlib.contextmanager
+def failing():
+    yield
+    raise OSError
+
+
+def undone_break(group):
+    for record in group[1]:
+        with contextlib.suppress(OSError), failing():
+            if record["n"] == 1:
+                break
+        yield record["n"]
+
+
+class Finder(beam.DoFn):
+    def findall(self, record):
+        return record["lists"]
+
+    def process(self, group):
+        for record in group[1]:
+            self.findall(record).append(1)
+            yield len(record["lists"])
+
+
+def lambda_in_an_iterable(group):
+    return [record["span"][0] for record in sorted(group[1], key=lambda record: -record["n"])]
+
+
+@pytest.mark.parametrize(
+    "consumer",
+    [
+        *(stops_inside_map, asks_a_span, closure_in_a_handler, undone_break, Finder()),
+        lambda_in_an_iterable,
+    ],
+)
+def test_these_give_the_same_answer_in_spite_of_appearances(consumer):
+    common = {"lists": [[1], [], [2]], "span": Span(1, 9), "note": PADDING}
+    compare(consumer, [{**copy.deepcopy(common), "n": n} for n in range(3)])
+
+
+def repeats(group):
+    return [r["text"] * r["n"] for r in group[1] if r["n"] < len(group[0])]
+
+
+def pads(group):
+    return ["%*s" % (r["n"], r["text"]) for r in group[1] if r["n"] < len(group[0])]  # noqa: UP031
+
+
+def counts(group):
+    return [sum(range(r["n"])) for r in group[1] if r["n"] < len(group[0])]
+
+
+def backtracks(group):
+    return [bool(re.match("(a+)+$", r["text"])) for r in group[1] if r["n"] < len(group[0])]
+
+
+@pytest.mark.parametrize("consumer", [repeats, pads, counts, backtracks])
+def test_the_sender_does_nothing_costly_that_the_consumer_would_have_skipped(consumer):
+    assert compare(consumer, [{"text": "a" * 80 + "!", "n": 1 << 40, "note": PADDING}]).plan.shrinks
 
 
 def test_a_mutable_value_is_not_sent_since_the_consumer_may_change_it():

@@ -58,7 +58,12 @@ class Snapshot(NamedTuple):
 def add_singleton(instance: object) -> None:
     """Has an immutable object treated as None is. Call this before any snapshot is taken."""
     _SINGLETONS.append(instance)
-    _IMMUTABLE.add(type(instance))
+    add_immutable_type(type(instance))
+
+
+def add_immutable_type(kind: type) -> None:
+    """Has its instances treated as numbers are. They must pickle."""
+    _IMMUTABLE.add(kind)
 
 
 def held_elsewhere(objects: list[Any], other_holders: int = 0) -> list[Any]:
