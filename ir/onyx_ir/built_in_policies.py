@@ -24,7 +24,7 @@ PADO = Policy(
 SITES = Policy(
     "sites",
     "Place work by the links between sites.",
-    [sites_policy.merge_within_sites, sites_policy.stay_within_sites],
+    [sites_policy.merge_within_sites, sites_policy.stay_within_sites, sites_policy.fetch_ahead],
     [sites_policy.place_by_links],
 )
 

@@ -138,6 +138,8 @@ COMPRESSION: Property[Compression] = Property("compression", Compression, "edge"
 WITHIN_SITES: Property[bool] = Property("within sites", bool, "edge")
 # One executor of each site fetches this broadcast, and its neighbours read that copy.
 RELAYED: Property[bool] = Property("relayed", bool, "edge")
+# A task fetches this shuffle from all other sites at once, however far it has read.
+FETCHED_AHEAD: Property[bool] = Property("fetched ahead", bool, "edge")
 # The slowest link that it may cross between sites, in kbit/s.
 LINK_KBIT: Property[int] = Property("link kbit/s", int, "edge")
 # It is part of a side input that goes on changing.

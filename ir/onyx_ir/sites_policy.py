@@ -39,6 +39,13 @@ def stay_within_sites(dag: Dag) -> Dag:
     )
 
 
+@annotates(p.FETCHED_AHEAD)
+def fetch_ahead(dag: Dag) -> Dag:
+    """Has each task of a shuffle use all its links at once, and while it computes."""
+    shuffles = dag.shuffles() if len(dag.resources.sites) > 1 else ()
+    return dag.defaulted(p.FETCHED_AHEAD, dict.fromkeys(shuffles, True), "no link stands idle")
+
+
 @adapts(p.PARALLELISM, p.KEY_ASSIGNMENT, p.TASK_SITES)
 def place_by_links(stage: Stage, statistics: Statistics) -> Stage:
     """Reads each partition where the links allow the shuffle to end soonest."""

@@ -2,6 +2,7 @@
 
 from queue import SimpleQueue
 
+from onyx_runtime.data.spill import Scratch
 from onyx_runtime.executor.inputs import Inputs
 from onyx_runtime.executor.slot import Slot, SlotServices
 from onyx_runtime.executor.supervisor import Supervisor
@@ -28,7 +29,7 @@ def test_a_slot_that_awaits_a_commit_is_passed_over(tmp_path):
     workers, ended = [FinalizingWorker(), FinalizingWorker()], SimpleQueue()
     services = SlotServices(
         iter(workers).__next__,
-        RunServices(None, None, 1, tmp_path, ended.put, None, frozenset()),
+        RunServices(None, None, 1, Scratch(tmp_path), ended.put, None, frozenset()),
         lambda event, _: ended.put(event),
     )
     supervisor = Supervisor.__new__(Supervisor)

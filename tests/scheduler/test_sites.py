@@ -44,6 +44,10 @@ class WorldOfSites(world.World):
         if isinstance(command, c.Launch):
             self.counts["within a site"] += any(one.id.site for one in command.inputs)
             self.counts["relayed"] += bool(command.work.relays)
+            for position, holders in command.work.distant.items():
+                self.counts["fetched ahead"] += 1
+                assert holders <= command.inputs[position].holders
+                assert all(holder % 3 != command.on % 3 for holder in holders)
         super()._carry_out(command)
 
 
@@ -54,6 +58,7 @@ def test_random_plans_over_sites_end_with_each_record_once_under_every_fault(mon
     counts = world.simulate(range(200), policies=policies)
     assert counts["Finish"] == 200
     assert counts["within a site"] and counts["relayed"] and counts["redone"]
+    assert counts["fetched ahead"]
 
 
 def busiest_link(held, sites, homes):

@@ -10,6 +10,8 @@ import pytest
 from apache_beam.transforms import trigger, window
 
 from onyx_ir.errors import PlanError
+from onyx_runtime.master.link import Link
+from onyx_runtime.protocol.commands import Launch
 from tests.support import run
 from tests.support.policies import executors
 from tests.support.streams import events
@@ -208,3 +210,15 @@ def test_compression_suits_the_link(tmp_path, capsys, mbit, codec):
     flag = executors(tmp_path, {"site": "east", **speeds}, {"site": "west", **speeds})
     run(lambda p: p | beam.Create([(1, 2)]) | beam.GroupByKey(), flag, "--onyx_explain")
     assert f"link kbit/s: {1000 * mbit}, compression: {codec}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("policy", "ahead"), [("sites", 1), ("pull", 0), ("memory,sites", 0)])
+def test_a_shuffle_is_fetched_ahead_if_it_may_use_the_disk(two_sites, monkeypatch, policy, ahead):
+    def build(p):
+        groups = made_at(p, {"east": 2000, "west": 2000}) | beam.GroupByKey()
+        return groups | beam.MapTuple(lambda _, values: len(values)) | beam.CombineGlobally(sum)
+
+    orders, send = [], Link.send
+    monkeypatch.setattr(Link, "send", lambda link, order: orders.append(order) or send(link, order))
+    assert run(build, two_sites, f"--onyx_policy={policy}").elements == [4000]
+    assert any(order.work.distant for order in orders if isinstance(order, Launch)) == ahead

@@ -3,7 +3,7 @@
 import heapq
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,6 +14,7 @@ from typing import TypeVar
 from onyx_runtime.errors import DamagedBlockError
 from onyx_runtime.executor.block_manager import CACHED
 from onyx_runtime.executor.peers import InputLostError, Peers, Wanted
+from onyx_runtime.executor.spool import Spool
 from onyx_runtime.protocol.blocks import Frame, Manifest, ManifestId, lane_of
 from onyx_runtime.protocol.ids import ExecutorId, PieceId
 from onyx_runtime.protocol.messages import RunTask
@@ -50,6 +51,23 @@ class Inputs:
             return self._cached(manifest, partitions, relay)
         return self._gathered(manifest, partitions)
 
+    def fetched_ahead(
+        self,
+        manifest: Manifest,
+        partitions: Sequence[int],
+        distant: Collection[ExecutorId],
+        spool: Spool,
+    ) -> Iterator[bytes]:
+        """The same frames of a shuffle as `frames`, but its `distant` holders start to send now."""
+        inline, wanted = self._located(manifest, partitions)
+        early = [
+            spool.drain(self._peers.fetch(holder, pieces, len(wanted)))
+            for holder, pieces in wanted.items()
+            if holder in distant
+        ]
+        near = {holder: pieces for holder, pieces in wanted.items() if holder not in distant}
+        return self._merged(manifest, [iter(inline), *early], near)
+
     def forget(self, channel: int) -> None:
         self.manifests = {name: m for name, m in self.manifests.items() if name.channel != channel}
         for key in list(self._copies):
@@ -61,6 +79,13 @@ class Inputs:
         return any(b.inline is None and set(b.homes) != here for b in manifest.blocks)
 
     def _gathered(self, manifest: Manifest, partitions: Sequence[int]) -> Iterator[bytes]:
+        inline, wanted = self._located(manifest, partitions)
+        return self._merged(manifest, [iter(inline)], wanted)
+
+    def _located(
+        self, manifest: Manifest, partitions: Sequence[int]
+    ) -> tuple[list[tuple[PieceId, bytes]], dict[ExecutorId | None, list[Wanted]]]:
+        """The frames that came with the manifest, and what to ask each holder for."""
         channel = manifest.id.channel
         total = self._peers.blocks.channels[channel].partitions
 
@@ -83,14 +108,25 @@ class Inputs:
             for lane, some in by_lane(len(block.homes) or 1).items():
                 holder = block.homes[lane] if block.homes else None
                 wanted[holder].append((piece._replace(lane=lane), some, block.receipt))
-        streams = [
+        return inline, wanted
+
+    def _merged(
+        self,
+        manifest: Manifest,
+        at_hand: Sequence[Iterator[tuple[PieceId, bytes]]],
+        wanted: Mapping[ExecutorId | None, Sequence[Wanted]],
+    ) -> Iterator[bytes]:
+        """Yields frames in producer order. Nothing `wanted` is fetched before the first is read."""
+        streams: list[Iterator[tuple[PieceId, bytes]]] = [
             self._peers.fetch(holder, pieces, len(wanted)) for holder, pieces in wanted.items()
         ]
         if len(wanted.keys() - {self._peers.me}) > 1:
             streams = _begun(streams)
         ranks = {block.task: rank for rank, block in enumerate(manifest.blocks)}
-        merged = heapq.merge(inline, *streams, key=lambda item: (ranks[item[0].task], item[0].lane))
-        return map(itemgetter(1), merged)
+        merged = heapq.merge(
+            *at_hand, *streams, key=lambda item: (ranks[item[0].task], item[0].lane)
+        )
+        yield from map(itemgetter(1), merged)
 
     def _cached(
         self, manifest: Manifest, partitions: Sequence[int], relay: ExecutorId | None

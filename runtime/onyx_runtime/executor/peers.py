@@ -3,7 +3,7 @@
 import pickle
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -42,7 +42,7 @@ class Peers:
 
     def fetch(
         self, holder: ExecutorId | None, wanted: Sequence[Wanted], fetches: int = 1
-    ) -> Iterator[tuple[PieceId, bytes]]:
+    ) -> Generator[tuple[PieceId, bytes], None, None]:
         """Yields frames from `holder`, or a shared store if None. `fetches` share a read-ahead."""
         if holder is None or holder == self.me:
             yield from self._read(wanted, holder)

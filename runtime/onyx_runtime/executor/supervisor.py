@@ -165,7 +165,7 @@ class Supervisor:
             self._peers,
             self._inputs,
             backlog_limit,
-            folder,
+            self._scratch,
             self._post,
             saved.files if saved else None,
             job.saved_stages,

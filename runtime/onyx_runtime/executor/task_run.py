@@ -4,13 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from onyx_runtime.checkpoints.block_files import BlockFiles
+from onyx_runtime.data.spill import Scratch
 from onyx_runtime.errors import Failure, UnreachableError
 from onyx_runtime.executor.inputs import Inputs
 from onyx_runtime.executor.outputs import Outputs
 from onyx_runtime.executor.peers import InputLostError, Peers, batched
+from onyx_runtime.executor.spool import Spool
 from onyx_runtime.executor.trail import last_step
 from onyx_runtime.executor.worker_handle import WorkerDiedError, WorkerHandle
 from onyx_runtime.protocol import events as e
@@ -28,7 +29,7 @@ class RunServices:
     peers: Peers
     inputs: Inputs
     backlog_limit: int
-    folder: Path
+    scratch: Scratch
     post: Callable[[object], None]
     checkpoint: BlockFiles | None
     saved_stages: frozenset[int]
@@ -42,6 +43,8 @@ class TaskRun:
         self._services, self._order, self._manifests = services, order, manifests
         self._outputs: dict[int | None, Outputs] = {}  # Its own under None, and each residual's.
         self._reading: dict[int, Iterator[list[bytes]]] = {}
+        self._spool = Spool(services.scratch)
+        self._unbegun = dict(order.work.distant)
         self._ended: e.TaskEnded | None = None  # Set if it failed outside the worker.
         self._next_offer = 0.0
         self._wish = 0, 0.0  # How many slots the master wants work for, and until when.
@@ -56,7 +59,7 @@ class TaskRun:
                 else:
                     worker.send(self.answer(message))
         except WorkerDiedError as death:
-            vertex = last_step(self._services.folder, self.attempt)
+            vertex = last_step(self._services.scratch.folder, self.attempt)
             return e.TaskCrashed(self.attempt, str(death), vertex)
         return self.end(done)
 
@@ -80,6 +83,7 @@ class TaskRun:
 
     def close(self) -> None:
         self._reading.clear()
+        self._spool.close()
         for outputs in self._outputs.values():
             outputs.close()
 
@@ -99,14 +103,24 @@ class TaskRun:
         return None
 
     def _read(self, position: int) -> list[bytes]:
+        self._fetch_ahead()
         if position not in self._reading:
             manifest, work = self._manifests[position], self._order.work
             relay = work.relays.get(manifest.id.channel)
             frames = self._services.inputs.frames(manifest, work.partitions, relay)
-            self._reading[position] = batched((frame, len(frame)) for frame in frames)
+            self._reading[position] = _in_batches(frames)
         if not (batch := next(self._reading[position], [])):
             del self._reading[position]
         return batch
+
+    def _fetch_ahead(self) -> None:
+        """Starts every input that is fetched ahead, since each may come over a different link."""
+        inputs, partitions = self._services.inputs, self._order.work.partitions
+        while self._unbegun:
+            position, distant = self._unbegun.popitem()
+            manifest = self._manifests[position]
+            frames = inputs.fetched_ahead(manifest, partitions, distant, self._spool)
+            self._reading[position] = _in_batches(frames)
 
     def _offer(self, seconds: float) -> int:
         now, (slots, until) = time.monotonic(), self._wish
@@ -144,3 +158,7 @@ class TaskRun:
         if isinstance(error, UnreachableError):
             return e.TaskInterrupted(self.attempt, str(error))
         return e.TaskFailed(self.attempt, Failure.of(error), retryable=False)
+
+
+def _in_batches(frames: Iterator[bytes]) -> Iterator[list[bytes]]:
+    return batched((frame, len(frame)) for frame in frames)

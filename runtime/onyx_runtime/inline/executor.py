@@ -48,7 +48,9 @@ class InlineExecutor(TaskRunner):
         peers = Peers(boot.executor, self._blocks, network)
         self._inputs = Inputs(peers)
         files = saved.files if saved else None
-        self._services = RunServices(peers, self._inputs, 0, folder, post, files, job.saved_stages)
+        self._services = RunServices(
+            peers, self._inputs, 0, self._scratch, post, files, job.saved_stages
+        )
 
     def obey(self, order: object) -> None:
         match order:

@@ -85,6 +85,10 @@ class Manifest:
         """The same for the same records, however they were shared among producers."""
         return sum(block.digest for block in self.blocks) % (1 << 64)
 
+    @cached_property
+    def holders(self) -> frozenset[ExecutorId]:
+        return frozenset(home for block in self.blocks for home in block.homes)
+
 
 def digest_of(inputs: Iterable[Manifest], but: set[int]) -> int:
     """One digest of a task's inputs, but for those at these positions."""

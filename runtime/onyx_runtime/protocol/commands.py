@@ -30,6 +30,8 @@ class Work:
     slot: int | None = None  # None leaves the choice to the supervisor.
     # By channel: the executor whose copy of a broadcast is read, since it is in the same site.
     relays: Mapping[int, ExecutorId] = field(default_factory=dict)
+    # By position among its inputs: the executors at other sites, from which it is fetched ahead.
+    distant: Mapping[int, frozenset[ExecutorId]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

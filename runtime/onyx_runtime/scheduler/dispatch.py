@@ -129,7 +129,8 @@ class Dispatcher:
                 channel.cached_on[manifest.id.task].add(executor.id)
         work = self._work(state, task, inputs)
         if len(job.resources.sites) > 1:
-            work = replace(work, relays=sites.relays(job, executor, inputs))
+            distant = sites.distant_holders(job, state, executor, inputs)
+            work = replace(work, relays=sites.relays(job, executor, inputs), distant=distant)
         if self._chooses_slots:
             work = replace(work, slot=job.cluster.choose_slot(executor, attempt, state.stage.needs))
         job.commands.append(Launch(attempt, executor.id, work, inputs, routes))

@@ -1,11 +1,11 @@
-"""Which site a task had best run in, and which executor fetches a broadcast for a site."""
+"""Which site a task had best run in, and how it fetches what lies in other sites."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from onyx_ir.partitioning import HeaviestFirst, WeightedRanges
-from onyx_ir.properties import KEEPS_SITE, RELAYED, WITHIN_SITES, Pattern
+from onyx_ir.properties import FETCHED_AHEAD, KEEPS_SITE, RELAYED, WITHIN_SITES, Pattern, Store
 from onyx_ir.sites import Site, slowest_mbit
 from onyx_runtime.protocol.blocks import Indices, Manifest
 from onyx_runtime.protocol.events import Output
@@ -75,12 +75,29 @@ def relays(job: JobState, reader: Executor, inputs: Sequence[Manifest]) -> dict[
         channel = job.channels[manifest.id.channel]
         if not (channel.channel.caching and channel.channel.edge.get(RELAYED, False)):
             continue
-        homes = {home for block in manifest.blocks for home in block.homes}
-        if any(alive[home].site != reader.site for home in homes & alive.keys()):
+        if any(alive[home].site != reader.site for home in manifest.holders & alive.keys()):
             if channel.relays.get(reader.site) not in job.cluster.accepting:
                 channel.relays[reader.site] = reader.id
             if channel.relays[reader.site] != reader.id:
                 found[channel.channel.id] = channel.relays[reader.site]
+    return found
+
+
+def distant_holders(
+    job: JobState, state: StageState, reader: Executor, inputs: Sequence[Manifest]
+) -> dict[int, frozenset[ExecutorId]]:
+    """By position, the holders at other sites of each input that is fetched ahead.
+
+    That may need the disk, which the `memory` store forbids. A cached input is fetched only once.
+    """
+    found, alive = {}, job.cluster.alive
+    for position, (one, manifest) in enumerate(zip(state.stage.inputs, inputs, strict=False)):
+        channel = job.channels[one.channel].channel
+        is_allowed = channel.store != Store.MEMORY and not channel.caching
+        if is_allowed and one.edge.get(FETCHED_AHEAD, False):
+            holders = manifest.holders & alive.keys()
+            if distant := frozenset(h for h in holders if alive[h].site != reader.site):
+                found[position] = distant
     return found
 
 
