@@ -215,10 +215,12 @@ def test_compression_suits_the_link(tmp_path, capsys, mbit, codec):
 @pytest.mark.parametrize(("policy", "ahead"), [("sites", 1), ("pull", 0), ("memory,sites", 0)])
 def test_a_shuffle_is_fetched_ahead_if_it_may_use_the_disk(two_sites, monkeypatch, policy, ahead):
     def build(p):
-        groups = made_at(p, {"east": 2000, "west": 2000}) | beam.GroupByKey()
-        return groups | beam.MapTuple(lambda _, values: len(values)) | beam.CombineGlobally(sum)
+        groups = made_at(p, {"east": 2000, "west": 1600}) | beam.GroupByKey()
+        return (
+            groups | beam.MapTuple(lambda _, values: len(set(values))) | beam.CombineGlobally(sum)
+        )
 
     orders, send = [], Link.send
     monkeypatch.setattr(Link, "send", lambda link, order: orders.append(order) or send(link, order))
-    assert run(build, two_sites, f"--onyx_policy={policy}").elements == [4000]
+    assert run(build, two_sites, f"--onyx_policy={policy}").elements == [3600]
     assert any(order.work.distant for order in orders if isinstance(order, Launch)) == ahead

@@ -32,6 +32,7 @@ from onyx_runtime.protocol.events import PiecesMoved, TaskEnded
 from onyx_runtime.protocol.ids import ExecutorId, PieceId
 from onyx_runtime.protocol.worker_messages import WorkerSetup
 from onyx_runtime.stores.base import StoreContext
+from onyx_runtime.transport.shrinking import shrunk, unshrunk
 
 _OUTBOX_MESSAGES = 256  # Beyond that, a worker that prints faster than the driver reads must wait.
 _LARGEST_PUSH_BACKLOG = 64 << 20
@@ -71,6 +72,7 @@ class Supervisor:
 
     _peers: Peers
     _inputs: Inputs
+    _has_sites = False
 
     def __init__(self, greeting: c.Greeting, fork_server: socket.socket) -> None:
         self._greeting, self._fork_server = greeting, fork_server
@@ -94,7 +96,8 @@ class Supervisor:
 
     def _control(self, orders: Iterator[bytes]) -> Iterator[bytes]:
         threading.Thread(target=self._obey_all, args=[orders], daemon=True).start()
-        return map(pickle.dumps, iter(self._outbox.get, None))
+        messages = map(pickle.dumps, iter(self._outbox.get, None))
+        return (shrunk(message) if self._has_sites else message for message in messages)
 
     def _fetch(self, requests: Iterator[bytes]) -> Iterator[bytes]:
         self._is_set_up.wait()
@@ -112,7 +115,7 @@ class Supervisor:
 
     def _obey_all(self, orders: Iterator[bytes]) -> None:
         for order in orders:
-            self._obey(pickle.loads(order))
+            self._obey(pickle.loads(unshrunk(order)))
 
     def _obey(self, order: object) -> None:
         match order:
@@ -157,7 +160,7 @@ class Supervisor:
         blocks = BlockManager(job.channels, self._plugins.stores, context, saved)
         self._peers = Peers(boot.executor, blocks, self._network)
         self._inputs = Inputs(self._peers)
-        self._counts_transfers = job.counts_transfers
+        self._has_sites = job.has_sites
         self._is_set_up.set()
         setup = WorkerSetup(settings, folder, boot.spec.task_memory, job.for_workers, job.console)
         backlog_limit = min(boot.spec.task_memory // 8, _LARGEST_PUSH_BACKLOG)
@@ -181,7 +184,7 @@ class Supervisor:
         self._post(m.Ended(event, report, self._scratch.spilled_bytes))
 
     def _report_transfers(self) -> None:
-        if self._counts_transfers and (counts := self._peers.take_counts()):
+        if self._has_sites and (counts := self._peers.take_counts()):
             self._post(m.Transferred(counts))
 
     def _move(self, order: Move) -> None:

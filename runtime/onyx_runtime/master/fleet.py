@@ -126,7 +126,12 @@ class Fleet:
         self._failed_starts = 0
         self._bulletin.directory.append(address)
         self.links[executor] = Link(
-            self._network, address, self._bulletin, self._console, self._deliver
+            self._network,
+            address,
+            self._bulletin,
+            self._console,
+            self._deliver,
+            self._setup.has_sites,
         )
         self.send(executor, self._setup)
         if seconds := found.spec.poison_seconds:

@@ -268,7 +268,7 @@ def _setup(spec: JobSpec) -> m.JobSetup:
     console = pickle.dumps(ConsoleSettings.of_this_process())
     setup = m.JobSetup(list(map(_channel_setup, channels)), spec.remote_dir, program, console)
     location = spec.checkpoint.location if spec.checkpoint else None
-    setup = replace(setup, counts_transfers=bool(spec.plan.resources.sites))
+    setup = replace(setup, has_sites=bool(spec.plan.resources.sites))
     return replace(setup, checkpoint_dir=location, saved_stages=frozenset(commit_seconds))
 
 

@@ -14,6 +14,7 @@ from onyx_runtime.protocol.commands import Free, Launch, Move
 from onyx_runtime.protocol.ids import Address, ExecutorId
 from onyx_runtime.protocol.messages import ConsoleOutput, NewPeers, RunTask, Stopped
 from onyx_runtime.transport.base import MessageEnvironment
+from onyx_runtime.transport.shrinking import shrunk, unshrunk
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,9 @@ class Link:
         bulletin: Bulletin,
         console: DriverConsole,
         deliver: Callable[[Heard], None],
+        is_slow: bool,
     ) -> None:
-        self.address = address
+        self.address, self._is_slow = address, is_slow
         self._bulletin, self._console = bulletin, console
         self._peers_told = 0
         self._manifests_told: set[ManifestId] = set()
@@ -79,11 +81,12 @@ class Link:
                 self._outbox.put(self._bulletin.pickled(manifest))
 
     def _listen(self, network: MessageEnvironment, deliver: Callable[[Heard], None]) -> None:
-        orders = iter(self._outbox.get, None)
+        orders = (shrunk(one) if self._is_slow else one for one in iter(self._outbox.get, None))
         last: object = Stopped()
         try:
             with suppress(UnreachableError):
-                for message in map(pickle.loads, network.call(self.address, "control", orders)):
+                for reply in network.call(self.address, "control", orders):
+                    message = pickle.loads(unshrunk(reply))
                     if isinstance(message, ConsoleOutput):
                         self._console.show(message, self.send)
                     else:

@@ -25,7 +25,7 @@ class JobSetup:
     console: bytes  # Pickled `ConsoleSettings`, likewise.
     checkpoint_dir: str | None = None
     saved_stages: frozenset[int] = frozenset()  # Their tasks' blocks are copied there.
-    counts_transfers: bool = False
+    has_sites: bool = False  # Then transfers are counted, and control messages compressed.
 
 
 @dataclass(frozen=True)
