@@ -9,6 +9,9 @@ import numpy as np
 USUAL_MBIT = 1000.0  # For a link whose speed was not given.
 _SHARPNESS = 16  # Summing this power of the links' times comes close to taking the longest.
 _MOST_SWEEPS = 8
+# The share of a link's time that the site's opposite link loses: its acknowledgements and requests
+# wait in the same queue. Without it, a thin link is filled to take a trifle off the opposite one.
+_OPPOSITE_SHARE = 0.05
 _TASKS_PER_SLOT = 2
 
 
@@ -44,7 +47,8 @@ def quickest_homes(held: Sequence[Sequence[int]], sites: Sequence[Site]) -> list
     def loads(partition: int) -> np.ndarray:
         """For each site that might read it: the time that it takes on each link, up and down."""
         sent, received = sizes[partition] * ~own, (totals[partition] - sizes[partition]) * own
-        return np.asarray(np.hstack([sent, received]) / scale)
+        times = np.hstack([sent, received]) / scale
+        return np.asarray(times + _OPPOSITE_SHARE * np.roll(times, len(sites), axis=1))
 
     homes, order = sizes.argmax(axis=1), np.argsort(-totals)[: np.count_nonzero(totals)]
     busy = sum((loads(one)[homes[one]] for one in order), np.zeros(len(speeds)))

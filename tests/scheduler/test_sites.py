@@ -82,3 +82,8 @@ def test_the_chosen_sites_are_nearly_the_best_of_all_choices(seed):
 def test_keys_that_each_lie_in_one_site_stay_there():
     held = [[5, 0, 0, 7, 0], [0, 900, 0, 0, 0], [0, 0, 1, 0, 0]]
     assert quickest_homes(held, list(THREE.values()))[:4] == [0, 1, 2, 0]
+
+
+def test_a_thin_link_is_not_filled_to_take_a_trifle_off_the_opposite_one():
+    sites = [Site(1, 100, 100), Site(1, 2, 1)]
+    assert set(quickest_homes([[150] * 400, [10] * 400], sites)) == {0}
