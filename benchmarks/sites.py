@@ -16,9 +16,11 @@ from typing import NamedTuple
 import apache_beam as beam
 
 from benchmarks.harness import print_table
+from onyx_runtime.master.record import JobRecord
 
 RAY, HEAD_IP = str(Path(sys.executable).with_name("ray")), "10.99.0.1"
 RECORD_BYTES, TASKS_AT_A_SITE = 2000, 4
+WIRE_PER_PAYLOAD = 1514 / 1448  # `tbf` also counts each packet's Ethernet, IP and TCP headers.
 
 
 class Place(NamedTuple):
@@ -79,8 +81,8 @@ def records(part: int, place: Place):
         yield rng.randrange(20_000), rng.randbytes(RECORD_BYTES)
 
 
-def run(places: list[Place], policy: str) -> tuple[float, dict[str, float], str]:
-    """Returns the seconds from the first task's start, the report's totals, and the answer."""
+def run(places: list[Place], policy: str) -> tuple[float, JobRecord, str]:
+    """Returns the seconds from the first task's start, the job's record, and the answer."""
     entries = [
         {"site": one.name, "capacity": 2, "up_mbit": one.up_mbit, "down_mbit": one.down_mbit}
         for one in places
@@ -101,7 +103,7 @@ def run(places: list[Place], policy: str) -> tuple[float, dict[str, float], str]
         record = p.run().record
         began = max(executor.joined for executor in record.executors.values())
         ended = max(attempt.end for attempt in record.attempts.values())
-        return ended - began, record.totals(), answer.read_text()
+        return ended - began, record, answer.read_text()
 
 
 def bound(places: list[Place]) -> float:
@@ -125,10 +127,12 @@ def main() -> None:
         runs = {policy: run(places, policy) for policy in ("pull", "sites")}
         if len({answer for _, _, answer in runs.values()}) > 1:
             raise SystemExit(f"{title}: the answers differ.")
-        for policy, (seconds, totals, _) in runs.items():
+        for policy, (seconds, record, _) in runs.items():
+            totals, least = record.totals(), bound(places)
             share = f"{totals['cross_site_bytes'] / totals['wire_bytes']:.0%}"
-            rows.append([title, policy, seconds, bound(places), share])
-    print_table(["Case", "Policy", "Seconds", "Bound, s", "Bytes that cross"], rows)
+            rows.append([title, policy, seconds, least, least * WIRE_PER_PAYLOAD, share])
+    titles = ["Case", "Policy", "Seconds", "Bound, s", "With headers, s", "Bytes that cross"]
+    print_table(titles, rows)
 
 
 if __name__ == "__main__":
