@@ -44,6 +44,10 @@ class WorldOfSites(world.World):
         if isinstance(command, c.Launch):
             self.counts["within a site"] += any(one.id.site for one in command.inputs)
             self.counts["relayed"] += bool(command.work.relays)
+            for position, holders in command.work.distant.items():
+                self.counts["fetched ahead"] += 1
+                assert holders <= command.inputs[position].holders
+                assert all(holder % 3 != command.on % 3 for holder in holders)
         super()._carry_out(command)
 
 
@@ -54,6 +58,7 @@ def test_random_plans_over_sites_end_with_each_record_once_under_every_fault(mon
     counts = world.simulate(range(200), policies=policies)
     assert counts["Finish"] == 200
     assert counts["within a site"] and counts["relayed"] and counts["redone"]
+    assert counts["fetched ahead"]
 
 
 def busiest_link(held, sites, homes):
@@ -77,3 +82,8 @@ def test_the_chosen_sites_are_nearly_the_best_of_all_choices(seed):
 def test_keys_that_each_lie_in_one_site_stay_there():
     held = [[5, 0, 0, 7, 0], [0, 900, 0, 0, 0], [0, 0, 1, 0, 0]]
     assert quickest_homes(held, list(THREE.values()))[:4] == [0, 1, 2, 0]
+
+
+def test_a_thin_link_is_not_filled_to_take_a_trifle_off_the_opposite_one():
+    sites = [Site(1, 100, 100), Site(1, 2, 1)]
+    assert set(quickest_homes([[150] * 400, [10] * 400], sites)) == {0}
