@@ -106,10 +106,9 @@ class Codec:
         """A test for values that Beam's coder is sure to accept, if that is faster than asking."""
         return encodable.check_for(self._coder, has_markers)
 
-    def let_markers_pass(self, is_allowed: bool) -> None:
-        """Says whether values may hold an earlier shuffle's markers, which are then sent on."""
-        encode = self._coder.get_impl().encode
-        self.encode_whole = with_markers(encode) if is_allowed else encode
+    def let_markers_pass(self) -> None:
+        """From now on, values may hold an earlier shuffle's markers, which are then sent on."""
+        self.encode_whole = with_markers(self._coder.get_impl().encode)
 
     def rewritten(self, rewrite: Rewrite, original: CodeType) -> CodeType:
         """The code that a consumer's function must have while it may be given moved records."""

@@ -49,11 +49,16 @@ class Combiner(Step):
 
 
 class Reading(NamedTuple):
-    """One operation on a value, such as ("item", ("url",)), and what is done with its result."""
+    """One operation on a value, such as ("item", ("url",)), and what is done with its result.
+
+    The `parts` tell all only if that result is of the expected `kind`: "dict", "sequence" or
+    "object". One of any other is used wholly. With no kind, the result is not looked at.
+    """
 
     op: str
     args: tuple[Any, ...] = ()
     is_whole: bool = False
+    kind: str = ""
     parts: tuple[Reading, ...] = ()
 
 
@@ -61,8 +66,8 @@ class Reading(NamedTuple):
 class Shuffle:
     """A later shuffle, whose plan has these `readings`.
 
-    If a plan `forwards` to it, the runner must call `let_markers_pass` on its codec, and have its
-    readers watched, whenever the earlier shuffle's records are shrunk. If it steps back, so must
+    If a plan `forwards` to it, the runner must call `let_markers_pass` on its codec. Its readers
+    must be watched whenever the earlier shuffle's records are shrunk. If it steps back, so must
     the earlier one.
     """
 

@@ -30,6 +30,7 @@ from onyx_ir.policy import Policy
 from onyx_ir.properties import COMPRESSION, Compression
 
 FILES = 4
+SHRINKING = ("auto", "on")
 
 
 @annotates(COMPRESSION)
@@ -121,7 +122,7 @@ def compare_bytes(options: argparse.Namespace) -> None:
 
 def compare_on_loopback(options: argparse.Namespace) -> None:
     rows = []
-    for name, by_mode in measure(options, ["off", "auto", "on"]).items():
+    for name, by_mode in measure(options, ["off", *SHRINKING]).items():
         off, auto, on = by_mode.values()
         shipped = f"{auto.shuffle_bytes / off.shuffle_bytes:.0%}"
         rows.append(
@@ -131,18 +132,18 @@ def compare_on_loopback(options: argparse.Namespace) -> None:
 
 
 def compare_on_this_link(options: argparse.Namespace) -> None:
-    found = measure(options, ["off", "on"])
-    print(
-        json.dumps([by_mode["off"].seconds / by_mode["on"].seconds for by_mode in found.values()])
-    )
+    found = measure(options, ["off", *SHRINKING]).values()
+    gains = [[runs["off"].seconds / runs[mode].seconds for runs in found] for mode in SHRINKING]
+    print(json.dumps(gains))
 
 
 def compare_on_links(options: argparse.Namespace) -> None:
     command = [sys.executable, "-m", __spec__.name, "link", "--only", *options.only]
     command += [f"--{name}={getattr(options, name)}" for name in ("records", "repeats", "folder")]
-    columns = [json.loads(timed_run([*throttled(rate), *command]).stdout) for rate in options.mbit]
-    print("Throughput with Cybertron on, as a multiple of that with it off; both use zstd.\n")
-    header = ["Workload", *(f"{rate:g} Mbit/s" for rate in options.mbit)]
+    runs = (timed_run([*throttled(rate), *command]) for rate in options.mbit)
+    columns = [column for run in runs for column in json.loads(run.stdout)]
+    print("Throughput as a multiple of that with Cybertron off; all use zstd.\n")
+    header = ["Workload", *(f"{rate:g}: {mode}" for rate in options.mbit for mode in SHRINKING)]
     print_with_means(header, list(zip(options.only, *columns, strict=True)), first=1)
 
 

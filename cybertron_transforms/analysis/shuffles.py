@@ -1,10 +1,21 @@
 """Follows records into a later shuffle, whose own plan says what is read of them after it."""
 
-from cybertron_transforms.analysis.operations import is_data, item, iterate, unpack
+from cybertron_transforms.analysis.operations import item, iterate, unpack
 from cybertron_transforms.analysis.terms import Ref
 from cybertron_transforms.analysis.tracker import Tracker
-from cybertron_transforms.analysis.values import UNKNOWN, Const, Tagged, Value, const
+from cybertron_transforms.analysis.values import (
+    UNKNOWN,
+    Const,
+    Copy,
+    Seq,
+    Table,
+    Tuple,
+    Value,
+    const,
+)
 from cybertron_transforms.readers import Reading, Shuffle
+
+_KINDS: dict[type, str] = {Table: "dict", Copy: "dict", Tuple: "sequence", Seq: "sequence"}
 
 
 def send(tracker: Tracker, shuffle: Shuffle, element: Value) -> None:
@@ -22,22 +33,24 @@ def send(tracker: Tracker, shuffle: Shuffle, element: Value) -> None:
 
 
 def _read(tracker: Tracker, reading: Reading, value: Value) -> Value:
+    def read_parts(one: Value) -> Value:
+        is_field = isinstance(one, Ref) and one.term.is_field
+        if not is_field and _KINDS.get(type(one)) != reading.kind:
+            return tracker.escape(one)
+        for part in reading.parts:
+            _read(tracker, part, _result(tracker, part, one))
+        return UNKNOWN
+
     if reading.is_whole:
         return tracker.escape(value)
-    for part in reading.parts:
-        tracker.each_option(value, lambda one, part=part: _read_part(tracker, part, one))  # type: ignore[misc]
-    return UNKNOWN
+    return tracker.each_option(value, read_parts) if reading.kind else UNKNOWN
 
 
-def _read_part(tracker: Tracker, part: Reading, value: Value) -> Value:
-    is_field = isinstance(value, Ref) and value.term.is_field
-    if isinstance(value, Tagged) or (is_data(value) and not is_field):
-        return tracker.escape(value)
+def _result(tracker: Tracker, part: Reading, container: Value) -> Value:
     if part.op == "item":
-        return _read(tracker, part, item(tracker, value, const(part.args[0])))
+        return item(tracker, container, const(part.args[0]))
     if part.op == "element":
-        return _read(tracker, part, iterate(tracker, value))
-    if is_field and isinstance(value, Ref):
-        return _read(tracker, part, tracker.derive(value, part.op, *part.args))
-    # The consumer has built this container, so its shape is real.
-    return tracker.escape(value) if part.op in ("attr", "contains") else UNKNOWN
+        return iterate(tracker, container)
+    if isinstance(container, Ref):
+        return tracker.derive(container, part.op, *part.args)
+    return UNKNOWN  # The consumer has built this container, so its shape is real.

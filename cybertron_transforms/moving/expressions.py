@@ -186,7 +186,7 @@ class PureExpressions(ABC):
             case Const(frozenset()):
                 return self.shared(f"sealed({value.spelling})")
             case Const(data) if not _holds_a_set(data):
-                return f"({value.spelling})"
+                return self.shared(value.spelling)
             case Live(re.Pattern() as pattern) if may_run_in_sender(pattern):
                 return self.shared(f"re.compile({pattern.pattern!r}, {pattern.flags})")
         raise ImpureError

@@ -10,7 +10,12 @@ from cybertron_transforms.readers import Reading
 from cybertron_transforms.shadow.usage import Layout, Usage
 from cybertron_transforms.wire.delivery import is_generic
 
-_CONTAINERS = (Layout.DICT, Layout.TUPLE, Layout.OBJECT, Layout.LIST)
+_KINDS: dict[Layout | None, str] = {
+    Layout.DICT: "dict",
+    Layout.TUPLE: "sequence",
+    Layout.LIST: "sequence",
+    Layout.OBJECT: "object",
+}
 _OF_ITS_SHAPE = ("type", "truth", "len", "arity", "mapping", "contains")
 
 
@@ -27,21 +32,22 @@ def _reading(usage: Usage) -> Reading:
     op, args = usage.term.op, usage.term.args
     if not usage.term.is_field or usage.needed == NEVER:
         return Reading(op, args)
-    is_taken_apart = usage.layout in _CONTAINERS and all(
+    is_taken_apart = usage.layout in _KINDS and all(
         child.term.is_field or child.term.op in _OF_ITS_SHAPE for child in usage
     )
     if usage.whole != NEVER or not is_taken_apart or usage.is_deeply_copied:
         return Reading(op, args, is_whole=True)
-    return Reading(op, args, parts=tuple(map(_reading, usage)))
+    return Reading(op, args, kind=_KINDS[usage.layout], parts=tuple(map(_reading, usage)))
 
 
 def _with_coder(reading: Reading, coder: Any) -> Reading:
     if is_generic(coder):
         return reading
-    if type(coder) is coders.MapCoder and is_generic(inner_coders(coder)[1]):
-        return reading._replace(parts=(*reading.parts, Reading("mapping")))
-    if type(coder) is coders.TupleCoder:
+    is_loose_map = type(coder) is coders.MapCoder and is_generic(inner_coders(coder)[1])
+    if is_loose_map and reading.kind in ("", "dict"):
+        return reading._replace(kind="dict", parts=(*reading.parts, Reading("mapping")))
+    if type(coder) is coders.TupleCoder and reading.kind in ("", "sequence"):
         typed = (index for index, part in enumerate(coder.coders()) if not is_generic(part))
         items = (Reading("item", (index,), is_whole=True) for index in typed)
-        return reading._replace(parts=(*reading.parts, Reading("arity"), *items))
+        return reading._replace(kind="sequence", parts=(*reading.parts, Reading("arity"), *items))
     return reading._replace(is_whole=True)

@@ -28,6 +28,7 @@ _READING = "class getattr getattribute bool len getitem iter"
 _HOOKS = frozenset(f"__{name}__" for name in f"{_PICKLING} {_READING}".split())
 _TupleField = type(vars(collections.namedtuple("Example", "field"))["field"])
 _SEQUENCES = (tuple, list)
+_WRITTEN_IN_C = 1 << 7 | 1 << 8  # The flags of a class that cannot be called, or cannot be changed.
 
 
 class Cache(dict[K, V]):
@@ -89,7 +90,7 @@ def is_plain_class(cls: type, is_row: bool = False) -> bool:
             hooks -= {"__reduce__"}
         elif base.__module__.split(".")[0] in ("apache_beam", "builtins"):
             return False  # Beam acts on its own wrappers, such as TimestampedValue.
-        if hooks:
+        if hooks or base.__flags__ & _WRITTEN_IN_C:
             return False
     return True
 

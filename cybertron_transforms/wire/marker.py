@@ -1,5 +1,6 @@
 """The marker that a dropped field decodes to. Any use raises, since the analysis was wrong."""
 
+import copyreg
 import io
 import pickle
 import sys
@@ -77,6 +78,8 @@ for _name in (*_PROTOCOLS.split(), *(r + op for op in _ARITHMETIC.split() for r 
     setattr(Dropped, f"__{_name}__", Dropped._touch)
 
 DROPPED = Dropped()
+# Pickle then writes this number, and not the marker's long name.
+copyreg.add_extension(__name__, "DROPPED", int.from_bytes(b"Cybr"))
 
 
 def with_markers(encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
@@ -94,7 +97,7 @@ def with_markers(encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
 
 class _PicklerOfShrunk(pickle.Pickler):
     def persistent_id(self, obj: object) -> int | None:
-        return 0 if obj is DROPPED else None
+        return 0 if issubclass(type(obj), Dropped) else None
 
 
 def pickled_size(value: object) -> int:

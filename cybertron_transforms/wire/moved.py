@@ -7,7 +7,7 @@ a shadow's message. On a join, one more byte after it gives the side.
 
 from collections.abc import Callable, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 from apache_beam.pvalue import TaggedOutput
@@ -39,11 +39,16 @@ class Moved(Dropped):
     def __init__(self, message: bytes) -> None:
         _set_message(self, message)
 
-    def __reduce_ex__(self, protocol: object) -> Any:
-        return Moved, (self._message,)
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        self._touch()  # It means nothing to the steps after another shuffle.
 
 
 _set_message = vars(Moved)["_message"].__set__
+
+
+def reduced(record: Moved) -> tuple[Any, ...]:
+    """For a runner that has to pickle a group in order to spill it."""
+    return Moved, (record._message,)  # noqa: SLF001
 
 
 def mover(program: dict[str, Any], steps: Steps, tags: Sequence[str]) -> Callable[[Any], bytes]:

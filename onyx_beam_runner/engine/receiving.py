@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from cybertron_transforms.wire.marker import DROPPED
-from cybertron_transforms.wire.moved import Moved
+from cybertron_transforms.wire.moved import Moved, reduced
 from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.edges.contexts import AFTER_GLOBAL_GROUPING, ContextCodec
 from onyx_beam_runner.engine.edges.pair_classes import pairs_of
@@ -27,7 +27,7 @@ from onyx_runtime.executor.engine import Task
 Group = tuple[bytes, Sequence[Any], Sequence[bytes]]  # Only the values are decoded.
 
 add_singleton(DROPPED)  # Or else every record with a marker would seem to have been changed.
-add_immutable_type(Moved)
+add_immutable_type(Moved, reduced)
 
 
 def receive(

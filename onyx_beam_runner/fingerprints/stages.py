@@ -113,17 +113,15 @@ class _StageParts:
         return None
 
     def _shrinking(self, edge: Edge, consumers: tuple[int, ...]) -> Iterator[Part]:
-        """Cybertron keeps only what the reading steps use, and those after a later shuffle."""
-        if CYBERTRON in edge and edge[CYBERTRON].plan.shrinks:
+        """Cybertron keeps only what the reading steps use, in a form that its plan decides."""
+        if CYBERTRON in edge and (plan := edge[CYBERTRON].plan).shrinks:
             yield self._surroundings.cybertron()
+            moves = plan.moves and plan.moves._replace(rewrites=())
+            layout = ascii((plan.shadow, plan.classes, moves))
+            yield Part("what Cybertron keeps of its records", digest=joined([layout]))
             for number in consumers:
                 for vertex in self._plan.stages[number].vertices:
                     yield from self._steps.of(vertex)
-                for later in (
-                    self._plan.channels[one] for one in self._plan.stages[number].outputs
-                ):
-                    if CYBERTRON in later.edge and later.edge[CYBERTRON].is_forwarded:
-                        yield from self._shrinking(later.edge, later.consumers)
 
 
 def _wiring(stage: Stage, plan: Plan) -> object:

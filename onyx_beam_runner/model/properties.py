@@ -56,6 +56,7 @@ class Shrinking:
     plan: ShrinkPlan
     nanoseconds_per_byte: float | None  # With None, it shrinks whether or not that pays.
     is_forwarded: bool = False  # Its values may hold what an earlier shuffle has shrunk.
+    must_repeat: bool = False  # Its digests must not depend on whether values were shrunk.
 
     def __str__(self) -> str:
         if not self.plan.shrinks:

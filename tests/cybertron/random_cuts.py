@@ -168,7 +168,7 @@ class Program:
         clauses = f"for r in values{self.rng.choice(['', f' if {self.condition()}'])}"
         outer = self.known
         if self.rng.random() < 0.4:
-            clauses += f" for u in {self.tokens()}"
+            clauses += f" for u in {self.tokens()}[:3]"
             self.known = outer | {"u"}
             clauses += self.rng.choice(["", f" if {self.condition()}"])
         form = self.rng.choice(

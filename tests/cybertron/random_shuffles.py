@@ -19,6 +19,9 @@ def relay(group):
 VALUES = [
     *["v"] * 6,
     "v.copy()",
+    "[v, v.get('inner')]",
+    "[('kind', v.get('text')), ('inner', v)]",
+    "{0: v, 'items': {0: v}}",
     "{**v, 'kind': 'a'}",
     "v.get('inner')",
     "{'kind': v.get('text'), 'inner': v, 'items': [v], 'blob': v.get('blob')}",
@@ -29,7 +32,7 @@ CODERS = [GENERIC_CODER, beam.coders.MapCoder(beam.coders.StrUtf8Coder(), GENERI
 def shuffled(plan, coder, values, choose):
     """Returns the receiver's codec, what it decodes, and the bytes sent for each value."""
     sender, receiver = Codec(plan, coder), Codec(plan, coder)
-    sender.let_markers_pass(True)
+    sender.let_markers_pass()
     ways = [*sender.ways, lambda value, whole: whole]
     sent = [choose(ways)(value, sender.encode_whole(value)) for value in values]
     assert receiver.legend.learn(sender.legend.entries) is None
@@ -44,7 +47,7 @@ def check_seed(seed):
         records = [random_documents.document(rng, 2) for _ in range(8)]
         condition, value = rng.choice(["True", "v.get('kind') != 'a'"]), rng.choice(VALUES)
         source += RELAY.format(condition=condition, key="str(v.get('number'))", value=value)
-        coder = GENERIC_CODER if "get('inner')" in value else rng.choice(CODERS)
+        coder = rng.choice(CODERS) if value in ("v", "v.copy()") else GENERIC_CODER
     else:
         source, coder = random_documents.message_source(rng), GENERIC_CODER
         records = [random_documents.message(rng, 2) for _ in range(8)]

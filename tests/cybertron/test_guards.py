@@ -204,7 +204,7 @@ def test_each_consumer_gives_beams_answer_and_only_the_surprising_ones_step_back
         "swallows": "first_local used a field that was dropped",
         "raises another": "first_local used a field that was dropped",
         "query in a side input": mock.ANY,
-        "reports in teardown": "first_order can read any local variable",
+        "reports in teardown": f"{__name__}.first_order can read any local variable",
     }
 
 

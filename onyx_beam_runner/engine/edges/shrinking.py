@@ -29,7 +29,10 @@ class Shrinker:
         self.gate = Gate(codec, shrinking.nanoseconds_per_byte)
         self.codec, self.is_forwarded = codec, shrinking.is_forwarded
         self.has_markers = False
-        self._may_skip_coder = codec.encodability_check(self.is_forwarded) is not None
+        check = codec.encodability_check(self.is_forwarded)
+        self._may_skip_coder = check is not None and not shrinking.must_repeat
+        if self.is_forwarded:
+            codec.let_markers_pass()
 
     def start(self, writer: BlockWriter, is_plain: bool, reads_shrunk: bool) -> None:
         """`is_plain` is true once the edge has stepped back."""
@@ -37,8 +40,8 @@ class Shrinker:
             self.gate.close()
         self._writer, self._offered, self._skipped = writer, 0, 0
         self.has_markers = self.is_forwarded and reads_shrunk
-        self.codec.let_markers_pass(self.has_markers)
-        self.gate.is_sure_to_encode = self.codec.encodability_check(self.has_markers)
+        if self._may_skip_coder:
+            self.gate.is_sure_to_encode = self.codec.encodability_check(self.has_markers)
         self.gate.start_task()
 
     def encode_once(self, value: Any) -> bytes | None:

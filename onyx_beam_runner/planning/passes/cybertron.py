@@ -13,7 +13,16 @@ from onyx_beam_runner.model.properties import CYBERTRON, KEEPS, CybertronMode, K
 from onyx_beam_runner.planning.passes.shuffle_readers import ShuffleReaders
 from onyx_ir.dag import Dag, Edge, Vertex
 from onyx_ir.passes.declaration import Pass, annotates
-from onyx_ir.properties import FINAL, IS_STREAM, LINK_KBIT, PATTERN, STAGE, STREAMING, Pattern
+from onyx_ir.properties import (
+    FINAL,
+    IS_STREAM,
+    LINK_KBIT,
+    PATTERN,
+    SHELTERED,
+    STAGE,
+    STREAMING,
+    Pattern,
+)
 
 # What shuffling one more byte costs, in nanoseconds: copying, compressing and sending it.
 _LOOPBACK_PRICE = 4.0
@@ -26,12 +35,14 @@ _STORED = ShrinkPlan(("whole record: the stream stores it, and mended code may r
 
 
 def cybertron_pass(mode: CybertronMode, components: Components) -> Pass:
-    @annotates(CYBERTRON, requires=[STAGE])
+    @annotates(CYBERTRON, requires=[STAGE, SHELTERED])
     def ship_what_is_read(dag: Dag) -> Dag:
         """Plans each shuffle's encoding. All edges into a vertex get one plan and one decoder."""
         if mode is CybertronMode.OFF or (mode is CybertronMode.AUTO and _is_local_stream(dag)):
             return dag
-        plans = _plans(dag, components)
+        # If these run again and their digests differ, the job fails.
+        sheltered = {vertex[STAGE] for vertex in dag.vertices if SHELTERED in vertex}
+        plans = _plans(dag, components, sheltered)
         forwards = {
             (dag.vertex(number)[STAGE], label)
             for number, plan in plans.items()
@@ -41,9 +52,10 @@ def cybertron_pass(mode: CybertronMode, components: Components) -> Pass:
             vertex = dag.vertex(number)
             edges = dag.main_inputs(vertex)
             price = max(_price(dag, edge) for edge in edges) if mode is CybertronMode.AUTO else None
+            senders = {edge: dag.vertex(edge.src)[STAGE] for edge in edges}
             shrinkings = {
-                edge: Shrinking(plan, price, (dag.vertex(edge.src)[STAGE], vertex.name) in forwards)
-                for edge in edges
+                edge: Shrinking(plan, price, (stage, vertex.name) in forwards, stage in sheltered)
+                for edge, stage in senders.items()
             }
             reason = "\n  ".join([*plan.explanation, *[_IF_PLAIN] * plan.shrinks])
             dag = dag.annotated(CYBERTRON, shrinkings, reason)
@@ -52,12 +64,10 @@ def cybertron_pass(mode: CybertronMode, components: Components) -> Pass:
     return ship_what_is_read
 
 
-def _plans(dag: Dag, components: Components) -> dict[int, ShrinkPlan]:
+def _plans(dag: Dag, components: Components, sheltered: set[int]) -> dict[int, ShrinkPlan]:
     """By the id of the vertex after each shuffle, from the last: a plan may rest on a later one."""
     plans: dict[int, ShrinkPlan] = {}
-    # In a stream, a later reader could not tell in time which epochs hold shrunk records.
-    readers = ShuffleReaders(dag, components, {} if _is_stream(dag) else plans)
-    after_publishing = _after_publishing(dag)
+    after_publishing, is_stream = _after_publishing(dag), _is_stream(dag)
     for vertex in reversed(list(dag.topological())):
         edges = dag.main_inputs(vertex) if _follows_a_shuffle(vertex) else []
         if not edges or any(edge[PATTERN] is not Pattern.SHUFFLE for edge in edges):
@@ -67,6 +77,9 @@ def _plans(dag: Dag, components: Components) -> dict[int, ShrinkPlan]:
         elif _stores_its_input(dag, vertex):
             plans[vertex.id] = _STORED
         else:
+            # In a stream, a later reader could not tell in time which epochs hold shrunk records.
+            may_forward = not is_stream and vertex[STAGE] not in sheltered
+            readers = ShuffleReaders(dag, components, plans if may_forward else {})
             plans[vertex.id] = _plan(readers, vertex, edges[0].encoding, components)
     return plans
 

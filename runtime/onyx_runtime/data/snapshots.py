@@ -12,7 +12,7 @@ import io
 import pickle
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import compress
@@ -30,6 +30,7 @@ _IMMUTABLE: set[type] = (
 _CONTAINERS = frozenset({dict, list, tuple, set, frozenset, bytearray})
 _COLLECTIONS = frozenset({Counter, OrderedDict, defaultdict, deque})
 _SINGLETONS: list[Any] = []
+_REDUCERS: dict[type, Callable[[Any], Any]] = {}
 _NEXT_TO_MEMO = pickle.NONE + pickle.BINPERSID + pickle.MEMOIZE + pickle.POP
 _HEAP_TYPE = 1 << 9
 # From here up, a count is that of an object that Python never frees, such as a small int.
@@ -58,12 +59,13 @@ class Snapshot(NamedTuple):
 def add_singleton(instance: object) -> None:
     """Has an immutable object treated as None is. Call this before any snapshot is taken."""
     _SINGLETONS.append(instance)
-    add_immutable_type(type(instance))
+    _IMMUTABLE.add(type(instance))
 
 
-def add_immutable_type(kind: type) -> None:
-    """Has its instances treated as numbers are. They must pickle."""
+def add_immutable_type(kind: type, reduce: Callable[[Any], Any]) -> None:
+    """Has its instances treated as numbers are. `reduce` does the work of their `__reduce__`."""
     _IMMUTABLE.add(kind)
+    _REDUCERS[kind] = reduce
 
 
 def held_elsewhere(objects: list[Any], other_holders: int = 0) -> list[Any]:
@@ -220,6 +222,8 @@ def _rebuilt(class_id: int, items: Any, attributes: dict[str, Any], slots: dict[
 class _Pickler(pickle.Pickler):
     def reducer_override(self, found: Any) -> Any:
         kind: type = type(found)
+        if kind in _REDUCERS:
+            return _REDUCERS[kind](found)
         if kind in _IMMUTABLE or (layout := _layout(kind)) is None:
             return NotImplemented
         _layouts[id(kind)] = layout
