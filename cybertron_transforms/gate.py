@@ -11,8 +11,11 @@ SAMPLE_RECORDS = 80
 WARM_UP_RECORDS = 16  # The first of a sample are not counted, since they fill caches.
 BOOKKEEPING_NANOSECONDS = 40  # What the caller spends on each record that was shrunk.
 REST_NANOSECONDS = 250_000_000  # The least time between two samples.
-# Until shrinking has paid, a record that saves less goes whole, so its reader needs no guards.
-SURE_SAVING = 512
+_REST_FOR_EACH_SAMPLED = 400  # So that even slow samples take a small share of the time.
+# Its readers pay for their guards as soon as one record is shrunk. So until shrinking has paid, a
+# record whose saving is worth less than this goes whole, and the gain must exceed a margin.
+SURE_NANOSECONDS = 16_000
+_FIRST_MARGIN = 1.25
 _LARGEST_HELD = 4096  # A longer record is timed at once, rather than held to the sample's end.
 
 
@@ -57,7 +60,7 @@ class Gate:
         self.switches, self.is_forced = 0, nanoseconds_per_byte is None
         self.saved_each = self.worth_each = self.sent_each = 0.0
         self._codec, self._price, self._clock = codec, nanoseconds_per_byte, clock
-        self._decided_at: int | None = None
+        self._next_sample_at: int | None = None
         self._pays, self._has_paid = True, self.is_forced
         self._start_sample()
 
@@ -70,12 +73,12 @@ class Gate:
 
     def reconsider(self) -> None:
         """Starts another sample if the last one is old enough. Cheap enough to call often."""
-        if self._decided_at is not None and self._clock() - self._decided_at >= REST_NANOSECONDS:
+        if self._next_sample_at is not None and self._clock() >= self._next_sample_at:
             self._start_sample()
 
     def close(self) -> None:
         """Stops shrinking for good."""
-        self.shrink = self.way = self._decided_at = None
+        self.shrink = self.way = self._next_sample_at = None
         self.is_forced, self.worth_each = False, 0.0
 
     def price_of(self, size: float) -> float:
@@ -84,15 +87,17 @@ class Gate:
 
     def _start_sample(self) -> None:
         self._trials = [_Trial(way) for way in self._codec.ways]
-        self._decided_at, self.shrink = None, self._sample
+        self._next_sample_at, self._sampled_for, self.shrink = None, 0, self._sample
         if self.is_forced and len(self._trials) == 1:
             self.shrink = self.way = self._trials[0].way
 
     def _sample(self, value: Any, whole: bytes) -> bytes:
+        start = self._clock()
         spared = 0 if self.is_forced else self._time_spared(value, whole)
         sent = min((self._try(trial, value, whole, spared) for trial in self._trials), key=len)
-        if not self._has_paid and len(whole) - len(sent) < SURE_SAVING:
+        if not self._has_paid and self.price_of(len(whole) - len(sent)) < SURE_NANOSECONDS:
             sent = escaped(whole)
+        self._sampled_for += self._clock() - start
         if len(self._trials[0].samples) == SAMPLE_RECORDS:
             self._decide()
         return sent
@@ -128,8 +133,10 @@ class Gate:
     def _decide(self) -> None:
         trials, self._trials = self._trials, []
         outcomes = [self._outcome(trial) for trial in trials]
+        margin = 1 if self._has_paid else _FIRST_MARGIN
         gains = [
-            one.saved if self.is_forced else self.price_of(one.saved) - one.cost for one in outcomes
+            one.saved if self.is_forced else self.price_of(one.saved) - one.cost * margin
+            for one in outcomes
         ]
         best = gains.index(max(gains))
         pays = self.is_forced or gains[best] > 0
@@ -137,7 +144,8 @@ class Gate:
         self.worth_each = self.price_of(self.saved_each)
         self.switches += pays != self._pays
         self._has_paid |= pays
-        self._pays, self._decided_at = pays, None if self.is_forced else self._clock()
+        rest = max(REST_NANOSECONDS, self._sampled_for * _REST_FOR_EACH_SAMPLED)
+        self._pays, self._next_sample_at = pays, None if self.is_forced else self._clock() + rest
         self.shrink = self.way = trials[best].way if pays else None
 
     def _outcome(self, trial: _Trial) -> _Outcome:

@@ -20,6 +20,7 @@ from cybertron_transforms.wire.moved import MAX_ITEMS
 
 # These are larger than their parts, so the consumer builds them.
 _BUILT_LATER = (ast.Tuple, ast.List, ast.Set, ast.Dict, ast.JoinedStr, ast.FormattedValue)
+_KEEPING_ALL = ("decode", "encode", "lower", "upper", "strip", "lstrip", "rstrip")
 _NO_VALUES = (ast.Starred, ast.Slice, ast.GeneratorExp, ast.Lambda)
 
 
@@ -60,10 +61,11 @@ def cut(
     is_filter: bool,
 ) -> Cut | None:
     """None if the consumer needs the record itself. It keeps the variables in `staying`."""
-    own = {subject, *names_bound_in(block)} - staying
+    bound = names_bound_in(block)
+    own = {subject, *bound} - staying
     while subject in own:
         cutter = _FilterCutter if is_filter else _Cutter
-        attempt = cutter(source, outer, own, subject, subject in names_bound_in(block))
+        attempt = cutter(source, outer, own, subject, subject in bound)
         lines = attempt.block(block)
         if not attempt.kept:
             return None if _always_gives_up(lines) else Cut(lines, attempt.steps)
@@ -178,7 +180,7 @@ class _Cutter(PureStatements):
 
     def _find_values(self, node: ast.AST, step: Step) -> None:
         """Finds the largest expressions that are worth computing in the sender."""
-        if not self.own & names_in(node):
+        if self.own.isdisjoint(names_in(node)):
             return
         if isinstance(node, ast.expr) and (found := self._value(node)):
             source, is_list = found
@@ -216,6 +218,8 @@ class _Cutter(PureStatements):
         is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
         if not is_read or isinstance(node, _BUILT_LATER + _NO_VALUES) or _adds_text(node):
             return None
+        if isinstance(node, ast.Call) and self._is_all_of_the_record(node):
+            return None
         result = self._result(node)
         is_split = isinstance(node, ast.Call) and "split" in getattr(node.func, "attr", "")
         is_list = result is Result.LIST and not isinstance(node, ast.Name) and not is_split
@@ -226,6 +230,12 @@ class _Cutter(PureStatements):
         except ImpureError:
             return None
         return (f"as_tuple({source})" if is_list else source), is_list
+
+    def _is_all_of_the_record(self, node: ast.expr) -> bool:
+        match node:
+            case ast.Call(ast.Attribute(text, method)) if method in _KEEPING_ALL:
+                return self._is_all_of_the_record(text)
+        return isinstance(node, ast.Name) and f"{node.id}_" == self._record
 
     def _result(self, node: ast.expr) -> Result:
         """A guess. The sender checks that what it sends is immutable."""

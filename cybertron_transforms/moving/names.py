@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from cybertron_transforms.usercode.scopes import (
     Comprehension,
@@ -13,8 +14,11 @@ from cybertron_transforms.usercode.scopes import (
 Fresh = frozenset[str] | None  # The names that are surely assigned. None where no path leads.
 
 
-def names_in(node: ast.AST) -> set[str]:
-    return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
+@lru_cache(maxsize=8192)
+def names_in(node: ast.AST) -> frozenset[str]:
+    if isinstance(node, ast.Name):
+        return frozenset([node.id])
+    return frozenset().union(*map(names_in, ast.iter_child_nodes(node)))
 
 
 def free_names(node: ScopeNode) -> set[str]:

@@ -35,6 +35,7 @@ from cybertron_transforms.moving.sites import WHOLE_TARGET, Site, site_after, ta
 from cybertron_transforms.moving.statements import SenderSource, indented
 from cybertron_transforms.plan import Moves, Rewrite
 from cybertron_transforms.readers import Reader, Shuffle
+from cybertron_transforms.usercode.origins import is_framework
 from cybertron_transforms.usercode.resolver import Resolver
 from cybertron_transforms.usercode.scopes import names_bound_in, parameters
 from cybertron_transforms.usercode.source import source_file, syntax_of
@@ -188,7 +189,8 @@ class _Search(Interpreter):
         setting: Hashable,
     ) -> _Found | None:
         home = self.frame.home
-        if (site := site_after(self.frame.node, start, subject)) is None:
+        site = site_after(self.frame.node, start, subject)
+        if site is None or is_framework(home.__globals__.get("__name__")):
             return None
         known = known | dict.fromkeys(names_bound_in(site.block), UNKNOWN)
 

@@ -30,7 +30,12 @@ def parameters(arguments: ast.arguments) -> list[ast.arg]:
 
 
 def names_bound_in(nodes: Iterable[ast.AST]) -> list[str]:
-    return [name for node, _ in own_nodes(nodes, False) for name in _binds(node)]
+    return [name for node in nodes for name in _names_bound_by(node)]
+
+
+@lru_cache(maxsize=4096)
+def _names_bound_by(node: ast.AST) -> tuple[str, ...]:
+    return tuple(name for inner, _ in own_nodes([node], False) for name in _binds(inner))
 
 
 @lru_cache(maxsize=1024)

@@ -95,7 +95,7 @@ class LiveStage:
     def _input(self) -> tuple[Wire | None, InputGuard]:
         main = self._stage.main_inputs
         wire = self._wire(main[0].edge) if main else None
-        return wire, InputGuard(wire.cybertron if wire else None, self._guarded)
+        return wire, InputGuard(wire, self._guarded)
 
     def _user_objects(self) -> Iterator[tuple[str, StepObjects]]:
         for step in self.steps.values():

@@ -45,7 +45,7 @@ def test_it_closes_after_one_sample_where_they_are_not():
 
 
 def test_a_sample_with_small_savings_is_sent_whole_until_shrinking_has_paid():
-    edge, small, large = Edge(price=4), b"x" * 400, b"x" * 4000
+    edge, small, large = Edge(price=4), b"x" * 400, b"x" * 5000
     assert (edge.gate.shrink(None, small), edge.gate.shrink(None, large)) == (small, large[:10])
     edge.send(size=400)
     edge.now += REST_NANOSECONDS
@@ -86,3 +86,13 @@ def test_of_two_ways_it_takes_the_smaller_unless_that_costs_more_than_it_saves(p
     edge = Edge(price, can_move=True)
     edge.send(size=400)
     assert len(edge.gate.shrink(None, b"x" * 400)) == sent
+
+
+def test_it_rests_longer_after_a_slow_sample():
+    edge = Edge(price=4)
+    edge.cost = REST_NANOSECONDS // SAMPLE_RECORDS
+    edge.send(size=20)
+    for rests, sampled in [(100, 0), (400, SAMPLE_RECORDS)]:
+        edge.now += rests * REST_NANOSECONDS
+        edge.gate.reconsider()
+        assert edge.send(size=20) == sampled

@@ -432,3 +432,10 @@ def test_a_large_group_of_moved_records_is_still_read_lazily(caplog):
         assert found.totals["spilled_bytes"] > 0
         assert sum(e.records_shrunk for e in edge_savings(found.result.record).values()) == 60_000
     assert "A large group is loaded whole" not in caplog.text
+
+
+def test_the_plan_offers_no_move_that_would_send_the_whole_record():
+    plan = plan_edge(
+        chain(beam.Map(lambda raw: raw.decode().strip())), grouped=False, may_move=True
+    )
+    assert not plan.shrinks

@@ -95,8 +95,9 @@ class Sender:
         if key:
             code.line(f"{writer}.keys.append({key})")
             size += f" + len({key})"
-        if self.shrinker:
-            code.line(f"{writer}.originals.append({whole})")
+        if value != whole:
+            with code.block(f"if {value} is not {whole}:"):
+                code.line(f"{writer}.originals[len({writer}.values)] = {whole}")
         code.line(f"{writer}.values.append({value})")
         code.line(f"{writer}.room -= {size}")
         with code.block(f"if {writer}.room < 0:"):

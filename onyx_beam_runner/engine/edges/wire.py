@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterable
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from apache_beam.transforms.core import Windowing
@@ -12,6 +12,7 @@ from apache_beam.transforms.window import TimestampCombiner
 
 from cybertron_transforms.codec import Codec
 from cybertron_transforms.plan import ShrinkPlan
+from cybertron_transforms.wire.delivery import may_start_with_any_byte
 from onyx_beam_runner.engine.edges.contexts import ContextCodec
 from onyx_beam_runner.model.components import CoderCalls, Components
 from onyx_beam_runner.model.encodings import Consumption, Encoding
@@ -45,7 +46,9 @@ class Wire:
         self.keys = CoderCalls.of(self.key_coder) if self.is_pair else CoderCalls(bytes, bytes)
         self.value_coder = value_coder = coder.value_coder() if self.is_pair else coder
         self.values = CoderCalls.of(value_coder)
-        self.cybertron = Codec(plan, value_coder) if plan and plan.shrinks else None
+        self.plan = plan if plan and plan.shrinks else None
+        self.may_be_shrunk = self.plan is not None  # A reader may find out that no record is.
+        self._may_be_escaped = self.may_be_shrunk and may_start_with_any_byte(value_coder)
         # Side inputs get no legend.
         self.may_pack = self.consumption not in (
             Consumption.ITERABLE_VIEW,
@@ -63,6 +66,10 @@ class Wire:
             self.consumption is Consumption.GROUPS and needs_timestamps
         )
 
+    @cached_property
+    def cybertron(self) -> Codec | None:
+        return Codec(self.plan, self.value_coder) if self.plan else None
+
     def learn_templates(self, legend: Iterable[bytes]) -> None:
         if entries := list(filter(is_template, legend)):
             from onyx_beam_runner.engine.edges.templates import Templates
@@ -76,7 +83,7 @@ class Wire:
         return self._decode_each(values)
 
     def _decode_each(self, values: list[bytes]) -> list[Any]:
-        if self.cybertron:
+        if (self.may_be_shrunk or self._may_be_escaped) and self.cybertron:
             return self.cybertron.decode_all(values)
         decode = self.values.decode
         # Not `map`, which would take a coder's StopIteration for the end of the data.
@@ -84,7 +91,9 @@ class Wire:
 
     def expansion(self) -> int:
         """How many times more memory than usual a record takes, decoded, for its encoded size."""
-        return 1 + self.cybertron.legend.decoded_bytes() // _USUAL_BYTES if self.cybertron else 1
+        if self.may_be_shrunk and self.cybertron:
+            return 1 + self.cybertron.legend.decoded_bytes() // _USUAL_BYTES
+        return 1
 
     def decode_key(self, key: bytes) -> Any:
         return self.keys.decode(self.split(key)[0] if self.windows is Windows.IN_KEY else key)

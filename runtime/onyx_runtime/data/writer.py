@@ -50,8 +50,8 @@ class BlockWriter:
         self.keys: list[bytes] = []
         self.values: list[bytes] = []
         self.contexts: list[bytes] = []
-        # Where a value's bytes may vary from run to run: for every row, what the value stands for.
-        self.originals: list[bytes] = []
+        # Where a value's bytes may vary from run to run: by its row, what the value stands for.
+        self.originals: dict[int, bytes] = {}
         self.replaced = 0  # The flushed values that were shorter than their originals.
         self.saved_bytes = 0
         self.decode_key: Callable[[bytes], Any] = bytes
@@ -78,9 +78,11 @@ class BlockWriter:
         if contexts and contexts.count(contexts[0]) == len(contexts):
             contexts = contexts[:1]
         columns, partitions = (self.keys, self.values, contexts), self._partitions()
-        originals = self.originals or self.values
+        originals = self.values
+        if self.originals:
+            originals = list(map(self.originals.get, range(len(originals)), originals))
         self._digest = add_to_digest(self._digest, partitions, self.keys, originals, contexts)
-        if any(map(operator.is_not, self.originals, self.values)):
+        if self.originals:
             self.replaced += sum(map(operator.gt, map(len, originals), map(len, self.values)))
             self.saved_bytes += sum(map(len, originals)) - sum(map(len, self.values))
         records = Records(*(pa.array(column, pa.binary()) for column in columns))

@@ -71,7 +71,6 @@ def to_shuffle(context: Context, sender: Sender, given: Elements) -> SendSlice:
             end = min(int(ends.searchsorted(ends[start] + writer.room, side="right")), stop)
             writer.keys += keys[start:end]
             writer.values += values[start:end]
-            writer.originals += values[start:end] if shrinker else []
             writer.contexts += contexts[start:end]
             writer.room -= int(ends[end] - ends[start])
             if writer.room < 0:
