@@ -2,7 +2,7 @@
 
 A record that goes whole is exactly its Beam encoding, and a shrunk one starts with MAGIC. Each
 record says which it is, so a sender may stop or start shrinking at any time. After MAGIC comes the
-shadow's message, or the steps that are left of the consumer once its pure code has run.
+shadow's message, or the actions that are left of the consumer once its pure code has run.
 """
 
 import inspect
@@ -98,7 +98,7 @@ class Codec:
             return [self.shrink]
         program = inert.namespace(self.classes)
         exec(_compiled(moves.source), program)
-        move = moved.mover(program, moves.steps, moves.tags)
+        move = moved.mover(program, moves.actions, moves.tags)
         is_unchanged = delivery.arrives_unchanged(self._coder)
         return [self.shrink, _moving(move, self.shrink, is_unchanged, self.decode_whole)]
 
@@ -114,7 +114,7 @@ class Codec:
         """The code that a consumer's function must have while it may be given moved records."""
         assert self.plan.moves is not None
         if (key := (rewrite.syntax, original)) not in self._rewritten:
-            replay = moved.Replay(self.plan.moves.steps)
+            replay = moved.Replay(self.plan.moves.actions)
             self._rewritten[key] = rewrites.compiled(rewrite.syntax, original, replay)
         return self._rewritten[key]
 
@@ -202,9 +202,9 @@ def _moving(
     def shrink(value: Any, whole: bytes) -> bytes:
         try:
             is_coerced = is_unchanged is not None and not is_unchanged(value)
-            steps = MAGIC + move(decode_whole(whole) if is_coerced else value)
-            if len(steps) < len(whole):
-                return steps
+            actions = MAGIC + move(decode_whole(whole) if is_coerced else value)
+            if len(actions) < len(whole):
+                return actions
         except Exception:
             pass  # The consumer runs its own code on this record, and so meets any error itself.
         return otherwise(value, whole)

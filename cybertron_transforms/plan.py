@@ -33,14 +33,14 @@ class Moves(NamedTuple):
     """The consumer's pure code, which a sender may run in its place.
 
     Attributes:
-      source: That code. `SITES` lists, for each side, the functions to call on a record.
-      steps: For each kind of step that is left to the consumer, its site and its number of values.
+      source: That code. `VISITS` lists, for each side, the functions to call on a record.
+      actions: For each kind that is left to the consumer, its visit and its number of values.
       tags: The sides of a join.
-      rewrites: The consumer's functions, changed so that they can replay those steps.
+      rewrites: The consumer's functions, changed so that they can replay those actions.
     """
 
     source: str
-    steps: tuple[tuple[int, int], ...]
+    actions: tuple[tuple[int, int], ...]
     tags: tuple[str, ...]
     rewrites: tuple[Rewrite, ...]
 

@@ -1,8 +1,8 @@
 """Cuts the statements that handle one record in two.
 
 The sender runs those that depend on the record alone, with their branches and loops. Wherever it
-comes to others, it notes a step: which statements the consumer is to run, and the values that they
-need. A record that the consumer would skip so takes no steps at all.
+comes to others, it notes an action: which statements the consumer is to run, and the values that
+they need. A record that the consumer would skip so takes no actions at all.
 """
 
 import ast
@@ -25,12 +25,12 @@ _NO_VALUES = (ast.Starred, ast.Slice, ast.GeneratorExp, ast.Lambda)
 
 
 class Slot(NamedTuple):
-    place: int  # Among the step's values.
+    place: int  # Among the action's values.
     is_list: bool  # It is sent as a tuple.
 
 
 @dataclass
-class Step:
+class Action:
     """Statements that stay with the consumer.
 
     Attributes:
@@ -44,8 +44,10 @@ class Step:
 
 
 class Cut(NamedTuple):
-    lines: list[str]  # The body of a function of the record, `sent` and `first`, a step's number.
-    steps: list[Step]
+    lines: list[
+        str
+    ]  # The body of a function of the record, `sent` and `first`, an action's number.
+    actions: list[Action]
 
 
 class _StuckError(Exception):
@@ -68,7 +70,7 @@ def cut(
         attempt = cutter(source, outer, own, subject, subject in bound)
         lines = attempt.block(block)
         if not attempt.kept:
-            return None if _always_gives_up(lines) else Cut(lines, attempt.steps)
+            return None if _always_gives_up(lines) else Cut(lines, attempt.actions)
         own = own - attempt.kept
     return None
 
@@ -85,7 +87,7 @@ class _Cutter(PureStatements):
         is_reassigned: bool,
     ) -> None:
         super().__init__(source, outer, own)
-        self.steps: list[Step] = []
+        self.actions: list[Action] = []
         self.kept: set[str] = set()
         self._record = None if is_reassigned else f"{subject}_"
         self._results: dict[str, Result] = {}  # Of the variables that hold nothing to send.
@@ -96,14 +98,14 @@ class _Cutter(PureStatements):
         staying: list[ast.stmt] = []
         for statement in body:
             if isinstance(statement, ast.Try) or self._is_movable(statement):
-                lines += self._step(staying)
+                lines += self._action(staying)
                 staying = []
                 lines += self._moved(statement)
             else:
                 staying.append(statement)
                 if isinstance(statement, ast.Return | ast.Break):
-                    return [*lines, *self._step(staying), "return"]
-        return lines + self._step(staying)
+                    return [*lines, *self._action(staying), "return"]
+        return lines + self._action(staying)
 
     def _is_movable(self, node: ast.stmt) -> bool:
         """For a branch or a loop, this asks only about its head."""
@@ -137,55 +139,55 @@ class _Cutter(PureStatements):
         return super().statement(node)
 
     def _loop(self, node: ast.For) -> list[str]:
-        count, kept = len(self.steps), {*self.kept}
+        count, kept = len(self.actions), {*self.kept}
         self._loops += 1
         try:
             return super().statement(node)
         except _StuckError:
-            del self.steps[count:]
+            del self.actions[count:]
             self.kept = kept
         finally:
             self._loops -= 1
-        return self._step([node])
+        return self._action([node])
 
     def _try(self, node: ast.Try) -> list[str]:
-        """Moves the statements at its start for as long as they take no steps."""
+        """Moves the statements at its start for as long as they take no actions."""
         lines: list[str] = []
         for index, statement in enumerate([] if node.finalbody else node.body):
-            count, kept = len(self.steps), {*self.kept}
+            count, kept = len(self.actions), {*self.kept}
             found = self.block([statement])
-            if len(self.steps) > count:
-                del self.steps[count:]
+            if len(self.actions) > count:
+                del self.actions[count:]
                 self.kept = kept
                 rest = ast.Try(node.body[index:], node.handlers, node.orelse, [])
-                return lines + self._step([ast.copy_location(rest, node)])
+                return lines + self._action([ast.copy_location(rest, node)])
             lines += found
-        return self._step([node]) if node.finalbody else lines + self.block(node.orelse)
+        return self._action([node]) if node.finalbody else lines + self.block(node.orelse)
 
-    def _step(self, statements: list[ast.stmt]) -> list[str]:
+    def _action(self, statements: list[ast.stmt]) -> list[str]:
         if not statements:
             return []
         if self._loops and any(True for one in statements for _ in jumps_in(one)):
             raise _StuckError
-        step = Step(statements)
+        action = Action(statements)
         self.kept |= self.own.intersection(names_bound_in(statements))
         for statement in statements:
-            self._find_values(statement, step)
-        if self._record in step.values:
+            self._find_values(statement, action)
+        if self._record in action.values:
             return [GIVE_UP]
-        self.steps.append(step)
-        lines = [f"sent += first + {len(self.steps) - 1}, {', '.join(step.values)}"]
+        self.actions.append(action)
+        lines = [f"sent += first + {len(self.actions) - 1}, {', '.join(action.values)}"]
         limit = [f"if len(sent) > {MAX_ITEMS}:", *indented([GIVE_UP])]
         return lines + limit if self._loops else lines
 
-    def _find_values(self, node: ast.AST, step: Step) -> None:
+    def _find_values(self, node: ast.AST, action: Action) -> None:
         """Finds the largest expressions that are worth computing in the sender."""
         if self.own.isdisjoint(names_in(node)):
             return
         if isinstance(node, ast.expr) and (found := self._value(node)):
             source, is_list = found
-            step.values += [source] * (source not in step.values)
-            step.slots[node] = Slot(step.values.index(source), is_list)
+            action.values += [source] * (source not in action.values)
+            action.slots[node] = Slot(action.values.index(source), is_list)
             return
         parts: Iterator[ast.AST] = ast.iter_child_nodes(node)
         match node:
@@ -194,16 +196,16 @@ class _Cutter(PureStatements):
             case ast.Call(ast.Attribute(owner), arguments, keywords):
                 parts = iter([owner, *arguments, *keywords])
             case ast.ListComp() | ast.SetComp() | ast.DictComp():
-                self._find_values(node.generators[0].iter, step)
-                self._find_values_inside(node, step)
+                self._find_values(node.generators[0].iter, action)
+                self._find_values_inside(node, action)
                 return
-            case _ if isinstance(node, ScopeNode):  # It may run when the step's values are gone.
+            case _ if isinstance(node, ScopeNode):  # It may run when the action's values are gone.
                 self.kept |= self.own & free_names(node)
                 parts = outer_parts(node)
         for part in parts:
-            self._find_values(part, step)
+            self._find_values(part, action)
 
-    def _find_values_inside(self, node: Comprehension, step: Step) -> None:
+    def _find_values_inside(self, node: Comprehension, action: Action) -> None:
         """The comprehension's variables hide all others of their names."""
         own, outer, hidden = self.own, self.outer, scope_of(node).bound
         self.own = own - hidden
@@ -211,7 +213,7 @@ class _Cutter(PureStatements):
         for part in ast.iter_child_nodes(node):
             first = node.generators[0]
             for inner in [first.target, *first.ifs] if part is first else [part]:
-                self._find_values(inner, step)
+                self._find_values(inner, action)
         self.own, self.outer = own, outer
 
     def _value(self, node: ast.expr) -> tuple[str, bool] | None:
@@ -276,7 +278,7 @@ class _FilterCutter(_Cutter):
             return [GIVE_UP]
         return [f"if {passes}:", *indented([GIVE_UP]), "return"]
 
-    def _step(self, statements: list[ast.stmt]) -> list[str]:
+    def _action(self, statements: list[ast.stmt]) -> list[str]:
         return [GIVE_UP] * bool(statements)
 
 

@@ -1,4 +1,4 @@
-"""Gives each site of a function a second way: to replay the steps of a record that was moved.
+"""Gives each visit of a function a second way: to replay the actions of a record that was moved.
 
 The first way is the user's own code, which every other record still runs. All keeps its lines.
 """
@@ -7,8 +7,8 @@ import ast
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cybertron_transforms.moving.cuts import Cut, Step, jumps_in
-from cybertron_transforms.moving.sites import WHOLE_TARGET, Site
+from cybertron_transforms.moving.cuts import Action, Cut, jumps_in
+from cybertron_transforms.moving.visits import WHOLE_TARGET, Visit
 from cybertron_transforms.usercode.scopes import Comprehension
 from cybertron_transforms.usercode.source import FunctionNode
 from cybertron_transforms.wire.rewrites import REPLAY
@@ -17,10 +17,10 @@ Replacements = Mapping[ast.AST, Any]
 
 
 class Move(NamedTuple):
-    site: Site
+    visit: Visit
     cut: Cut
     number: int
-    first_step: int  # Steps are numbered across all the sites of an edge.
+    first_action: int  # Actions are numbered across all the visits of an edge.
 
 
 def rewritten(function: FunctionNode, moves: Iterable[Move]) -> FunctionNode:
@@ -30,7 +30,7 @@ def rewritten(function: FunctionNode, moves: Iterable[Move]) -> FunctionNode:
 
 class _Rewriter:
     def __init__(self, moves: Iterable[Move]) -> None:
-        self._moves: dict[ast.AST, Move] = {move.site.owner: move for move in moves}
+        self._moves: dict[ast.AST, Move] = {move.visit.owner: move for move in moves}
 
     def copy(self, node: Any, replaced: Replacements) -> Any:
         if isinstance(node, list):
@@ -41,7 +41,7 @@ class _Rewriter:
             return replaced[node]
         if (move := self._moves.get(node)) is None:
             return self._with(node, replaced)
-        owner = move.site.owner
+        owner = move.visit.owner
         if isinstance(owner, ast.Lambda):
             return self._lambda(owner, move, replaced)
         if isinstance(owner, Comprehension):
@@ -61,32 +61,34 @@ class _Rewriter:
     def _statements(
         self, node: ast.For | ast.FunctionDef, move: Move, replaced: Replacements
     ) -> Any:
-        site, step, leaves = move.site, _step_name(move), f"leaves {move.number}"
+        visit, action, leaves = move.visit, _action_name(move), f"leaves {move.number}"
         jumps: dict[ast.AST, Any] = {}
-        for jump in (one for statement in site.block for one in jumps_in(statement)):
+        for jump in (one for statement in visit.block for one in jumps_in(statement)):
             mark = [_assign(leaves, ast.Constant(True))] * isinstance(jump, ast.Break)
             jumps[jump] = [ast.copy_location(one, jump) for one in (*mark, ast.Break())]
         choice: list[ast.stmt] = []
-        for number, one in reversed(list(enumerate(move.cut.steps, move.first_step))):
-            body = self.copy(one.statements, {**replaced, **jumps, **_slots(one, step)})
-            is_due = ast.Compare(_item(step, 0), [ast.Eq()], [ast.Constant(number)])
+        for number, one in reversed(list(enumerate(move.cut.actions, move.first_action))):
+            body = self.copy(one.statements, {**replaced, **jumps, **_slots(one, action)})
+            is_due = ast.Compare(_item(action, 0), [ast.Eq()], [ast.Constant(number)])
             choice = [ast.If(is_due, body, choice)] if choice else body
-        replay: list[ast.stmt] = [ast.For(_store(step), _steps(move), choice or [ast.Pass()], [])]
+        replay: list[ast.stmt] = [
+            ast.For(_store(action), _actions(move), choice or [ast.Pass()], [])
+        ]
         if any(isinstance(jump, ast.Break) for jump in jumps):
             leave = ast.If(_load(leaves), [ast.Break()], [])
             replay = [_assign(leaves, ast.Constant(False)), *replay, leave]
-        either = ast.If(_is_moved(move), replay, self._copy_all(site.block, replaced))
-        before = node.body[: node.body.index(site.block[0])] if site.block[0] in node.body else []
-        body = [*self.copy(before, replaced), ast.copy_location(either, site.block[0])]
-        target = {"target": _store(WHOLE_TARGET)} if site.subject == WHOLE_TARGET else {}
+        either = ast.If(_is_moved(move), replay, self._copy_all(visit.block, replaced))
+        before = node.body[: node.body.index(visit.block[0])] if visit.block[0] in node.body else []
+        body = [*self.copy(before, replaced), ast.copy_location(either, visit.block[0])]
+        target = {"target": _store(WHOLE_TARGET)} if visit.subject == WHOLE_TARGET else {}
         return self._with(node, replaced, body=body, **target)
 
     def _lambda(self, node: ast.Lambda, move: Move, replaced: Replacements) -> Any:
-        replay: ast.expr = ast.Constant(False)  # A filter's, which takes no steps.
-        for one in move.cut.steps[:1]:
-            step = _step_name(move)
-            body = self.copy(node.body, {**replaced, **_slots(one, step)})
-            each = ast.ListComp(body, [ast.comprehension(_store(step), _steps(move), [], 0)])
+        replay: ast.expr = ast.Constant(False)  # A filter's, which takes no actions.
+        for one in move.cut.actions[:1]:
+            action = _action_name(move)
+            body = self.copy(node.body, {**replaced, **_slots(one, action)})
+            each = ast.ListComp(body, [ast.comprehension(_store(action), _actions(move), [], 0)])
             replay = ast.Subscript(each, ast.Constant(0), ast.Load())
         either = ast.IfExp(_is_moved(move), replay, self.copy(node.body, replaced))
         return self._with(node, replaced, body=ast.copy_location(either, node.body))
@@ -94,17 +96,17 @@ class _Rewriter:
     def _comprehension(self, node: Comprehension, move: Move, replaced: Replacements) -> Any:
         """Each record's elements come from an inner comprehension, of one way or the other."""
         inner = ast.GeneratorExp if isinstance(node, ast.GeneratorExp) else ast.ListComp
-        first, step, block = node.generators[0], _step_name(move), move.site.block
+        first, action, block = node.generators[0], _action_name(move), move.visit.block
         replay: ast.expr = ast.Tuple([], ast.Load())
-        for one in move.cut.steps:
-            start = ast.comprehension(_store(step), _steps(move), [], 0)
-            copies = self.copy(one.statements, {**replaced, **_slots(one, step)})
+        for one in move.cut.actions:
+            start = ast.comprehension(_store(action), _actions(move), [], 0)
+            copies = self.copy(one.statements, {**replaced, **_slots(one, action)})
             replay = inner(*_as_clauses(start, copies))
         once = ast.comprehension(
             _store(f"once {move.number}"), ast.Tuple([ast.Constant(None)], ast.Load()), [], 0
         )
         original = inner(*_as_clauses(once, self._copy_all(block, replaced)))
-        is_whole = move.site.subject == WHOLE_TARGET
+        is_whole = move.visit.subject == WHOLE_TARGET
         target = _store(WHOLE_TARGET) if is_whole else self.copy(first.target, replaced)
         names = [f"{part} {move.number}" for part in ("key", "value")]
         if isinstance(node, ast.DictComp):
@@ -138,9 +140,9 @@ def _as_clauses(
                 raise ValueError("these statements did not come from a comprehension")
 
 
-def _slots(step: Step, name: str) -> Replacements:
+def _slots(action: Action, name: str) -> Replacements:
     found: dict[ast.AST, ast.expr] = {}
-    for node, slot in step.slots.items():
+    for node, slot in action.slots.items():
         value = _item(name, slot.place + 1)
         if slot.is_list:
             value = ast.List([ast.Starred(value, ast.Load())], ast.Load())
@@ -148,16 +150,16 @@ def _slots(step: Step, name: str) -> Replacements:
     return found
 
 
-def _step_name(move: Move) -> str:
-    return f"step {move.number}"  # With a space, so that it is none of the user's.
+def _action_name(move: Move) -> str:
+    return f"action {move.number}"  # With a space, so that it is none of the user's.
 
 
 def _is_moved(move: Move) -> ast.expr:
-    return _ask("is_moved", _load(move.site.subject))
+    return _ask("is_moved", _load(move.visit.subject))
 
 
-def _steps(move: Move) -> ast.expr:
-    return _ask("steps", _load(move.site.subject), ast.Constant(move.number))
+def _actions(move: Move) -> ast.expr:
+    return _ask("actions", _load(move.visit.subject), ast.Constant(move.number))
 
 
 def _ask(method: str, *arguments: ast.expr) -> ast.expr:

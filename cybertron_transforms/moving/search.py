@@ -1,7 +1,7 @@
-"""Runs the analysis a second time, cutting each site that a record comes to.
+"""Runs the analysis a second time, cutting each visit that a record comes to.
 
-A site that is cut stands in for the record from there on. If nothing else then touches the record,
-its steps can be sent in its place.
+A visit that is cut stands in for the record from there on. If nothing else then touches the record,
+its actions can be sent in its place.
 """
 
 import ast
@@ -31,8 +31,8 @@ from cybertron_transforms.analysis.values import (
 from cybertron_transforms.moving.cuts import Cut, cut
 from cybertron_transforms.moving.names import names_in
 from cybertron_transforms.moving.rewriting import Move, rewritten
-from cybertron_transforms.moving.sites import WHOLE_TARGET, Site, site_after, targets_in
 from cybertron_transforms.moving.statements import SenderSource, indented
+from cybertron_transforms.moving.visits import WHOLE_TARGET, Visit, targets_in, visit_after
 from cybertron_transforms.plan import Moves, Rewrite
 from cybertron_transforms.readers import Reader, Shuffle
 from cybertron_transforms.usercode.origins import is_framework
@@ -42,14 +42,14 @@ from cybertron_transforms.usercode.source import source_file, syntax_of
 from cybertron_transforms.wire.moved import Replay
 from cybertron_transforms.wire.rewrites import compiled
 
-MAX_SITES = 8
+MAX_VISITS = 8
 
 
 @dataclass
 class _Found:
-    """A site that is cut. It is given up if a record comes to it in another setting."""
+    """A visit that is cut. It is given up if a record comes to it in another setting."""
 
-    site: Site
+    visit: Visit
     home: FunctionType
     cut: Cut
     setting: Hashable
@@ -59,7 +59,7 @@ class _Found:
 def find_moves(
     readers: Sequence[Reader], grouped: bool, keyed: bool, resolver: Resolver
 ) -> tuple[Moves, list[Place], list[str]] | None:
-    """Also gives the sites' places, and the steps whose outputs may hold moved records.
+    """Also gives the visits' places, and the steps whose outputs may hold moved records.
 
     It adds to the resolver's guards.
     """
@@ -75,48 +75,50 @@ def find_moves(
         return None
     touched = {term for use in run.tracker.uses for term in use.term.lineage()}
     free = {record for record in records if record not in touched}
-    sites = [one for key, one in run.found.items() if one and key not in run.tracker.leaks]
-    sites = [one for one in sites if one.records & free]
-    if not run.tracker.settled or not 0 < len(sites) <= MAX_SITES:
+    visits = [one for key, one in run.found.items() if one and key not in run.tracker.leaks]
+    visits = [one for one in visits if one.records & free]
+    if not run.tracker.settled or not 0 < len(visits) <= MAX_VISITS:
         return None
-    places = [Place(source_file(one.home), one.site.line) for one in sites]
+    places = [Place(source_file(one.home), one.visit.line) for one in visits]
     try:
-        return _moves(run, sites, records, free), places, list(feeder.carriers)
+        return _moves(run, visits, records, free), places, list(feeder.carriers)
     except (SyntaxError, ValueError, RecursionError):  # It nests too deeply, say.
         return None
 
 
-def _moves(run: "_Search", sites: list[_Found], records: list[Term], free: set[Term]) -> Moves:
+def _moves(run: "_Search", visits: list[_Found], records: list[Term], free: set[Term]) -> Moves:
     """Raises if a part does not compile, which is better found here than in a worker."""
     lines = [*run.source.lines]
-    steps: list[tuple[int, int]] = []
+    actions: list[tuple[int, int]] = []
     by_home: dict[FunctionType, list[Move]] = {}
     calls: dict[Term, list[str]] = {record: [] for record in free}
-    for number, found in enumerate(sites):
-        lines += [f"def site{number}({found.site.subject}_, sent, first):"]
+    for number, found in enumerate(visits):
+        lines += [f"def visit{number}({found.visit.subject}_, sent, first):"]
         lines += indented(found.cut.lines)
         for record in found.records & free:
-            calls[record].append(f"(site{number}, {len(steps)}), ")
-        by_home.setdefault(found.home, []).append(Move(found.site, found.cut, number, len(steps)))
-        steps += [(number, len(step.values)) for step in found.cut.steps]
+            calls[record].append(f"(visit{number}, {len(actions)}), ")
+        by_home.setdefault(found.home, []).append(
+            Move(found.visit, found.cut, number, len(actions))
+        )
+        actions += [(number, len(action.values)) for action in found.cut.actions]
     listed = (f"[{''.join(calls.get(record, ()))}]" for record in records)
-    lines.append(f"SITES = [{', '.join(listed)}]")
+    lines.append(f"VISITS = [{', '.join(listed)}]")
     rewrites = []
     for home, moves in by_home.items():
         syntax = syntax_of(home)
         assert syntax is not None
         function = rewritten(with_private_names(syntax, home.__code__), moves)
         rewrites.append(Rewrite(run.resolver.number_of(home), pickle.dumps(function)))
-        compiled(rewrites[-1].syntax, home.__code__, Replay(steps))
+        compiled(rewrites[-1].syntax, home.__code__, Replay(actions))
     tags = tuple(record.args[0] for record in records if record.args)
     source = "\n".join(lines) + "\n"
     compile(source, "<moved code>", "exec")
-    return Moves(source, tuple(steps), tags, tuple(rewrites))
+    return Moves(source, tuple(actions), tags, tuple(rewrites))
 
 
 class _Feeder(Feeder):
     def forward(self, shuffle: Shuffle, element: Value) -> None:
-        self.tracker.escape(element)  # Steps mean nothing to the readers of another edge.
+        self.tracker.escape(element)  # Actions mean nothing to the readers of another edge.
 
     def check_for_wrappers(self, output: Ref) -> None:
         """A sender does not move a record that is one."""
@@ -172,7 +174,7 @@ class _Search(Interpreter):
         known = {name: self._constant(name) for name in names_in(key[1]) if frame.owns(name)}
         setting = (start, subject, is_filter, frozenset(known.items()))
         if key not in self.found:
-            self.found[key] = self._cut_site(start, subject, known, is_filter, setting)
+            self.found[key] = self._cut_visit(start, subject, known, is_filter, setting)
         if (found := self.found[key]) is None:
             return False
         if found.setting != setting:
@@ -180,7 +182,7 @@ class _Search(Interpreter):
         found.records |= records
         return True
 
-    def _cut_site(
+    def _cut_visit(
         self,
         start: ast.AST,
         subject: str,
@@ -189,16 +191,16 @@ class _Search(Interpreter):
         setting: Hashable,
     ) -> _Found | None:
         home = self.frame.home
-        site = site_after(self.frame.node, start, subject)
-        if site is None or is_framework(home.__globals__.get("__name__")):
+        visit = visit_after(self.frame.node, start, subject)
+        if visit is None or is_framework(home.__globals__.get("__name__")):
             return None
-        known = known | dict.fromkeys(names_bound_in(site.block), UNKNOWN)
+        known = known | dict.fromkeys(names_bound_in(visit.block), UNKNOWN)
 
         def outer(name: str) -> Value:
             return known.get(name) or value_of(self.resolver.variable(home, name))
 
-        found = cut(self.source, outer, site.block, subject, site.staying(), is_filter)
-        return found and _Found(site, home, found, setting)
+        found = cut(self.source, outer, visit.block, subject, visit.staying(), is_filter)
+        return found and _Found(visit, home, found, setting)
 
     def _constant(self, name: str) -> Value:
         """What a variable of this frame surely holds, if that is the same for every record."""

@@ -1,8 +1,8 @@
-"""A record whose pure code has run in the sender, and the steps that are sent in its place.
+"""A record whose pure code has run in the sender, and the actions that are sent in its place.
 
-The message is an array: each step's number, and then its values. The number is left out where
-there is only one kind of step. The array's first byte has its top bit cleared, which tells it from
-a shadow's message. On a join, one more byte after it gives the side.
+The message is an array: each action's number, and then its values. The number is left out where
+there is only one kind of action. The array's first byte has its top bit cleared, which tells it
+from a shadow's message. On a join, one more byte after it gives the side.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,11 +27,13 @@ _FEW_ITEMS = 16
 _MOST_TEXT = 1 << 20  # A loop may note one long string many times.
 _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
-Steps = Sequence[tuple[int, int]]  # For each kind of step, its site and how many values it has.
+Actions = Sequence[
+    tuple[int, int]
+]  # For each kind of action, its visit and how many values it has.
 
 
 class Moved(Dropped):
-    """Only a rewritten site has a use for it. To all other code it is a marker."""
+    """Only a rewritten visit has a use for it. To all other code it is a marker."""
 
     __slots__ = ("_message",)
     _message: bytes
@@ -51,12 +53,12 @@ def reduced(record: Moved) -> tuple[Any, ...]:
     return Moved, (record._message,)  # noqa: SLF001
 
 
-def mover(program: dict[str, Any], steps: Steps, tags: Sequence[str]) -> Callable[[Any], bytes]:
+def mover(program: dict[str, Any], actions: Actions, tags: Sequence[str]) -> Callable[[Any], bytes]:
     """A function from a value to its message, which raises if there can be none.
 
     `program` has the globals of the moved code.
     """
-    sides = [_side_mover(sites, program["view"], _stride(steps)) for sites in program["SITES"]]
+    sides = [_side_mover(visits, program["view"], _stride(actions)) for visits in program["VISITS"]]
     if not tags:
         return sides[0]
     by_tag = {tag: (sides[side], bytes([side])) for side, tag in enumerate(tags[:TOP_BIT])}
@@ -74,15 +76,15 @@ def restorer(tags: Sequence[str]) -> Callable[[bytes], Any]:
     return (lambda message: (tags[message[-1]], Moved(message[:-1]))) if tags else Moved
 
 
-def _side_mover(sites: Sequence[Any], view: Any, stride: int) -> Callable[[Any], bytes]:
+def _side_mover(visits: Sequence[Any], view: Any, stride: int) -> Callable[[Any], bytes]:
     def move(record: Any) -> bytes:
-        if not sites or issubclass(type(record), _WRAPPERS):
+        if not visits or issubclass(type(record), _WRAPPERS):
             raise UnmovableError
         if type(record) is not str:
             record = view(record)
         items: list[Any] = []
-        for site, first_step in sites:
-            site(record, items, first_step)
+        for visit, first_action in visits:
+            visit(record, items, first_action)
         if stride:
             del items[::stride]
         kinds = set(map(type, items))
@@ -98,16 +100,16 @@ def _side_mover(sites: Sequence[Any], view: Any, stride: int) -> Callable[[Any],
 
 
 class Replay:
-    """What a rewritten site asks about its record."""
+    """What a rewritten visit asks about its record."""
 
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self._stride = steps, _stride(steps)
+    def __init__(self, actions: Actions) -> None:
+        self._actions, self._stride = actions, _stride(actions)
 
     @staticmethod
     def is_moved(record: object) -> bool:
         return type(record) is Moved
 
-    def steps(self, record: Moved, site: int) -> list[Sequence[Any]]:
+    def actions(self, record: Moved, visit: int) -> list[Sequence[Any]]:
         """Each has its number, and then its values."""
         message = record._message  # noqa: SLF001
         items = _unpack(_FLIPPED[message[0]] + message[1:])
@@ -117,21 +119,21 @@ class Replay:
             items = _as_tuples(items)
         found: list[Sequence[Any]] = []
         if self._stride:
-            if self._steps[0][0] == site:
+            if self._actions[0][0] == visit:
                 found += zip(repeat(0), *[iter(items)] * (self._stride - 1), strict=False)
             return found
         start = 0
         while start < len(items):
-            owner, count = self._steps[items[start]]
-            if owner == site:
+            owner, count = self._actions[items[start]]
+            if owner == visit:
                 found.append(items[start : start + count + 1])
             start += count + 1
         return found
 
 
-def _stride(steps: Steps) -> int:
-    """The length of every step, if their numbers need not be sent."""
-    return steps[0][1] + 1 if len(steps) == 1 and steps[0][1] else 0
+def _stride(actions: Actions) -> int:
+    """The length of every action, if their numbers need not be sent."""
+    return actions[0][1] + 1 if len(actions) == 1 and actions[0][1] else 0
 
 
 def _text_in(items: Sequence[Any]) -> int:

@@ -347,7 +347,7 @@ def test_a_mutable_value_is_not_sent_since_the_consumer_may_change_it():
     assert compare(tagged, [{"tags": [], "note": PADDING}]).moved == [False]
 
 
-def test_a_record_with_too_many_steps_is_not_moved():
+def test_a_record_with_too_many_actions_is_not_moved():
     def pairs(group):
         return [(a, b) for line in group[1] for a in line.split() for b in line.split()]
 

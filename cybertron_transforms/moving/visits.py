@@ -17,7 +17,7 @@ WHOLE_TARGET = "_cybertron_record"  # Holds a record that a loop's target would 
 
 
 @dataclass(frozen=True)
-class Site:
+class Visit:
     """The statements that run once a variable holds a record.
 
     Attributes:
@@ -47,7 +47,7 @@ class Site:
 
 @lru_cache(maxsize=512)
 def targets_in(scope: ScopeNode) -> dict[ast.expr, ast.For | ast.Assign | Comprehension]:
-    """The targets whose assignment may start a site, each with what it is the target of."""
+    """The targets whose assignment may start a visit, each with what it is the target of."""
     if isinstance(scope, Comprehension):
         return {scope.generators[0].target: scope}
     if isinstance(scope, ast.Lambda):
@@ -59,7 +59,7 @@ def targets_in(scope: ScopeNode) -> dict[ast.expr, ast.For | ast.Assign | Compre
     }
 
 
-def site_after(scope: ScopeNode, start: ast.AST, subject: str) -> Site | None:
+def visit_after(scope: ScopeNode, start: ast.AST, subject: str) -> Visit | None:
     """`start` is the function whose parameter the subject is, or is one of `targets_in`."""
     owner: ast.For | ScopeNode = start if isinstance(start, ast.For) else scope
     block: list[ast.stmt]
@@ -79,7 +79,7 @@ def site_after(scope: ScopeNode, start: ast.AST, subject: str) -> Site | None:
         block = [ast.copy_location(unpacking, target), *block]
     if not all(_can_be_replayed(node) for statement in block for node in ast.walk(statement)):
         return None
-    return Site(scope, owner, tuple(block), subject)
+    return Visit(scope, owner, tuple(block), subject)
 
 
 def _can_be_replayed(node: ast.AST) -> bool:
