@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from cybertron_transforms.readers import Reading
+from cybertron_transforms.readers import LaterUse
 from cybertron_transforms.usercode.guards import Guards
 
 
@@ -57,7 +57,7 @@ class ShrinkPlan:
       carriers: Labels of the steps whose outputs may hold shrunk values.
       shrinks_text: Whether it may cut parts out of strings or messages, or move code away from its
         variables. These leave no marker.
-      readings: What is read of each side's values, for the plan of an earlier shuffle.
+      uses: What is read of each side's values, for the plan of an earlier shuffle.
       forwards: Labels of the later shuffles to which shrunk values may go on.
     """
 
@@ -69,7 +69,7 @@ class ShrinkPlan:
     shrinks_text: bool = False
     projections: tuple[Projection, ...] = ()
     moves: Moves | None = None
-    readings: tuple[Reading, ...] = ()
+    uses: tuple[LaterUse, ...] = ()
     forwards: tuple[str, ...] = ()
 
     @classmethod

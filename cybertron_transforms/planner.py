@@ -22,8 +22,8 @@ from cybertron_transforms.moving.search import find_moves
 from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.readers import Reader
 from cybertron_transforms.shadow.fitting import fits
+from cybertron_transforms.shadow.later_uses import later_uses
 from cybertron_transforms.shadow.program import can_shrink, generate, text_alphabets
-from cybertron_transforms.shadow.readings import readings_of
 from cybertron_transforms.shadow.summary import describe_place, summarize
 from cybertron_transforms.shadow.usage import Layout, Usage, UsageTree, loaded_fields
 from cybertron_transforms.techniques import ALL_TECHNIQUES, Techniques
@@ -136,7 +136,7 @@ def _shadow_plan(
         tuple(findings.carriers),
         has_text,
         projections,
-        readings=readings_of(tree.records, coder),
+        uses=later_uses(tree.records, coder),
         forwards=tuple(findings.forwards),
     )
 

@@ -48,7 +48,7 @@ class Combiner(Step):
     """
 
 
-class Reading(NamedTuple):
+class LaterUse(NamedTuple):
     """One operation on a value, such as ("item", ("url",)), and what is done with its result.
 
     The `parts` tell all only if that result is of the expected `kind`: "dict", "sequence" or
@@ -59,12 +59,12 @@ class Reading(NamedTuple):
     args: tuple[Any, ...] = ()
     is_whole: bool = False
     kind: str = ""
-    parts: tuple[Reading, ...] = ()
+    parts: tuple[LaterUse, ...] = ()
 
 
 @dataclass(frozen=True)
 class Shuffle:
-    """A later shuffle, whose plan has these `readings`.
+    """A later shuffle, whose plan has these `uses`.
 
     If a plan `forwards` to it, the runner must call `let_markers_pass` on its codec. Its readers
     must be watched whenever the earlier shuffle's records are shrunk. If it steps back, so must
@@ -72,7 +72,7 @@ class Shuffle:
     """
 
     label: str
-    readings: tuple[Reading, ...]
+    uses: tuple[LaterUse, ...]
     has_keys: bool
 
 

@@ -13,7 +13,7 @@ from cybertron_transforms.analysis.values import (
     Value,
     const,
 )
-from cybertron_transforms.readers import Reading, Shuffle
+from cybertron_transforms.readers import LaterUse, Shuffle
 
 _KINDS: dict[type, str] = {Table: "dict", Copy: "dict", Tuple: "sequence", Seq: "sequence"}
 
@@ -24,29 +24,29 @@ def send(tracker: Tracker, shuffle: Shuffle, element: Value) -> None:
     if shuffle.has_keys:
         key, value = unpack(tracker, element, 2)
         tracker.escape(key)
-    if shuffle.readings[0].args:
+    if shuffle.uses[0].args:
         tag, value = unpack(tracker, value, 2)
         tracker.escape(tag)
-    for reading in shuffle.readings:
-        if not isinstance(tag, Const) or reading.args == (tag.value,):
-            _read(tracker, reading, value)
+    for use in shuffle.uses:
+        if not isinstance(tag, Const) or use.args == (tag.value,):
+            _read(tracker, use, value)
 
 
-def _read(tracker: Tracker, reading: Reading, value: Value) -> Value:
+def _read(tracker: Tracker, use: LaterUse, value: Value) -> Value:
     def read_parts(one: Value) -> Value:
         is_field = isinstance(one, Ref) and one.term.is_field
-        if not is_field and _KINDS.get(type(one)) != reading.kind:
+        if not is_field and _KINDS.get(type(one)) != use.kind:
             return tracker.escape(one)
-        for part in reading.parts:
+        for part in use.parts:
             _read(tracker, part, _result(tracker, part, one))
         return UNKNOWN
 
-    if reading.is_whole:
+    if use.is_whole:
         return tracker.escape(value)
-    return tracker.each_option(value, read_parts) if reading.kind else UNKNOWN
+    return tracker.each_option(value, read_parts) if use.kind else UNKNOWN
 
 
-def _result(tracker: Tracker, part: Reading, container: Value) -> Value:
+def _result(tracker: Tracker, part: LaterUse, container: Value) -> Value:
     if part.op == "item":
         return item(tracker, container, const(part.args[0]))
     if part.op == "element":

@@ -24,7 +24,7 @@ _KEEPING_ALL = ("decode", "encode", "lower", "upper", "strip", "lstrip", "rstrip
 _NO_VALUES = (ast.Starred, ast.Slice, ast.GeneratorExp, ast.Lambda)
 
 
-class Slot(NamedTuple):
+class ValuePlace(NamedTuple):
     place: int  # Among the action's values.
     is_list: bool  # It is sent as a tuple.
 
@@ -40,10 +40,10 @@ class Action:
 
     statements: list[ast.stmt]
     values: list[str] = field(default_factory=list)
-    slots: dict[ast.AST, Slot] = field(default_factory=dict)
+    slots: dict[ast.AST, ValuePlace] = field(default_factory=dict)
 
 
-class Cut(NamedTuple):
+class CutCode(NamedTuple):
     lines: list[
         str
     ]  # The body of a function of the record, `sent` and `first`, an action's number.
@@ -61,7 +61,7 @@ def cut(
     subject: str,
     staying: set[str],
     is_filter: bool,
-) -> Cut | None:
+) -> CutCode | None:
     """None if the consumer needs the record itself. It keeps the variables in `staying`."""
     bound = names_bound_in(block)
     own = {subject, *bound} - staying
@@ -70,7 +70,7 @@ def cut(
         attempt = cutter(source, outer, own, subject, subject in bound)
         lines = attempt.block(block)
         if not attempt.kept:
-            return None if _always_gives_up(lines) else Cut(lines, attempt.actions)
+            return None if _always_gives_up(lines) else CutCode(lines, attempt.actions)
         own = own - attempt.kept
     return None
 
@@ -187,7 +187,7 @@ class _Cutter(PureStatements):
         if isinstance(node, ast.expr) and (found := self._value(node)):
             source, is_list = found
             action.values += [source] * (source not in action.values)
-            action.slots[node] = Slot(action.values.index(source), is_list)
+            action.slots[node] = ValuePlace(action.values.index(source), is_list)
             return
         parts: Iterator[ast.AST] = ast.iter_child_nodes(node)
         match node:

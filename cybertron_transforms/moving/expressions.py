@@ -13,7 +13,13 @@ from contextlib import contextmanager
 from cybertron_transforms.analysis.calls import Interpreter
 from cybertron_transforms.analysis.searches import may_run_in_sender, pattern_of
 from cybertron_transforms.analysis.values import UNKNOWN, Const, Live, Value, const, live
-from cybertron_transforms.moving.library import ENCODINGS, METHODS, Function, Result, function_for
+from cybertron_transforms.moving.library import (
+    ENCODINGS,
+    METHODS,
+    PureFunction,
+    Result,
+    function_for,
+)
 from cybertron_transforms.usercode.constants import spelled
 from cybertron_transforms.usercode.scopes import Comprehension, names_bound_in
 
@@ -271,7 +277,7 @@ class PureExpressions(ABC):
         arguments = f"{self.iterable(node.args[0])}, " if is_join else self._items(node.args)
         return f"{self.expression(method.value)}.{method.attr}({arguments}{self._keywords(node)})"
 
-    def _library_call(self, function: Function, node: ast.Call) -> str:
+    def _library_call(self, function: PureFunction, node: ast.Call) -> str:
         name, given = function.source, node.args
         if not self._is_plain_call(name, node):
             raise ImpureError

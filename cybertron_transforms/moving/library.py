@@ -20,7 +20,7 @@ class Result(Enum):
     ITERATOR = auto()  # Using it changes it, so it must be used up where it is made.
 
 
-class Function(NamedTuple):
+class PureFunction(NamedTuple):
     source: str
     result: Result
     reads_iterators: bool  # Whether it has a use for an iterator as an argument.
@@ -58,7 +58,7 @@ METHODS = {name: result for result, names in _METHODS.items() for name in names.
 ENCODINGS = ("utf-8", "utf8", "UTF-8", "ascii", "latin-1", "strict", "ignore", "replace")
 
 
-def function_for(target: object) -> Function | None:
+def function_for(target: object) -> PureFunction | None:
     return _BY_ID.get(id(target))
 
 
@@ -69,7 +69,7 @@ def _named(source: str) -> object:
 
 
 _BY_ID = {
-    id(_named(source)): Function(source, result, source in _ITERATING.split())
+    id(_named(source)): PureFunction(source, result, source in _ITERATING.split())
     for result, sources in _FUNCTIONS.items()
     for source in sources.split()
 }

@@ -7,7 +7,7 @@ import ast
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cybertron_transforms.moving.cuts import Action, Cut, jumps_in
+from cybertron_transforms.moving.cuts import Action, CutCode, jumps_in
 from cybertron_transforms.moving.visits import WHOLE_TARGET, Visit
 from cybertron_transforms.usercode.scopes import Comprehension
 from cybertron_transforms.usercode.source import FunctionNode
@@ -16,21 +16,21 @@ from cybertron_transforms.wire.rewrites import REPLAY
 Replacements = Mapping[ast.AST, Any]
 
 
-class Move(NamedTuple):
+class CutVisit(NamedTuple):
     visit: Visit
-    cut: Cut
+    cut: CutCode
     number: int
     first_action: int  # Actions are numbered across all the visits of an edge.
 
 
-def rewritten(function: FunctionNode, moves: Iterable[Move]) -> FunctionNode:
+def rewritten(function: FunctionNode, moves: Iterable[CutVisit]) -> FunctionNode:
     copy: FunctionNode = _Rewriter(moves).copy(function, {})
     return ast.fix_missing_locations(copy)
 
 
 class _Rewriter:
-    def __init__(self, moves: Iterable[Move]) -> None:
-        self._moves: dict[ast.AST, Move] = {move.visit.owner: move for move in moves}
+    def __init__(self, moves: Iterable[CutVisit]) -> None:
+        self._moves: dict[ast.AST, CutVisit] = {move.visit.owner: move for move in moves}
 
     def copy(self, node: Any, replaced: Replacements) -> Any:
         if isinstance(node, list):
@@ -59,7 +59,7 @@ class _Rewriter:
         return ast.copy_location(type(node)(**fields), node)
 
     def _statements(
-        self, node: ast.For | ast.FunctionDef, move: Move, replaced: Replacements
+        self, node: ast.For | ast.FunctionDef, move: CutVisit, replaced: Replacements
     ) -> Any:
         visit, action, leaves = move.visit, _action_name(move), f"leaves {move.number}"
         jumps: dict[ast.AST, Any] = {}
@@ -83,7 +83,7 @@ class _Rewriter:
         target = {"target": _store(WHOLE_TARGET)} if visit.subject == WHOLE_TARGET else {}
         return self._with(node, replaced, body=body, **target)
 
-    def _lambda(self, node: ast.Lambda, move: Move, replaced: Replacements) -> Any:
+    def _lambda(self, node: ast.Lambda, move: CutVisit, replaced: Replacements) -> Any:
         replay: ast.expr = ast.Constant(False)  # A filter's, which takes no actions.
         for one in move.cut.actions[:1]:
             action = _action_name(move)
@@ -93,7 +93,7 @@ class _Rewriter:
         either = ast.IfExp(_is_moved(move), replay, self.copy(node.body, replaced))
         return self._with(node, replaced, body=ast.copy_location(either, node.body))
 
-    def _comprehension(self, node: Comprehension, move: Move, replaced: Replacements) -> Any:
+    def _comprehension(self, node: Comprehension, move: CutVisit, replaced: Replacements) -> Any:
         """Each record's elements come from an inner comprehension, of one way or the other."""
         inner = ast.GeneratorExp if isinstance(node, ast.GeneratorExp) else ast.ListComp
         first, action, block = node.generators[0], _action_name(move), move.visit.block
@@ -150,15 +150,15 @@ def _slots(action: Action, name: str) -> Replacements:
     return found
 
 
-def _action_name(move: Move) -> str:
+def _action_name(move: CutVisit) -> str:
     return f"action {move.number}"  # With a space, so that it is none of the user's.
 
 
-def _is_moved(move: Move) -> ast.expr:
+def _is_moved(move: CutVisit) -> ast.expr:
     return _ask("is_moved", _load(move.visit.subject))
 
 
-def _actions(move: Move) -> ast.expr:
+def _actions(move: CutVisit) -> ast.expr:
     return _ask("actions", _load(move.visit.subject), ast.Constant(move.number))
 
 

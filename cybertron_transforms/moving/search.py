@@ -28,9 +28,9 @@ from cybertron_transforms.analysis.values import (
     is_tracked,
     options,
 )
-from cybertron_transforms.moving.cuts import Cut, cut
+from cybertron_transforms.moving.cuts import CutCode, cut
 from cybertron_transforms.moving.names import names_in
-from cybertron_transforms.moving.rewriting import Move, rewritten
+from cybertron_transforms.moving.rewriting import CutVisit, rewritten
 from cybertron_transforms.moving.statements import SenderSource, indented
 from cybertron_transforms.moving.visits import WHOLE_TARGET, Visit, targets_in, visit_after
 from cybertron_transforms.plan import Moves, Rewrite
@@ -51,7 +51,7 @@ class _Found:
 
     visit: Visit
     home: FunctionType
-    cut: Cut
+    cut: CutCode
     setting: Hashable
     records: set[Term] = field(default_factory=set)
 
@@ -90,7 +90,7 @@ def _moves(run: "_Search", visits: list[_Found], records: list[Term], free: set[
     """Raises if a part does not compile, which is better found here than in a worker."""
     lines = [*run.source.lines]
     actions: list[tuple[int, int]] = []
-    by_home: dict[FunctionType, list[Move]] = {}
+    by_home: dict[FunctionType, list[CutVisit]] = {}
     calls: dict[Term, list[str]] = {record: [] for record in free}
     for number, found in enumerate(visits):
         lines += [f"def visit{number}({found.visit.subject}_, sent, first):"]
@@ -98,7 +98,7 @@ def _moves(run: "_Search", visits: list[_Found], records: list[Term], free: set[
         for record in found.records & free:
             calls[record].append(f"(visit{number}, {len(actions)}), ")
         by_home.setdefault(found.home, []).append(
-            Move(found.visit, found.cut, number, len(actions))
+            CutVisit(found.visit, found.cut, number, len(actions))
         )
         actions += [(number, len(action.values)) for action in found.cut.actions]
     listed = (f"[{''.join(calls.get(record, ()))}]" for record in records)
@@ -161,15 +161,27 @@ class _Search(Interpreter):
     def _cut_for_one_of(self, start: ast.AST, names: list[str], is_filter: bool = False) -> bool:
         variables = self.frame.variables
         match [name for name in names if _records_in(variables.get(name, UNKNOWN))]:
+            case []:
+                return False
             case [subject] if self._cut(start, subject, variables[subject], is_filter):
                 variables[subject] = UNKNOWN
                 return True
+        # If it were cut for another call, it would replay that call's actions here too.
+        if self.found.get(key := self._key(start)):
+            self.tracker.leak(key)
+        else:
+            self.found[key] = None
         return False
 
+    def _key(self, start: ast.AST) -> tuple[FunctionType, ast.AST]:
+        return self.frame.home, start if isinstance(start, ast.For) else self.frame.node
+
     def _cut(self, start: ast.AST, subject: str, value: Value, is_filter: bool = False) -> bool:
-        frame, records = self.frame, _records_in(value)
-        key = (frame.home, start if isinstance(start, ast.For) else frame.node)
-        if not records or key in self.tracker.leaks or self.found.get(key, True) is None:
+        frame, records, key = self.frame, _records_in(value), self._key(start)
+        others = (one for _, one in options(value) if is_tracked(one) and not _records_in(one))
+        if not records or any(others) or key in self.tracker.leaks:
+            return False
+        if self.found.get(key, True) is None:
             return False
         known = {name: self._constant(name) for name in names_in(key[1]) if frame.owns(name)}
         setting = (start, subject, is_filter, frozenset(known.items()))
@@ -213,7 +225,6 @@ class _Search(Interpreter):
 
 
 def _records_in(value: Value) -> set[Term]:
-    """The records that the value may be, unless it may also be something else that is tracked."""
-    tracked = [option for _, option in options(value) if is_tracked(option)]
-    records = [one.term for one in tracked if isinstance(one, Ref) and one.term.op == "record"]
-    return set(records) if len(records) == len(tracked) else set()
+    """The records that the value may be."""
+    refs = (option for _, option in options(value) if isinstance(option, Ref))
+    return {ref.term for ref in refs if ref.term.op == "record"}

@@ -7,7 +7,7 @@ another frame's variables, as `DataFrame.query` does, and find shrunk text, whic
 import sys
 import threading
 from functools import cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, new_class
 
 from cybertron_transforms.wire.audit_events import hear
 from cybertron_transforms.wire.marker import Alarm
@@ -16,6 +16,8 @@ Arrival = tuple[str, str] | CodeType  # A module and a name, or a function pickl
 
 _FRAME_EVENTS = ("sys._getframe", "sys._current_frames", "object.__getattr__")
 _CALLERS = 2  # The reader itself, or the one that called `inspect.currentframe` or the like.
+_LOADING_DEPTH = 12  # Fewer frames than a runner has around a step.
+_IMPORTER = "<frozen importlib._bootstrap>"
 
 _arrivals: dict[int, set[Arrival]] = {}  # By the thread that listens. Any thread may unpickle.
 _watched: set[int] = set()  # The threads that must not read frames.
@@ -58,6 +60,8 @@ def _on_frame_read(*_: object) -> None:
 
 
 def _check(frame: FrameType | None) -> None:
+    if _is_loading_code(frame):
+        return
     for _ in range(_CALLERS):
         if frame is None or frame.f_globals is globals():
             return
@@ -66,3 +70,15 @@ def _check(frame: FrameType | None) -> None:
             name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
             Alarm.sound(f"{name} can read any local variable")
         frame = frame.f_back
+
+
+def _is_loading_code(frame: FrameType | None) -> bool:
+    """Pydantic and `typing` read the frame that defines a class. If its module is being imported,
+    or the class unpickled, no record is there."""
+    for _ in range(_LOADING_DEPTH):
+        if frame is None:
+            break
+        if frame.f_code is new_class.__code__ or frame.f_code.co_filename == _IMPORTER:
+            return True
+        frame = frame.f_back
+    return False

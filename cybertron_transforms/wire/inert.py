@@ -16,6 +16,7 @@ from cybertron_transforms.wire.messages import Repeated
 MODULES = ("csv", "io", "json", "math", "posixpath", "re", "urllib.parse", "zlib")
 
 _LONGEST = 1 << 16
+_LONGEST_RANGE = 1 << 8  # Loops may be nested.
 _SEQUENCES = (str, bytes, list, tuple)
 _WIDE_FIELD = re.compile(r"\*|\d{5}")
 
@@ -152,7 +153,7 @@ def modulo(left: Any, right: Any) -> Any:
 
 
 def _range(*bounds: int) -> range:
-    if len(numbers := range(*bounds)) > _LONGEST:
+    if len(numbers := range(*bounds)) > _LONGEST_RANGE:
         raise UnmovableError
     return numbers
 

@@ -178,6 +178,21 @@ class Program:
         self.known = outer
         return [f"out.append({source})"]
 
+    def shared_helper(self):
+        """One function that records come to in several ways."""
+        calls = ["one, None, True", "one, None, False", "one, two, False", "None, two, False"]
+        calls += ["one if len(out) % 2 else [one], None, None"]
+        made = (f"pick({call})" for call in self.rng.choices(calls, k=2))
+        return [
+            "def pick(first, second, is_first):",
+            "    if is_first is None:",
+            "        return 'nothing'",
+            "    r = first if is_first or second is None else second",
+            f"    return is_first, {self.field('kind')}",
+            "for one, two in zip(values, values[1:]):",
+            f"    out.append(({', '.join(made)}))",
+        ]
+
     def over_records(self):
         head = self.rng.choice(["for r in values:"] * 3 + ["for n, r in enumerate(values):"])
         return self.pick(
@@ -186,6 +201,7 @@ class Program:
             lambda: [
                 f"out += [{self.text()} for r in sorted(values, key=lambda r: {self.number()})]"
             ],
+            self.shared_helper,
             lambda: [f"values = sorted(values, key=lambda r: {self.text()})"],
             lambda: [
                 "def handle(r):",

@@ -56,9 +56,9 @@ def check_seed(seed):
     namespace["scramble"] = random_documents.scramble
     last = chain(beam.FlatMap(namespace["consume"], ["number", "text"]))
     second = plan_edge(last, grouped=True, coder=coder, may_move=True)
-    if not second.readings:
+    if not second.uses:
         return 0, len(records)
-    onward = {None: [Shuffle("second", second.readings, has_keys=True)]}
+    onward = {None: [Shuffle("second", second.uses, has_keys=True)]}
     relay = [Step("relay", as_dofn(namespace["relay"]), outputs=onward)]
     first = plan_edge(relay, grouped=True, coder=GENERIC_CODER)
     assert "the analysis failed" not in f"{first}{second}"

@@ -7,6 +7,7 @@ import pytest
 from google.protobuf import descriptor_pb2, struct_pb2, type_pb2
 
 from tests.cybertron.harness import GENERIC_CODER, compare
+from tests.support import run_script
 
 BLOB = "x" * 200
 
@@ -110,3 +111,28 @@ def test_no_saving_is_claimed_for_a_class_that_cannot_be_taken_apart():
     coder = beam.coders.StrUtf8Coder()
     plan = compare(lambda v: [c == "x" for c in v], [BLOB], grouped=False, coder=coder).plan
     assert not plan.shrinks
+
+
+@pytest.mark.long
+def test_a_model_that_the_script_defines_is_loaded_without_a_step_back(tmp_path):
+    pytest.importorskip("pydantic")
+    script = """
+        import sys
+        import apache_beam as beam, pydantic
+        from onyx_beam_runner.reports.cybertron import edge_savings
+
+        class Note(pydantic.BaseModel):
+            n: int
+            text: str
+
+        def notes(count):
+            return [(n % 8, Note(n=n, text="x" * 300)) for n in range(count)]
+
+        p = beam.Pipeline(argv=sys.argv[1:])
+        pairs = p | beam.Create([300], reshuffle=False) | beam.FlatMap(notes)
+        pairs | beam.GroupByKey() | beam.MapTuple(lambda _, notes: sum(one.n for one in notes))
+        [edge] = edge_savings(p.run().record).values()
+        print(edge.records_shrunk, edge.stepped_back)
+    """
+    done = run_script(tmp_path, script, "--onyx_cybertron=on")
+    assert done.stdout == "300 None\n", done.stderr

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import enum
+import itertools
 import json
 import logging
 import math
@@ -301,6 +302,25 @@ class Finder(beam.DoFn):
             yield len(record["lists"])
 
 
+def label(first, second, is_first):
+    return first["n"] * 2 if is_first else "second"
+
+
+def one_helper_for_two_records(group):
+    for one, other in itertools.pairwise(group[1]):
+        yield label(one, None, True), label(one, other, False)
+
+
+def numbers(items, is_plain):
+    for item in items:
+        yield item["n"] * 2 if is_plain else "hidden"
+
+
+def one_loop_for_wrapped_records(group):
+    wrapped = [{"inner": record} if n % 2 else record for n, record in enumerate(group[1])]
+    yield [*numbers(group[1], True)], [*numbers(wrapped, False)]
+
+
 def lambda_in_an_iterable(group):
     return [record["span"][0] for record in sorted(group[1], key=lambda record: -record["n"])]
 
@@ -309,7 +329,7 @@ def lambda_in_an_iterable(group):
     "consumer",
     [
         *(stops_inside_map, asks_a_span, closure_in_a_handler, undone_break, Finder()),
-        lambda_in_an_iterable,
+        *(lambda_in_an_iterable, one_helper_for_two_records, one_loop_for_wrapped_records),
     ],
 )
 def test_these_give_the_same_answer_in_spite_of_appearances(consumer):

@@ -64,11 +64,11 @@ class ShuffleReaders:
 
     def _shuffle(self, edge: Edge, vertex: Vertex) -> Reader:
         plan = self._later_plans.get(vertex.id)
-        if plan is None or not plan.readings:  # Then a record passes whole through its coder.
+        if plan is None or not plan.uses:  # Then a record passes whole through its coder.
             return OpaqueReader(vertex.name)
         assert isinstance(edge.encoding, Encoding)
         has_keys = edge.encoding.consumption is not Consumption.ELEMENTS
-        return Shuffle(vertex.name, plan.readings, has_keys)
+        return Shuffle(vertex.name, plan.uses, has_keys)
 
 
 class _ReadersByTag(Mapping[str | None, Sequence[Reader]]):
