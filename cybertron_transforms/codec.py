@@ -70,6 +70,7 @@ class Codec:
         self._program = _load(plan, coder, self.classes, self.legend)
         self.classes.other_names = self.legend.key_sets()
         self.classes.fields_read = self.legend.key_sets()
+        self._notices = self.legend.key_sets()  # Has an entry once any sender has moved a record.
         self._restore_moved = moved.restorer(plan.moves.tags if plan.moves else ())
         self._rewritten: dict[tuple[bytes, CodeType], CodeType] = {}
         self.decode = _decoder(self._program.get("restore"), self._restore_moved, self.decode_whole)
@@ -101,6 +102,15 @@ class Codec:
         move = moved.mover(program, moves.actions, moves.tags)
         is_unchanged = delivery.arrives_unchanged(self._coder)
         return [self.shrink, _moving(move, self.shrink, is_unchanged, self.decode_whole)]
+
+    @property
+    def rewrites(self) -> tuple[Rewrite, ...]:
+        """None unless the legend tells of a moved record, since they slow all others a little."""
+        return self.plan.moves.rewrites if self.plan.moves and self._notices.blanks else ()
+
+    def announce_moving(self) -> bool:
+        """Call it before sending what the second way gave. False if the legend has no room."""
+        return isinstance(self._notices["moved",], int)
 
     def encodability_check(self, has_markers: bool) -> delivery.Check | None:
         """A test for values that Beam's coder is sure to accept, if that is faster than asking."""

@@ -10,6 +10,7 @@ from cybertron_transforms.wire.delivery import Check
 SAMPLE_RECORDS = 80
 WARM_UP_RECORDS = 16  # The first of a sample are not counted, since they fill caches.
 BOOKKEEPING_NANOSECONDS = 40  # What the caller spends on each record that was shrunk.
+REPLAY_NANOSECONDS = 500  # What a rewritten consumer spends on each record, moved or not.
 REST_NANOSECONDS = 250_000_000  # The least time between two samples.
 _REST_FOR_EACH_SAMPLED = 400  # So that even slow samples take a small share of the time.
 # Its readers pay for their guards as soon as one record is shrunk. So until shrinking has paid, a
@@ -61,6 +62,7 @@ class Gate:
         self.saved_each = self.worth_each = self.sent_each = 0.0
         self._codec, self._price, self._clock = codec, nanoseconds_per_byte, clock
         self._next_sample_at: int | None = None
+        self._chosen: int | None = None
         self._pays, self._has_paid = True, self.is_forced
         self._start_sample()
 
@@ -68,6 +70,7 @@ class Gate:
         """A forced choice is made afresh, so that a task's bytes do not depend on its worker."""
         self.switches = 0
         if self.is_forced:
+            self._chosen = None
             self._start_sample()
         self.reconsider()
 
@@ -94,9 +97,13 @@ class Gate:
     def _sample(self, value: Any, whole: bytes) -> bytes:
         start = self._clock()
         spared = 0 if self.is_forced else self._time_spared(value, whole)
-        sent = min((self._try(trial, value, whole, spared) for trial in self._trials), key=len)
+        results = [self._try(trial, value, whole, spared) for trial in self._trials]
+        # Once there has been a choice, it stands until the next.
+        sent = min(results, key=len) if self._chosen is None else results[self._chosen]
         if not self._has_paid and self.price_of(len(whole) - len(sent)) < SURE_NANOSECONDS:
             sent = escaped(whole)
+        elif sent != results[0] and not self._codec.announce_moving():
+            sent = results[0]
         self._sampled_for += self._clock() - start
         if len(self._trials[0].samples) == SAMPLE_RECORDS:
             self._decide()
@@ -138,9 +145,14 @@ class Gate:
             one.saved if self.is_forced else self.price_of(one.saved) - one.cost * margin
             for one in outcomes
         ]
+        if len(gains) > 1 and not self.is_forced:
+            gains[1] -= REPLAY_NANOSECONDS
         best = gains.index(max(gains))
+        if best and (self.is_forced or gains[best] > 0) and not self._codec.announce_moving():
+            best = 0
         pays = self.is_forced or gains[best] > 0
-        _, self.saved_each, self.sent_each = outcomes[best if pays else 0]
+        self._chosen = best if pays else 0
+        _, self.saved_each, self.sent_each = outcomes[self._chosen]
         self.worth_each = self.price_of(self.saved_each)
         self.switches += pays != self._pays
         self._has_paid |= pays

@@ -51,8 +51,7 @@ class Watch:
         return self._alarm.reason()
 
     def _rewrite(self) -> str | None:
-        moves = self._codec.plan.moves
-        for rewrite in moves.rewrites if moves else ():
+        for rewrite in self._codec.rewrites:
             for function in self._guards.objects(self._steps, rewrite.function):
                 if function in self._originals:
                     return f"two copies of `{function.__qualname__}` have become one"

@@ -129,6 +129,7 @@ def compare(
     decoded, moved = receiver.decode_all(sent), [False] * len(records)
     if moving.moves:
         sender, receiver = Codec(moving, coder), Codec(pickle.loads(pickle.dumps(moving)), coder)
+        assert sender.announce_moving()
         steps = list(map(sender.ways[1], records, whole))
         assert receiver.legend.learn(sender.legend.entries) is None
         assert [coder.encode(record) for record in records] == whole, "moved code changed a record"

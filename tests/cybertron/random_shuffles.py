@@ -33,6 +33,7 @@ def shuffled(plan, coder, values, choose):
     """Returns the receiver's codec, what it decodes, and the bytes sent for each value."""
     sender, receiver = Codec(plan, coder), Codec(plan, coder)
     sender.let_markers_pass()
+    assert sender.announce_moving()
     ways = [*sender.ways, lambda value, whole: whole]
     sent = [choose(ways)(value, sender.encode_whole(value)) for value in values]
     assert receiver.legend.learn(sender.legend.entries) is None

@@ -9,7 +9,7 @@ class Edge:
     """A fake codec and clock. Shrinking keeps ten bytes and advances the clock by `cost`."""
 
     def __init__(self, price, can_move=False):
-        self.now, self.cost = 0, 1000
+        self.now, self.cost, self.has_announced = 0, 1000, False
         self.ways = [self.shrink, self.move][: 1 + can_move]
         self.gate = Gate(self, price, clock=lambda: self.now)
 
@@ -20,6 +20,10 @@ class Edge:
     def move(self, value, whole):
         self.now += self.cost + 100
         return whole[:2]
+
+    def announce_moving(self):
+        self.has_announced = True
+        return True
 
     def decode(self, data):
         return data
@@ -86,6 +90,7 @@ def test_of_two_ways_it_takes_the_smaller_unless_that_costs_more_than_it_saves(p
     edge = Edge(price, can_move=True)
     edge.send(size=400)
     assert len(edge.gate.shrink(None, b"x" * 400)) == sent
+    assert edge.has_announced == (sent == 2)
 
 
 def test_it_rests_longer_after_a_slow_sample():

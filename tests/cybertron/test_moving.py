@@ -43,6 +43,8 @@ def moving(consumer, records):
     """The readers, a receiver's codec, and what is sent for each record."""
     readers = chain(consumer)
     codec = Codec(plan_edge(readers, grouped=True, may_move=True), GENERIC_CODER)
+    assert not codec.rewrites
+    assert codec.announce_moving()
     return readers, codec, [codec.ways[1](one, GENERIC_CODER.encode(one)) for one in records]
 
 
