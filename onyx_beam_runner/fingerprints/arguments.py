@@ -1,7 +1,9 @@
 """The command line and the pipeline's options, apart from those that say how to run the job."""
 
+import argparse
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -65,4 +67,14 @@ def is_named(option: str, names: Collection[str], strings: Collection[str]) -> b
 
 
 def _is_runners(name: object) -> bool:
-    return type(name) is str and (name.startswith("onyx_") or name in _BEAMS)
+    return type(name) is str and name in _runner_options()
+
+
+@cache
+def _runner_options() -> frozenset[str]:
+    """By exact name, since a script's own parser may take an option that starts like ours."""
+    parser = argparse.ArgumentParser()
+    for kind in PipelineOptions.__subclasses__():
+        if kind.__module__ == "onyx_beam_runner.options":  # It is in a layer above this one.
+            kind._add_argparse_args(parser)  # noqa: SLF001 - Ours.
+    return frozenset({*_BEAMS, *vars(parser.parse_args([]))})

@@ -346,7 +346,8 @@ def test_cybertrons_encoding_ties_a_stage_to_its_reader(run):
     config = "".join(f"def later_{n}(kv): return [row['a'] + {n} for row in kv[1]]\n" for n in "12")
     old, new = (run(script.replace("§", n), config, "--onyx_cybertron=on") for n in "12")
     assert "the code of Cybertron" in old[0].parts
-    assert changes(old, new) == ["the code of step 'Later' changed"] * 2
+    edited = "the code of step 'Later' changed"
+    assert changes(old, new) == [f"what Cybertron keeps of its records and {edited}", edited]
 
 
 @pytest.mark.long

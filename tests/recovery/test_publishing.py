@@ -55,7 +55,9 @@ def test_a_publication_that_has_begun_finishes(tmp_path, seed):
     folder = leave_old_results(tmp_path / "out")
     done = run_job(folder, fault, nth)
     assert (tmp_path / "fault").stat().st_size >= nth, done.stderr
-    assert done.returncode == EXIT_CODES[fault], done.stderr
+    # Python forgets a Ctrl-C, and exits with 1, if a thread that is still running calls `exec`.
+    is_forgotten = fault.startswith("threaded SIGINT") and "KeyboardInterrupt" in done.stderr
+    assert done.returncode in (EXIT_CODES[fault], *[1] * is_forgotten), done.stderr
     for name in [*OLD_SHARDS, "unique"]:
         assert sorted(read_shards(folder / name)) == sorted(NEW), name
     assert all(path.is_file() for path in folder.iterdir())
