@@ -105,7 +105,7 @@ class Codec:
 
     @property
     def rewrites(self) -> tuple[Rewrite, ...]:
-        """None unless the legend tells of a moved record, since they slow all others a little."""
+        """Empty unless the legend tells of a moved record, since they slow all others a little."""
         return self.plan.moves.rewrites if self.plan.moves and self._notices.blanks else ()
 
     def announce_moving(self) -> bool:

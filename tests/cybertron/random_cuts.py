@@ -236,15 +236,8 @@ class Row(NamedTuple):
     blob: str
 
 
-@dataclasses.dataclass
-class Item:
-    kind: str
-    line: str
-    tags: list
-    count: int
-    ratio: float
-    other: object
-    blob: str
+Item = dataclasses.make_dataclass("Item", Row._fields)
+Item.__module__ = __name__  # So that pickle finds it.
 
 
 def record(rng, kind):
