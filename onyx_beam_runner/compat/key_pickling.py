@@ -24,6 +24,17 @@ def tracked_classes() -> Mapping[type, str]:
     return cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS  # type: ignore[no-any-return]
 
 
+def track_class(kind: type, class_id: str) -> bool:
+    """Has the class with that id be unpickled into `kind`. False if another has the id already."""
+    if not class_tracking:
+        return False
+    with cloudpickle._DYNAMIC_CLASS_TRACKER_LOCK:
+        if cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.setdefault(class_id, kind) is not kind:
+            return False
+        cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS[kind] = class_id
+    return True
+
+
 def group_by_key_class(name: str, fields: tuple[str, ...]) -> Any:
     """The class that `GroupBy` makes for its keys."""
     return core._dynamic_named_tuple(name, fields)

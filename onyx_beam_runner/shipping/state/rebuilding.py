@@ -228,6 +228,7 @@ class Rebuilder:
             return mock
         # A class that its module does not name is made anew by each import.
         is_twin = n.kind_of(own) == f"{kind.__module__}.{kind.__qualname__}"
+        is_twin = is_twin and type(own) not in key_pickling.tracked_classes()  # It is the driver's.
         has_own = own is not MISSING and (type(own) is kind or is_twin)
         if node.copy is not None and (is_doubtful or not has_own):
             return self.value(node.copy, name)

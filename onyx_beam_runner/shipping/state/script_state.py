@@ -35,7 +35,7 @@ from onyx_beam_runner.shipping.state.rebuilding import Rebuilder
 from onyx_beam_runner.shipping.state.script_code import Replaced, ScriptCode
 from onyx_beam_runner.shipping.state.shielding import shield_from
 from onyx_beam_runner.shipping.state.snapshot import GraphBuilder
-from onyx_beam_runner.shipping.state.subclasses import Subclass, define_in_order
+from onyx_beam_runner.shipping.state.subclasses import Subclass, define_in_order, match_imported
 from onyx_runtime.secret_patterns import is_secret_name
 
 # The objects that each step is made of, by its name, in the pipeline's order.
@@ -253,6 +253,7 @@ def apply(state: ScriptState) -> types.ModuleType:
         for name in [name for name, module in state.modules.items() if module.is_certain]:
             with suppress(Exception):  # A step that needs it will try again, and fail.
                 importlib.import_module(name)
+        match_imported(state.subclasses)
     define_in_order(state.subclasses, partial(rebuilder.value, name="a subclass"))
     STREAMS.adopt(state.randomness)
     return main

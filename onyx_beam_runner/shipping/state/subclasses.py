@@ -1,17 +1,16 @@
 """The user's classes that code finds through `__subclasses__`, though nothing refers to them."""
 
 import gc
-import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from onyx_beam_runner.compat import key_pickling
 from onyx_beam_runner.shipping.state.ownership import (
     MAIN,
     Ownership,
-    has_method,
     is_class,
     namespace,
     own_name,
@@ -20,18 +19,45 @@ from onyx_beam_runner.shipping.state.ownership import (
 FINDER = "__subclasses__"
 
 _sent: list[type] = []  # A base does not keep its subclasses alive.
-_replaced: dict[int, type] = {}  # By id: classes that an import made, and the driver sent too.
+
+
+class _Shape(NamedTuple):
+    """What a class is made with, and cannot be given later."""
+
+    name: tuple[str, str]
+    depth: int
+    bases: list[object]
+    slots: str
+    members: str  # Of an enum.
+
+    @classmethod
+    def of(cls, kind: type) -> "_Shape":
+        own, tracked = namespace(kind), key_pickling.tracked_classes()
+        bases: list[object] = [
+            tracked.get(base) if _is_nameless(base) else _name(base) for base in kind.__bases__
+        ]
+        members = {name: one._value_ for name, one in own.get("_member_map_", {}).items()}
+        return cls(_name(kind), len(kind.__mro__), bases, repr(own.get("__slots__")), repr(members))
+
+
+class _Nameless(NamedTuple):
+    """A class that its module does not name. It is sent by value, yet an import may make it too."""
+
+    class_id: str
+    shape: _Shape
+    attributes: frozenset[str]
 
 
 class Subclass(NamedTuple):
     number: int  # Of its node.
-    # Its module and name, if it is sent by value though a worker's import may make it too.
-    made_as: tuple[str, str] | None
+    nameless: _Nameless | None
 
     @classmethod
     def of(cls, kind: type, number: int) -> "Subclass":
-        is_nameless = kind.__module__ != MAIN and not own_name(kind)
-        return cls(number, _name(kind) if is_nameless else None)
+        class_id = key_pickling.tracked_classes().get(kind) if _is_nameless(kind) else None
+        if class_id is None:
+            return cls(number, None)
+        return cls(number, _Nameless(class_id, _Shape.of(kind), frozenset(namespace(kind))))
 
 
 class Hierarchy:
@@ -73,33 +99,36 @@ class Hierarchy:
         return list(wanted.values())
 
 
+def match_imported(subclasses: Sequence[Subclass]) -> None:
+    """In a worker: has each class that an import made again stand for the one that is sent.
+
+    A base would list both. Loading gives the class the driver's attributes.
+    """
+    sent = [one.nameless for one in subclasses if one.nameless]
+    names = {one.shape.name for one in sent}
+    unmatched = [kind for kind in _all_classes() if _name(kind) in names] if sent else []
+    for one in sorted(sent, key=lambda one: one.shape.depth):  # Bases are matched first.
+        kind = next((kind for kind in unmatched if _Shape.of(kind) == one.shape), None)
+        if kind is not None and key_pickling.track_class(kind, one.class_id):
+            unmatched = [other for other in unmatched if other is not kind]
+            for name in namespace(kind).keys() - one.attributes:
+                with suppress(AttributeError, TypeError):
+                    type.__delattr__(kind, name)
+
+
 def define_in_order(subclasses: Sequence[Subclass], load: Callable[[int], Any]) -> None:
-    """In a worker, once the user's modules are imported."""
+    """In a worker, once the user's modules have the driver's values."""
     kinds = list(filter(is_class, [load(one.number) for one in subclasses]))
     _sent.extend(kinds)
-    sent = set(map(id, _sent))
-    twins = {one.made_as for one in subclasses if one.made_as}
-    for kind in _all_classes() if twins else ():
-        if _name(kind) in twins and id(kind) not in sent:
-            _replaced[id(kind)] = kind
     for kind in kinds:
-        with suppress(TypeError):  # Loading may have made it early. This moves it to the end.
+        with suppress(TypeError):  # It may have been made early. This moves it to the end.
             type.__setattr__(kind, "__bases__", kind.__bases__)
-    for kind in _replaced.values():
-        for base in filter(_can_list_itself, kind.__bases__):
-            with suppress(TypeError):
-                type.__setattr__(base, FINDER, classmethod(_without_replaced))
+    if any(one.nameless for one in subclasses):
+        gc.collect()  # An import may have made one that the script has discarded.
 
 
-def _can_list_itself(base: type) -> bool:
-    is_pythons = str(base.__module__).partition(".")[0] in sys.stdlib_module_names
-    is_protocol = any(above.__name__ == "Protocol" for above in base.__bases__)
-    return not (is_pythons or has_method(base, FINDER) or is_protocol)
-
-
-def _without_replaced(base: type) -> list[type]:
-    found: list[type] = type.__subclasses__(base)
-    return [kind for kind in found if id(kind) not in _replaced]
+def _is_nameless(kind: type) -> bool:
+    return kind.__module__ != MAIN and not own_name(kind)
 
 
 def _name(kind: type) -> tuple[str, str]:
