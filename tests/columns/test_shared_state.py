@@ -129,6 +129,9 @@ def put_in_kept(): put(KEPT[0])
 def stamp(found): found.last = 5
 def reload(): put(RATES)
 def parse(line, *options): return [line]
+def reload_other():
+    import depot
+    depot.reload()
 
 class Cache:
     def __init__(self, held=None): self.held = held
@@ -196,14 +199,34 @@ def test_a_table_that_may_reach_a_library_stops_the_step(install, read, setup, o
         "return shelf.parse(line)",
         "return shelf.parse(line, self.numbers['1'], len(self.numbers), self.bad)",
         "self.cache.refresh()",
+        "return self.frame.loc[line]",
         "return [shelf.parse(line)].count(self.entries['1'])",
         "logging.getLogger().warning('%s %s', shelf.parse(line), self.entries['1'])",
         "import numpy, pandas\nreturn [numpy.float64(line), pandas.to_datetime(line)]",
     ],
 )
 def test_a_library_that_cannot_reach_the_table_does_not(install, read, odd):
-    importlib.import_module("pandas")
-    lower(read, odd, "self.cache = shelf.Cache({})", shelf=install("shelf", LIBRARY))
+    names = {"pandas": importlib.import_module("pandas"), "shelf": install("shelf", LIBRARY)}
+    setup = "self.cache, self.frame = shelf.Cache({}), pandas.DataFrame({'a': [1.5], 'b': ['x']})"
+    lower(read, odd, setup, **names)
+
+
+@pytest.mark.parametrize(
+    ("setup", "odd"),
+    [
+        ("self.numbers = depot.RATES", "shelf.reload_other()"),
+        ("self.numbers = depot.RATES", "from not_yet_imported import reload\nreload()"),
+        ("self.cache = shelf.Cache(numpy.array([self.numbers]))", "self.cache.refresh()"),
+        ("self.cache = pandas.Series([self.numbers])", "self.cache.map(shelf.put)"),
+        ("self.cache = shelf.Cache(numpy.array([self.numbers]).flat)", "self.cache.refresh()"),
+    ],
+)
+def test_a_table_that_another_library_or_c_code_holds_stops_the_step(install, setup, odd):
+    names = {name: install(name, LIBRARY) for name in ("shelf", "depot")}
+    names |= {name: importlib.import_module(name) for name in ("numpy", "pandas")}
+    with pytest.raises(StoppedError) as stop:
+        lower(NUMBER, odd, setup, **names)
+    assert "library" in stop.value.reason.text
 
 
 def test_a_step_that_is_itself_installed_is_searched_as_the_users(install):

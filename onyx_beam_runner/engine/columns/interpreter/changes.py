@@ -5,22 +5,14 @@ it cannot follow, as into an installed library, it notes what that code gets hol
 """
 
 import ast
-import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from cybertron_transforms.usercode.lookups import NOTHING, LinkKind, defined_in, follow
-from cybertron_transforms.usercode.origins import (
-    is_class,
-    is_framework,
-    is_installed,
-    is_standard,
-    package_of,
-)
+from cybertron_transforms.usercode.origins import is_class, package_of
 from cybertron_transforms.usercode.source import source_file, syntax_of
-from onyx_beam_runner.engine.columns.interpreter.libraries import library_of
 from onyx_beam_runner.engine.columns.interpreter.references import (
     FROM_A_LIBRARY,
     NONE,
@@ -36,23 +28,18 @@ from onyx_beam_runner.engine.columns.interpreter.references import (
     vaguely,
 )
 from onyx_beam_runner.engine.columns.interpreter.scopes import CHANGING_METHODS, outline
+from onyx_beam_runner.engine.columns.interpreter.unsearched import (
+    USUAL_METHODS,
+    Arguments,
+    Keywords,
+    UsersCode,
+    guess_by_name,
+    imported,
+)
 from onyx_beam_runner.engine.columns.kernels.table import name_of
 from onyx_beam_runner.engine.columns.values.batch import SourceLine
 
 _MOST_CALLS, _DEEPEST_CALL = 1000, 24
-# These change their first argument.
-_CHANGING_FUNCTIONS = {"setattr", "delattr", "setitem", "delitem", "iadd", "ior", "shuffle"}
-_CHANGING_FUNCTIONS |= {"heapify", "heappop", "heappush", "heappushpop", "heapreplace"}
-_CHANGING_FUNCTIONS |= {"insort", "insort_left", "insort_right"}
-_COPYING = {"copy", "dict", "frozenset", "list", "set", "sorted", "tuple"}
-_GETTING = {"get", "pop", "popleft", "setdefault"}
-_MEASURING = {"bool", "float", "int", "isinstance", "len", "repr", "str"}
-# On an object of unknown class, these are taken for the methods of a built-in type or a logger.
-_USUAL_METHODS = {name for kind in (str, bytes, list, dict, set) for name in dir(kind)}
-_USUAL_METHODS |= {"critical", "debug", "error", "exception", "info", "log", "warning"}
-
-Arguments = Sequence[References]
-Keywords = dict[str, References]
 
 
 class Change(NamedTuple):
@@ -97,7 +84,7 @@ def effects_of(
 
 class _Search:
     def __init__(self, dofn: Any, own: Collection[str]) -> None:
-        self.dofn, self._own = dofn, own
+        self.dofn, self.users = dofn, UsersCode(own)
         self.changes: set[Change] = set()
         self.exposed: set[Change] = set()
         self.place = SourceLine()
@@ -105,34 +92,16 @@ class _Search:
         self.results: dict[Any, References] = {}
         self._depth = 0
 
-    def is_users(self, module: object) -> bool:
-        return package_of(module) in self._own or not (
-            is_standard(module) or is_framework(module) or is_installed(str(module))
-        )
-
-    def is_from_a_library(self, one: Reference) -> bool:
-        library = library_of(one.live) if one.tie is not Tie.HOLDS else ""
-        return one == FROM_A_LIBRARY or (library != "" and library not in self._own)
-
     def expose(self, references: Iterable[Reference]) -> None:
         self.exposed.update(Change(self.place, one.name, one) for one in references)
 
     def call(self, callees: References, args: Arguments, keywords: Keywords) -> References | None:
         """None if none of them is the user's code."""
-        for callee in filter(self.is_unsearchable, callees):
+        for callee in filter(self.users.is_unsearchable, callees):
             self.expose(NONE.union([callee], callee.bound or NONE, *args, *keywords.values()))
         results = [self._call(callee, args, keywords) for callee in callees]
         known = [result for result in results if result is not None]
         return NONE.union(*known) if known else None
-
-    def is_unsearchable(self, callee: Reference) -> bool:
-        """Whether it is a library's, or the user's but without source."""
-        if type(live := callee.live) is FunctionType:
-            module = str(live.__globals__.get("__name__"))
-            is_generated = live.__name__.startswith("__") or module.startswith("namedtuple_")
-            if self.is_users(module):
-                return not is_generated and not syntax_of(live)
-        return self.is_from_a_library(callee)
 
     def _call(self, callee: Reference, args: Arguments, keywords: Keywords) -> References | None:
         live, kind = callee.live, type(callee.live)
@@ -145,10 +114,10 @@ class _Search:
         if kind is _Inner:
             return self._enter(live.node, live.outer.function, live.outer, args, keywords)
         if kind is FunctionType:
-            node = self.is_users(live.__globals__.get("__name__")) and syntax_of(live)
+            node = self.users.includes(live.__globals__.get("__name__")) and syntax_of(live)
             return self._enter(node, live, None, args, keywords) if node else None
         if is_class(live):
-            if not self.is_users(live.__module__):
+            if not self.users.includes(live.__module__):
                 return None
             self.call(given(defined_in(live, "__init__")), [NONE, *args], keywords)
             return held(NONE.union(*args, *keywords.values()))
@@ -246,9 +215,9 @@ class _Body:
                 for alias in aliases:
                     first = package_of(alias.name)
                     module = alias.name if alias.asname else first
-                    self._variables[alias.asname or first] = _imported(module)
+                    self._variables[alias.asname or first] = imported(module)
             case ast.ImportFrom(module, aliases, level):
-                found = _imported("." * level + (module or ""))
+                found = imported("." * level + (module or ""))
                 for alias in aliases:
                     self._variables[alias.asname or alias.name] = attribute_of(found, alias.name)
             case ast.FunctionDef(name):
@@ -346,7 +315,7 @@ class _Body:
         """Any use of a library's object may run its code: a subscript, an operator, a loop."""
         self.search.place = SourceLine(self._file, getattr(node, "lineno", 0))
         found = self._evaluate(node)
-        self.search.expose(filter(self.search.is_from_a_library, found))
+        self.search.expose(filter(self.search.users.is_from_a_library, found))
         return found
 
     def _evaluate(self, node: ast.AST) -> References:
@@ -414,42 +383,23 @@ class _Body:
         if (result := self.search.call(callees, args, keywords)) is not None:
             return result
         is_unknown = all(not one.is_sure or one.live is NOTHING for one in callees)
-        if is_unknown and name not in _USUAL_METHODS:
+        if is_unknown and name not in USUAL_METHODS:
             self.search.expose(passed)
-        is_unseen = any(map(self.search.is_unsearchable, callees))
-        result = self._result(node, name, owners, args, keywords, passed)
-        return result | {FROM_A_LIBRARY} if is_unseen else result
-
-    def _result(
-        self,
-        node: ast.Call,
-        name: str,
-        owners: References,
-        args: Arguments,
-        keywords: Keywords,
-        passed: References,
-    ) -> References:
-        """Of a call of code that is not the user's, judged by its name."""
         owners = frozenset(one for one in owners if type(one.live) is not ModuleType)
-        if name in _CHANGING_FUNCTIONS and args:
-            self._change(node, args[0])
-        if name in _GETTING:
-            return items_of(owners) | NONE.union(*args[1:])
-        if name in _MEASURING and type(node.func) is ast.Name:
-            return NONE
-        parts = items_of(owners | passed)
-        if name not in _COPYING or keywords:
-            self.search.call(passed, [parts], {})  # As `map` calls its first argument.
-            if any(callable(one.live) and self.search.is_unsearchable(one) for one in passed):
+        guess = guess_by_name(name, type(function) is ast.Name, owners, args, keywords)
+        self._change(node, guess.changed)
+        is_unsearchable = self.search.users.is_unsearchable
+        is_unseen = any(map(is_unsearchable, callees))
+        if guess.callback_argument is not None:
+            self.search.call(passed, [guess.callback_argument], {})
+            if any(callable(one.live) and is_unsearchable(one) for one in passed):
                 self.search.expose(passed)
-        if name in _COPYING:
-            return held(parts | NONE.union(*keywords.values()))
-        return NONE if name == "deepcopy" else vaguely(parts | passed)
+        return guess.result | {FROM_A_LIBRARY} if is_unseen else guess.result
 
     def _has_own_method(self, live: Any, name: str) -> bool:
         member = defined_in(type(live), name)
         return type(live) is ModuleType or (
-            type(member) is FunctionType and self.search.is_users(member.__module__)
+            type(member) is FunctionType and self.search.users.includes(member.__module__)
         )
 
     def _other_methods(self, node: ast.Attribute, owners: References) -> References:
@@ -471,9 +421,3 @@ class _Body:
 
 def _is_metric(live: Any) -> bool:
     return str(type(live).__module__).startswith("apache_beam.metrics.")
-
-
-def _imported(module: str) -> References:
-    if module in sys.modules:
-        return given(sys.modules[module])
-    return NONE if is_standard(module) else frozenset([FROM_A_LIBRARY])

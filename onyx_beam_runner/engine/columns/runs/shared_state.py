@@ -5,6 +5,7 @@ of what any table holds. So the syntax of that code is searched for what it may 
 Code that cannot be searched is taken to change whatever it can reach.
 """
 
+from itertools import chain
 from types import FunctionType
 from typing import Any
 
@@ -13,7 +14,13 @@ from cybertron_transforms.usercode.wrappers import user_function
 from onyx_beam_runner.compat.calls import Parameter
 from onyx_beam_runner.engine.columns.interpreter.changes import Change, Effects, effects_of
 from onyx_beam_runner.engine.columns.interpreter.libraries import Reachable, library_of
-from onyx_beam_runner.engine.columns.interpreter.references import NONE, References, given, vaguely
+from onyx_beam_runner.engine.columns.interpreter.references import (
+    FROM_A_LIBRARY,
+    NONE,
+    References,
+    given,
+    vaguely,
+)
 from onyx_beam_runner.engine.columns.runs.lowered import Lowered, StoppedError
 from onyx_beam_runner.engine.columns.values.batch import Batch, Reason, SourceLine
 from onyx_beam_runner.engine.steps.base import steps_after
@@ -58,11 +65,16 @@ def _check_exposed(batch: Batch, exposed: list[Change]) -> None:
         if not target.is_exact and (is_an_entry or name in batch.names_read):
             raise StoppedError(batch.truster, Reason(place, _LIBRARY_MAY_CHANGE))
     if (key := ("reachable", *exposed)) not in batch.learned:
-        batch.learned[key] = Reachable(one.target.live for one in exposed)
+        roots = [one.target.live for one in exposed]
+        batch.learned[key] = Reachable(roots, any(map(_runs_a_library, exposed)))
     if batch.learned[key].may_include(read := batch.ids_read()):
         blamed = (one for one in exposed if Reachable([one.target.live]).may_include(read))
-        place = next(blamed, exposed[0]).place
+        place = next(chain(blamed, filter(_runs_a_library, exposed), exposed)).place
         raise StoppedError(batch.truster, Reason(place, _LIBRARY_MAY_CHANGE))
+
+
+def _runs_a_library(exposed: Change) -> bool:
+    return exposed.target == FROM_A_LIBRARY or library_of(exposed.target.live) != ""
 
 
 def _check_name(batch: Batch, change: Change) -> None:
