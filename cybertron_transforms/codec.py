@@ -66,7 +66,7 @@ class Codec:
         self.encode_whole: Callable[[Any], bytes] = coder.get_impl().encode
         self.decode_whole: Callable[[bytes], Any] = coder.get_impl().decode
         self.needs_escapes = delivery.may_start_with_any_byte(coder)
-        self.plan, self._coder = plan, coder
+        self.plan, self._coder, self._lets_markers_pass = plan, coder, False
         self._program = _load(plan, coder, self.classes, self.legend)
         self.classes.other_names = self.legend.key_sets()
         self.classes.fields_read = self.legend.key_sets()
@@ -118,7 +118,12 @@ class Codec:
 
     def let_markers_pass(self) -> None:
         """From now on, values may hold an earlier shuffle's markers, which are then sent on."""
-        self.encode_whole = with_markers(self._coder.get_impl().encode)
+        self._lets_markers_pass = True
+        self.encode_whole = self.adapted(self._coder.get_impl().encode)
+
+    def adapted(self, encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+        """Another encoder of this edge's values, made to let markers pass if the codec does."""
+        return with_markers(encode) if self._lets_markers_pass else encode
 
     def rewritten(self, rewrite: Rewrite, original: CodeType) -> CodeType:
         """The code that a consumer's function must have while it may be given moved records."""

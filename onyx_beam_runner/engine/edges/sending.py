@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from cybertron_transforms.codec import escaped
-from cybertron_transforms.wire.marker import with_markers
 from onyx_beam_runner.engine.codegen.code import Code
 from onyx_beam_runner.engine.edges.pair_classes import prefix_for
 from onyx_beam_runner.engine.edges.shrinking import Shrinker
@@ -49,17 +48,15 @@ class Sender:
             self._write_record(code, key, value, context)
 
     def _coder(self, code: Code) -> str:
-        return code.bind(self._letting_markers_pass(self.wire.values.encode))
+        return self._bind_encoder(code, self.wire.values.encode)
 
-    def _letting_markers_pass(self, encode: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
-        return with_markers(encode) if self.shrinker and self.shrinker.is_forwarded else encode
+    def _bind_encoder(self, code: Code, encode: Callable[[Any], bytes]) -> str:
+        return code.bind(self.shrinker.codec.adapted(encode) if self.shrinker else encode)
 
     def _write_with_class(self, code: Code, pair: str, key: str, value: str, context: str) -> None:
         """Its value is never shrunk, since Cybertron takes the pair for a plain tuple."""
         whole = code.assign("encoded", f"{self._coder(code)}({value})")
-        prefix = code.assign(
-            "prefix", f"{code.bind(self._letting_markers_pass(prefix_for))}({pair})"
-        )
+        prefix = code.assign("prefix", f"{self._bind_encoder(code, prefix_for)}({pair})")
         is_escaped = self.wire.cybertron and self.wire.cybertron.needs_escapes
         sent = f"{code.bind(escaped)}({whole})" if is_escaped else whole
         self._write_append(code, key, sent, whole, context, prefix)
