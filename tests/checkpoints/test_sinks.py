@@ -251,6 +251,7 @@ SHAPES = {
 
 @pytest.mark.long
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.timeout(600)
 def test_a_driver_killed_while_it_publishes_ends_with_each_record_once(tmp_path, shape):
     def attempt(folder, nth, executors):
         flags = [str(folder), shape, str(nth), f"--onyx_executors={executors}"]

@@ -57,6 +57,7 @@ def outcome(modules, mode):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)
 def test_changing_a_binding_in_any_way_leaves_the_answer_alone(load):
     seeds, steps_back = [*range(25), *MANY_SEEDS], 0
     for start in range(0, len(seeds), CASES_IN_A_JOB):

@@ -38,6 +38,7 @@ MANY_SEEDS = range(*map(int, os.environ.get("CYBERTRON_SEEDS", "1000:3000").spli
         pytest.param(random_chains, MANY_SEEDS, id="many-chains", marks=pytest.mark.long),
     ],
 )
+@pytest.mark.timeout(600)
 def test_random_consumers_cannot_tell_the_difference(generator, seeds):
     shrunk, total = map(sum, zip(*map(generator.check_seed, seeds), strict=True))
     least = 1 / 5 if generator in (random_cuts, random_shuffles) else 1 / 2

@@ -14,7 +14,7 @@ from tests.support import ONYX, read_shards, run_script
 from tests.support.files import write_files, write_wheel
 from tests.support.ray_cluster import RAY, run_on_ray
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.timeout(600)]  # A node installs packages.
 
 
 def test_modules_packages_and_requirements_reach_the_node(on_spot, unshared, tmp_path, monkeypatch):
@@ -59,7 +59,7 @@ def test_modules_packages_and_requirements_reach_the_node(on_spot, unshared, tmp
     """
     flags = ["--requirements_file=requirements.txt", "--setup_file=setup.py"]
 
-    done = run_script(unshared, script, *on_spot, *flags, f"--extra_package={extra}")
+    done = run_script(unshared, script, *on_spot, *flags, f"--extra_package={extra}", timeout=None)
 
     assert done.returncode == 0, done.stderr
     assert (
@@ -86,7 +86,9 @@ def test_requirements_join_a_jobs_uv_packages(on_spot, tmp_path):
             p | beam.Create([0]) | beam.Map(look)
     """
 
-    done = run_script(tmp_path, script, *on_spot, "--requirements_file=requirements.txt")
+    done = run_script(
+        tmp_path, script, *on_spot, "--requirements_file=requirements.txt", timeout=None
+    )
 
     assert done.returncode == 0, done.stderr
     assert "['of the job', 'listed']" in done.stdout

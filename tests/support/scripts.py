@@ -16,11 +16,11 @@ def write_script(folder, source, name="job.py"):
     return path
 
 
-def run_script(folder, source, *arguments, **options):
+def run_script(folder, source, *arguments, timeout=120, **options):
     """Runs `source` in `folder` with OnyxRunner's flag, and returns the completed process."""
     command = [sys.executable, str(write_script(folder, source)), ONYX, *arguments]
     return subprocess.run(
-        command, cwd=folder, capture_output=True, text=True, timeout=120, **options
+        command, cwd=folder, capture_output=True, text=True, timeout=timeout, **options
     )
 
 
