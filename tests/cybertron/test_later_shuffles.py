@@ -135,7 +135,7 @@ def test_objects_are_encoded_once_and_one_that_cannot_be_pickled_still_fails(tmp
         pairs = pipeline | beam.Create([last]) | beam.FlatMap(make)
         return pairs | beam.GroupByKey() | beam.MapTuple(lambda _, vs: sum(v.cents for v in vs))
 
-    found = run(build, ON)
+    found = run(build, ON, "--onyx_policy=unsplit")  # Splitting a task pickles its elements.
     assert found.elements == [sum(range(1000))]
     assert 0 < int((tmp_path / "pickled").read_text()) < 200
     [edge] = savings_of(found)

@@ -180,7 +180,7 @@ def test_auto_stops_in_the_middle_of_an_edge_where_it_does_not_pay():
         )
         return pairs | beam.GroupByKey() | consumer
 
-    outcome = run(build)
+    outcome = run(build, "--onyx_policy=unsplit")  # Each part of a split task would switch.
     assert outcome.elements == [2000] * 300
     [edge] = edge_savings(outcome.result.record).values()
     assert (edge.mode, edge.records_shrunk, edge.switches) == ("auto", 0, 1)

@@ -15,6 +15,7 @@ from tests.support import run, wait_for
 from tests.support.job_records import attempts_of, stage_of, types_running
 from tests.support.policies import executors, policy, setting
 
+pytestmark = pytest.mark.usefixtures("whole_tasks")
 LOGGING = [plugins.LoggingStore, plugins.SocketEnvironment]
 
 

@@ -17,6 +17,7 @@ from tests.support import run, run_script
 from tests.support.job_records import attempts_of
 from tests.support.policies import executors, policy, setting
 
+pytestmark = pytest.mark.usefixtures("whole_tasks")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "extensions"
 SOURCES = [*sorted(EXAMPLES.glob("*.py")), Path(plugins.__file__)]
 

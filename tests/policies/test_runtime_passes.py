@@ -9,6 +9,8 @@ from tests.support import run
 from tests.support.job_records import attempts_of
 from tests.support.policies import policy, setting
 
+pytestmark = pytest.mark.usefixtures("whole_tasks")
+
 
 @pytest.mark.long
 def test_zipf_keys_are_balanced():

@@ -12,6 +12,7 @@ from tests.support import read_shards, run, run_script
 from tests.support.groups import is_lazy
 from tests.support.job_records import attempts_of
 
+pytestmark = pytest.mark.usefixtures("whole_tasks")
 COMBINATIONS = ["", "pull,disk", "pull,memory", "push,memory", "push,disk", "push"]
 
 

@@ -10,6 +10,8 @@ from tests.support import run
 from tests.support.job_records import attempts_of, stage_of, types_running
 from tests.support.policies import executors, policy, setting
 
+pytestmark = pytest.mark.usefixtures("whole_tasks")
+
 
 @pytest.fixture
 def with_a_gpu(tmp_path):

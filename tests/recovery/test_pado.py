@@ -11,6 +11,7 @@ from tests.support import ONYX, REFERENCE, read_shards, run
 from tests.support.policies import executors
 
 PADO = "--onyx_policy=pado"
+IN_WHOLE_TASKS = f"{PADO},unsplit"  # A task that a busy machine holds up may be split.
 PROBLEM = als.Problem(users=400, items=200, rounds=4, blocks=4)
 
 
@@ -39,7 +40,7 @@ COUNTS = [(0, 2134), (1, 2133), (2, 2133)]
 
 def test_maps_after_a_create_are_short_transient_and_combined_before_the_push(tmp_path, mixed):
     eviction = f.Fault(tmp_path / "fault", f.EXECUTOR, nth=20)
-    done = run(lambda p: counting(p, finish=eviction), PADO, mixed)
+    done = run(lambda p: counting(p, finish=eviction), IN_WHOLE_TASKS, mixed)
     record = done.result.record
     assert sorted(done.elements) == COUNTS
     assert types_running(record, "Map") == {"transient"}
@@ -54,7 +55,7 @@ def test_a_job_from_file_to_file_runs_on_transient_executors_and_loses_one_task(
     lines = [f"line {number:05}" for number in range(5000)]
     (tmp_path / "input").write_text("\n".join(lines))
     eviction = f.Fault(tmp_path / "fault", f.EXECUTOR, nth=20)
-    pipeline = beam.Pipeline(argv=[ONYX, PADO, mixed])
+    pipeline = beam.Pipeline(argv=[ONYX, IN_WHOLE_TASKS, mixed])
     read = pipeline | beam.io.ReadFromText(str(tmp_path / "input"))
     _ = read | "Map" >> beam.ParDo(f.Passing("read", finish=eviction)) | f.write_text(tmp_path)
     record = pipeline.run().record

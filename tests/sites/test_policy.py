@@ -1,5 +1,6 @@
 """Jobs over sites, whose executors all run on this machine."""
 
+import math
 import os
 import random
 import signal
@@ -12,6 +13,7 @@ from apache_beam.transforms import trigger, window
 from onyx_ir.errors import PlanError
 from onyx_runtime.master.link import Link
 from onyx_runtime.protocol.commands import Launch
+from onyx_runtime.scheduler import sites
 from tests.support import run
 from tests.support.policies import executors
 from tests.support.streams import events
@@ -23,6 +25,12 @@ SITES = "--onyx_policy=sites"
 def two_sites(tmp_path):
     east = {"site": "east", "num": 2, "up_mbit": 100, "down_mbit": 100}
     return executors(tmp_path, east, east | {"site": "west"})
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """Other sites never help a stage, however long a busy machine takes over it."""
+    monkeypatch.setattr(sites, "_LEAST_PATIENCE_SECONDS", math.inf)
 
 
 def records(first, count, keys):
@@ -54,7 +62,7 @@ def both_ways(build, flag):
     return default, placed
 
 
-def test_a_shuffle_is_read_where_most_of_it_is(two_sites):
+def test_a_shuffle_is_read_where_most_of_it_is(two_sites, patient):
     def build(p):
         groups = made_at(p, {"east": 18_000, "west": 2_000}) | beam.GroupByKey()
         return groups | beam.MapTuple(lambda key, values: (key, max(values)))
@@ -85,7 +93,7 @@ class Largest(beam.CombineFn):
 
 
 @pytest.mark.long
-def test_each_key_of_a_combine_crosses_once(two_sites):
+def test_each_key_of_a_combine_crosses_once(two_sites, patient):
     def build(p):
         return made_at(p, {"east": 8000, "west": 8000}) | beam.CombinePerKey(Largest())
 
@@ -123,7 +131,7 @@ def test_a_combine_in_windows_gives_the_same_panes(two_sites, windowing):
     both_ways(build, two_sites)
 
 
-def test_a_broadcast_crosses_once_and_a_reshuffle_not_at_all(two_sites):
+def test_a_broadcast_crosses_once_and_a_reshuffle_not_at_all(two_sites, patient):
     def slow_size(_, table):
         time.sleep(0.1)
         return len(table)

@@ -1,6 +1,7 @@
 """Unbounded splittable DoFns: when they run, what holds them back, and how they stop."""
 
 import json
+import math
 import os
 import time
 from itertools import pairwise
@@ -11,6 +12,7 @@ from apache_beam.runners.runner import PipelineState
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 from apache_beam.transforms.window import FixedWindows, TimestampedValue
 
+from onyx_beam_runner.engine.streaming import splits
 from tests.support import ONYX, run, wait_for
 from tests.support.streams import ESTIMATOR, RANGES, events, lines_under, note, notes
 
@@ -46,8 +48,23 @@ def test_an_endless_impulse_needs_no_flag_and_can_be_cancelled(tmp_path):
     assert result.cancel() == PipelineState.CANCELLED
 
 
+class Unhurried(beam.DoFn):
+    """Keeps its worker's clock from stopping a source before that has asked for a delay."""
+
+    def setup(self):
+        assert splits._SHORTEST_SECONDS and splits._BUSY_SHARE
+        splits._SHORTEST_SECONDS, splits._BUSY_SHARE = 60, math.inf
+
+    def process(self, element):
+        yield element
+
+
 def test_a_resume_delay_is_honoured(tmp_path):
-    run(lambda p: events(p, 4, splits=1, burst=1, pause=0.3) | beam.Map(note, tmp_path / "seen"))
+    def build(p):
+        numbers = events(p, 4, splits=1, burst=1, pause=0.3) | beam.ParDo(Unhurried())
+        return numbers | beam.Map(note, tmp_path / "seen")
+
+    run(build)
     # The first epoch stops the source after one record, before it can ask for a delay.
     times = [moment for moment, _ in notes(tmp_path / "seen")][1:]
     assert min(later - earlier for earlier, later in pairwise(times)) > 0.25
