@@ -4,8 +4,6 @@ import json
 import signal
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 
@@ -16,17 +14,6 @@ from tests.support.ray_cluster import OWN, Cluster
 def pytest_configure():
     """A shell's background job ignores Ctrl-C, and so would each script that a test starts."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def sampling_without_chance():
-    """Has FnApiRunner measure only the first ten elements of each step's output.
-
-    It picks later ones at random, and fails if it picks one that Beam's coder rejects.
-    """
-    never = SimpleNamespace(randint=max)
-    with mock.patch("apache_beam.runners.worker.opcounters.random", never):
-        yield
 
 
 def pytest_collection_modifyitems(items):

@@ -9,7 +9,7 @@ import tempfile
 from contextlib import suppress
 
 _LONGEST_PATH = 4096
-_CLOCK_SLACK_SECONDS = 0.01  # File times come from a coarser clock.
+_CLOCK_SLACK_SECONDS = 0.05  # File times come from a clock that may be some ticks behind.
 _AT_FDCWD, _STATX_BTIME = -100, 0x800
 _STATX = struct.Struct("=I76xqI164x")  # The fields that were filled, and the time of birth.
 

@@ -20,15 +20,6 @@ UNSEEDED, SEEDED, PYTHONS = np.random.default_rng(), np.random.default_rng(1), r
 """
 
 
-@pytest.fixture(autouse=True)
-def seeds_put_back():
-    python, numpy = random.getstate(), np.random.get_bit_generator()
-    np.random.set_bit_generator(np.random.MT19937())
-    yield
-    random.setstate(python)
-    np.random.set_bit_generator(numpy)
-
-
 @pytest.fixture
 def noise(tmp_path, monkeypatch):
     (tmp_path / "noise.py").write_text(IN_MODULE)
