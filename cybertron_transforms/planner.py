@@ -18,6 +18,7 @@ from cybertron_transforms.analysis.consumers import (
     take_in_all,
 )
 from cybertron_transforms.compat import dofns, parts
+from cybertron_transforms.moving.identity import may_tell_copies
 from cybertron_transforms.moving.search import find_moves
 from cybertron_transforms.plan import ShrinkPlan
 from cybertron_transforms.readers import Reader
@@ -92,7 +93,7 @@ def _with_moves(
         return plan
     moves, places, carriers = found
     take_in_all(resolver, readers, findings.classes)
-    if not resolver.answers_stand():
+    if not resolver.answers_stand() or may_tell_copies(resolver.reach):
         return plan
     lines = (f"or, if that sends less, run the pure code from {describe_place(p)}" for p in places)
     return replace(

@@ -1,6 +1,7 @@
 """What a function's bytecode names and assigns to, with the functions that it defines."""
 
 import inspect
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from dis import opmap
@@ -8,6 +9,7 @@ from functools import lru_cache
 from types import CodeType
 
 _IN_PLACE_OR = 20  # The argument of BINARY_OP for `|=`.
+_ATTRIBUTE_FLAG_BITS = int(sys.version_info >= (3, 12))  # In the argument of LOAD_ATTR.
 _GLOBAL_STORES = (opmap["STORE_GLOBAL"], opmap["DELETE_GLOBAL"])
 _CELL_STORES = (opmap["STORE_DEREF"], opmap["DELETE_DEREF"])
 _ATTRIBUTE_STORES = (opmap["STORE_ATTR"], opmap["DELETE_ATTR"])
@@ -29,6 +31,9 @@ class CodeFacts:
     attributes: set[str] = field(default_factory=set)  # Assigned on anything else.
     imports: set[str] = field(default_factory=set)
     changes_dicts: bool = False
+    # What stands to the right of `is`, unless a constant such as None: a global and its
+    # attributes, or nothing if it is any other expression.
+    identities: set[tuple[str, ...]] = field(default_factory=set)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -44,6 +49,7 @@ def facts_of(outer: CodeType) -> CodeFacts:
     for code in nested_code(outer):
         facts.names.update(code.co_names)
         facts.strings.update(strings_in(code.co_consts))
+        facts.identities.update(_identities(code))
         cells = (name for name in code.co_cellvars if name not in code.co_varnames)
         slots = (*code.co_varnames, *cells, *code.co_freevars)
         on_self, on_top = False, ""
@@ -81,6 +87,24 @@ def facts_of(outer: CodeType) -> CodeFacts:
             on_self = on_top == "self"
     facts.changes_dicts |= not _DICT_CHANGERS.isdisjoint(facts.names)
     return facts
+
+
+def _identities(code: CodeType) -> Iterator[tuple[str, ...]]:
+    if opmap["IS_OP"] not in code.co_code[::2]:
+        return
+    path: tuple[str, ...] = ()
+    is_singleton = False
+    for operation, argument in _instructions(code):
+        if operation == opmap["IS_OP"] and not is_singleton:
+            yield path
+        is_constant = operation == opmap["LOAD_CONST"]
+        is_singleton = is_constant and type(code.co_consts[argument]) in (bool, type(None))
+        if operation == opmap["LOAD_GLOBAL"]:
+            path = (code.co_names[argument >> 1],)
+        elif path and operation == opmap["LOAD_ATTR"]:
+            path += (code.co_names[argument >> _ATTRIBUTE_FLAG_BITS],)
+        else:
+            path = ()
 
 
 # The instructions that load a local, with the bits of the argument that say which comes last.

@@ -8,6 +8,7 @@ import itertools
 import json
 import logging
 import math
+import operator
 import pickle
 import re
 import traceback
@@ -337,6 +338,50 @@ def lambda_in_an_iterable(group):
 def test_these_give_the_same_answer_in_spite_of_appearances(consumer):
     common = {"lists": [[1], [], [2]], "span": Span(1, 9), "note": PADDING}
     compare(consumer, [{**copy.deepcopy(common), "n": n} for n in range(3)])
+
+
+NOBODY, ABSENT = "no known author", object()
+
+
+class Mood(enum.Enum):
+    GLAD = 1
+
+
+def is_nobody(author):
+    return author is NOBODY
+
+
+def by_a_sentinel(group):
+    return [r["note"].title()[:3] for r in group[1] if r.get("author", NOBODY) is NOBODY]
+
+
+def by_a_helper(group):
+    return [is_nobody(r.get("author", NOBODY).removeprefix("@")) for r in group[1]]
+
+
+def after_the_loop(group):
+    authors = [r.get("author", NOBODY) if r["note"].title() else "" for r in group[1]]
+    return [operator.is_(author, NOBODY) for author in authors]
+
+
+def one_of_two(group):
+    for r in group[1]:
+        low, high = len(r["note"].title()) / 3, len(r["note"]) / 2
+        yield max(low, high) is high
+
+
+@pytest.mark.parametrize("consumer", [by_a_sentinel, by_a_helper, after_the_loop, one_of_two])
+def test_code_that_compares_values_by_identity_gets_no_copies(consumer):
+    compare(consumer, [{"note": PADDING}, {"note": PADDING, "author": "ann"}])
+
+
+def test_comparing_with_what_is_never_sent_does_not_keep_code_from_moving():
+    def checked(group):
+        for line in group[1]:
+            word = line.title()[:3]
+            yield word is ABSENT, word is Mood.GLAD, type(word) is not str, word is None
+
+    assert all(compare(checked, LINES).moved)
 
 
 def repeats(group):
