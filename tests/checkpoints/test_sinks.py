@@ -25,6 +25,7 @@ from tests.support.files import write_shards
 from tests.support.scripts import checkout_environment
 
 DONE = sorted(f"{record}+" for record in RECORDS)
+STRIDE = int(os.environ.get("ONYX_SINK_KILL_STRIDE", 3))  # File operations from a kill to the next.
 
 
 def calls(folder):
@@ -259,7 +260,7 @@ def test_a_driver_killed_while_it_publishes_ends_with_each_record_once(tmp_path,
         return subprocess.run(command, env=checkout_environment(), capture_output=True, text=True)
 
     expected = sorted(record + "+" * times for times in SHAPES[shape] for record in RECORDS)
-    for nth in count_from(1, 3):
+    for nth in count_from(1, STRIDE):
         folder = tmp_path / str(nth)
         for shard, file in enumerate(write_shards(folder / "out/part", 3)):
             file.write_text("".join(f"{record}\n" for record in RECORDS[shard::3]))
