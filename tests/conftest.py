@@ -9,6 +9,11 @@ import pytest
 
 from tests.support.isolation import NOT_ISOLATED, is_isolated
 from tests.support.ray_cluster import OWN, Cluster
+from tests.support.steadiness import (  # noqa: F401
+    executors_start_together,
+    sampling_without_chance,
+    seeds_put_back,
+)
 
 
 def pytest_configure():
