@@ -57,7 +57,7 @@ class Check(beam.DoFn):
 
     def start_bundle(self) -> None:
         self._written: list[WindowedValue] = []
-        self._prepared = self._output.folder
+        self._prepared = self._output.prepared_folder
         self._inputs = JobInputs(self._foreseen.patterns, self._output.notes_folder)
 
     def process(self, message: tuple[str, list[WindowedValue]]) -> None:

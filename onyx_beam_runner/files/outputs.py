@@ -56,7 +56,13 @@ class FileOutput(ABC):
     @property
     def shard_folder(self) -> str:
         """Where its tasks write."""
-        return f"{self.kept_folder}/shards" if self.keeps_shards else self.folder
+        return f"{self.kept_folder}/shards" if self.keeps_shards else self.prepared_folder
+
+    @property
+    def prepared_folder(self) -> str:
+        """What Beam's code takes for its temporary folder. A sink that names its files itself
+        deletes that, so it must not hold the journal and the backups."""
+        return f"{self.folder}/shards" if self.names_files_itself else self.folder
 
     @property
     def notes_folder(self) -> str:

@@ -1,6 +1,7 @@
 """A script with a checkpoint, whose driver is killed once while its sinks publish.
 
 Its arguments: a folder, the job's shape, the file operation to die before, and flags.
+A negative number counts only the deletions of old shards.
 """
 
 import os
@@ -34,7 +35,9 @@ def arm(folder, nth, driver):
         is_ours = any(path.startswith((f"{folder}/out", f"{folder}/.earlier")) for path in paths)
         if event == "shutil.rmtree" and not os.path.exists(f"{arguments[0]}/publication.json"):
             return  # A job that has given up its journal is finished.
-        if is_ours and count(f"{folder}/operations") == nth:
+        if nth < 0:
+            is_ours = event == "os.remove" and paths[0].startswith(f"{folder}/out/part")
+        if is_ours and count(f"{folder}/operations") == abs(nth):
             time.sleep(0.5)  # The manifest is written a little after a task ends.
             os.kill(driver, signal.SIGKILL)
             threading.Event().wait()  # This worker's end is on its way.

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-from itertools import count as count_from
 from pathlib import Path
 
 import apache_beam as beam
@@ -250,27 +249,39 @@ SHAPES = {
 }
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.timeout(600)
-def test_a_driver_killed_while_it_publishes_ends_with_each_record_once(tmp_path, shape):
-    def attempt(folder, nth, executors):
+def kill_and_resume(folder, shape, nth):
+    """Checks the result of a job that was killed at that operation. False if it had fewer."""
+
+    def attempt(executors):
         flags = [str(folder), shape, str(nth), f"--onyx_executors={executors}"]
         command = [sys.executable, killed_sink_job.__file__, *flags]
         return subprocess.run(command, env=checkout_environment(), capture_output=True, text=True)
 
+    for shard, file in enumerate(write_shards(folder / "out/part", 3)):
+        file.write_text("".join(f"{record}\n" for record in RECORDS[shard::3]))
+    if (first := attempt(2)).returncode == 0:
+        return False
+    assert first.returncode == -signal.SIGKILL, first.stderr
+    second = attempt(1)
+    assert second.returncode == 0, second.stderr
     expected = sorted(record + "+" * times for times in SHAPES[shape] for record in RECORDS)
-    for nth in count_from(1, STRIDE):
-        folder = tmp_path / str(nth)
-        for shard, file in enumerate(write_shards(folder / "out/part", 3)):
-            file.write_text("".join(f"{record}\n" for record in RECORDS[shard::3]))
-        if (first := attempt(folder, nth, 2)).returncode == 0:
-            break
-        assert first.returncode == -signal.SIGKILL, first.stderr
-        second = attempt(folder, nth, 1)
-        assert second.returncode == 0, second.stderr
-        assert sorted(read_shards(folder / "out/part")) == expected, nth
-        assert calls(folder) < 1.5 * len(RECORDS), nth  # The last tasks may miss the manifest.
-        assert all(name.startswith("part") for name in os.listdir(folder / "out")), nth
-        assert sorted(os.listdir(folder)) == ["calls", "driver", "operations", "out"], nth
+    assert sorted(read_shards(folder / "out/part")) == expected, nth
+    assert calls(folder) < 1.5 * len(RECORDS), nth  # The last tasks may miss the manifest.
+    assert all(name.startswith("part") for name in os.listdir(folder / "out")), nth
+    assert sorted(os.listdir(folder)) == ["calls", "driver", "operations", "out"], nth
+    return True
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.timeout(600)
+def test_a_driver_killed_while_it_publishes_ends_with_each_record_once(tmp_path, shape):
+    nth = 1
+    while kill_and_resume(tmp_path / str(nth), shape, nth):
+        nth += STRIDE
     assert nth > 1
+
+
+@pytest.mark.long
+def test_the_journal_outlives_the_folder_that_a_sinks_own_finalisation_deletes(tmp_path):
+    assert kill_and_resume(tmp_path, "own finalisation", -2)
