@@ -6,7 +6,7 @@ from enum import Enum, EnumType
 from types import ModuleType
 from typing import Any
 
-from cybertron_transforms.usercode.bytecode import facts_of
+from cybertron_transforms.usercode.bytecode import compared_by_identity, facts_of, nested_code
 from cybertron_transforms.usercode.origins import is_class
 from cybertron_transforms.usercode.reachable_code import ReachableCode
 
@@ -17,7 +17,8 @@ def may_tell_copies(reach: ReachableCode) -> bool:
         facts = facts_of(code)
         if facts.names & {"is_", "is_not"} or ("id" in facts.loaded and "id" not in namespace):
             return True
-        if not all(_is_never_sent(path, namespace) for path in facts.identities):
+        paths = (path for inner in nested_code(code) for path in compared_by_identity(inner))
+        if not all(_is_never_sent(path, namespace) for path in paths):
             return True
     return False
 

@@ -31,9 +31,6 @@ class CodeFacts:
     attributes: set[str] = field(default_factory=set)  # Assigned on anything else.
     imports: set[str] = field(default_factory=set)
     changes_dicts: bool = False
-    # What stands to the right of `is`, unless a constant such as None: a global and its
-    # attributes, or nothing if it is any other expression.
-    identities: set[tuple[str, ...]] = field(default_factory=set)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -49,7 +46,6 @@ def facts_of(outer: CodeType) -> CodeFacts:
     for code in nested_code(outer):
         facts.names.update(code.co_names)
         facts.strings.update(strings_in(code.co_consts))
-        facts.identities.update(_identities(code))
         cells = (name for name in code.co_cellvars if name not in code.co_varnames)
         slots = (*code.co_varnames, *cells, *code.co_freevars)
         on_self, on_top = False, ""
@@ -89,7 +85,9 @@ def facts_of(outer: CodeType) -> CodeFacts:
     return facts
 
 
-def _identities(code: CodeType) -> Iterator[tuple[str, ...]]:
+def compared_by_identity(code: CodeType) -> Iterator[tuple[str, ...]]:
+    """What stands to the right of each `is`, unless that is None or a bool: the names of a global
+    and its attributes, or no names for any other expression."""
     if opmap["IS_OP"] not in code.co_code[::2]:
         return
     path: tuple[str, ...] = ()
