@@ -217,19 +217,20 @@ def test_state_and_pre_combines_share_one_pool():
 
 def test_a_multimap_on_disk_keeps_what_a_step_changes_or_holds():
     def look_up(_, table, everything):
-        held, part = table[1], table[2][0]
+        held, part, tags = table[1], table[2][0], table[5][0]["tags"]
         table[3][0]["extra"] = 1
         for key in range(1000):
             assert [row["n"] for row in table[key]] == [key, key + 1000]
         part["extra"] = 2
-        changes = [table[key][0].get("extra") for key in (2, 3, 4)]
+        tags.append(3)
+        changes = [*(table[key][0].get("extra") for key in (2, 3, 4)), *table[5][0]["tags"]]
         return held is table[1], changes, list(table[-1]), is_lazy(everything)
 
     def build(p):
         rows = beam.FlatMap(
-            lambda _: ((n % 1000, {"n": n, "text": "x" * 500}) for n in range(2000))
+            lambda _: ((n % 1000, {"n": n, "tags": [], "text": "x" * 500}) for n in range(2000))
         )
         pairs = p | beam.Impulse() | rows
         return p | "One" >> beam.Impulse() | beam.Map(look_up, AsMultiMap(pairs), AsIter(pairs))
 
-    assert run(build, *TINY).elements == [(True, [2, 1, None], [], True)]
+    assert run(build, *TINY).elements == [(True, [2, 1, None, 3], [], True)]

@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from onyx_beam_runner.engine.edges.wire import Wire
 from onyx_beam_runner.engine.group_uses.steps import GroupForm
+from onyx_beam_runner.engine.views.held_parts import has_held_part
 from onyx_runtime.data.frames import to_list
 from onyx_runtime.data.group_table import GroupTable
 from onyx_runtime.data.groups import LargeGroup
@@ -133,7 +135,10 @@ class DecodedGroups:
         if held_elsewhere([self.cached[key]], other_holders=1):
             return True
         values: Any = self.cached[key]
-        return not are_immutable(values) and bool(held_elsewhere(values))
+        if are_immutable(values):
+            return False
+        decode_again = partial(fresh_values, self._table, key, self._wire)
+        return bool(held_elsewhere(values)) or has_held_part(values, decode_again)
 
     def _is_unchanged(self, key: bytes) -> bool:
         encode, values, found = self._wire.values.encode, self.cached[key], self._table.get(key)
