@@ -9,15 +9,17 @@ from itertools import chain
 from onyx_beam_runner.fingerprints.files_read import FilesRead, listing
 from onyx_beam_runner.fingerprints.own_files import OwnFiles
 from onyx_beam_runner.fingerprints.stamps import (
+    LONGEST_MARKER,
     MISSING,
     Stamp,
     is_empty,
     is_in_checkpoint,
+    size_in,
     stamp_of,
 )
+from onyx_beam_runner.fingerprints.trees import Period, changed_since
 from onyx_runtime.secret_patterns import shown
 
-_LONGEST_MARKER = 16  # In bytes: a word such as "done".
 _SELDOM_DATA = (".py", ".pyc", ".log")
 _NUMBER = r"[0-9a-f-]*[0-9][0-9a-f.-]*|[a-f]{8,}"  # A count, a time or a random name.
 
@@ -25,8 +27,15 @@ _NUMBER = r"[0-9a-f-]*[0-9][0-9a-f.-]*|[a-f]{8,}"  # A count, a time or a random
 class FileChanges:
     """It takes the records of the whole job: a file that any task wrote is no input of another."""
 
-    def __init__(self, all_records: Iterable[FilesRead], reports: Iterable[str] = ()) -> None:
-        records, self._reports = list(all_records), set(reports)
+    def __init__(
+        self,
+        all_records: Iterable[FilesRead],
+        reports: Iterable[str] = (),
+        runs: Sequence[Period] = (),
+    ) -> None:
+        records, self._reports, self._runs = list(all_records), set(reports), runs
+        self._named = {path for record in records for path in record.get("named", ())}
+        self._changed_in = cache(self._changed_file_of)
         self._written = {path for record in records for path in record.get("written", ())}
         self._read = {path for one in records for path in one.get("read", ())} - self._written
         # A task that was killed left no record, but named its files as the others did.
@@ -52,6 +61,17 @@ class FileChanges:
                     return _words(path, old, new)
         return None
 
+    def in_trees(self, prefixes: Iterable[str]) -> str | None:
+        """A change among the files whose paths start so, which native code may have read."""
+        changed = filter(None, map(self._changed_in, prefixes if self._runs else ()))
+        return next((f"the file {shown(path)!r} changed or is new" for path in changed), None)
+
+    def _changed_file_of(self, prefix: str) -> str | None:
+        def is_exempt(path: str) -> bool:
+            return path.endswith(_SELDOM_DATA) or self._is_jobs_own(path)
+
+        return changed_since(self._runs, prefix, self._read | self._named, is_exempt)
+
     def _changes(self, record: FilesRead) -> Iterator[str]:
         if "folder" in record and record["folder"] != os.getcwd():
             yield "the working folder changed"
@@ -61,11 +81,13 @@ class FileChanges:
         for path, old, new in self._unread(record, record.get("is_native", False)):
             if self._is_rewritten(path, old, new):
                 yield _words(path, old, new)
-        markers = dict.fromkeys(record.get("absent", ()), _LONGEST_MARKER)
+        markers = dict.fromkeys(record.get("absent", ()), LONGEST_MARKER)
         for path, longest in (markers | dict.fromkeys(record.get("optional", ()), 0)).items():
-            if os.path.isfile(path) and os.path.getsize(path) > longest:
-                if not self._is_jobs_own(path):
-                    yield _words(path, MISSING, self._stamp(path))
+            if size_in(self._stamp(path)) > longest and not self._is_jobs_own(path):
+                yield _words(path, MISSING, self._stamp(path))
+        for path in record.get("present", ()):
+            if self._stamp(path) == MISSING and not self._is_jobs_own(path):
+                yield _words(path, "", MISSING)
         for key, found in record.get("listed", {}).items():
             for path in sorted(found.keys() ^ self._listing(key).keys()):
                 if not self._is_jobs_own(path) and not path.endswith("/__pycache__"):

@@ -3,40 +3,40 @@
 import functools
 import importlib.util
 import os
-import sys
 import sysconfig
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from types import FrameType
 from typing import Any, NamedTuple, TypedDict
 
 from apache_beam.io.filesystems import FileSystems
 
 from onyx_beam_runner.files import file_uses
 from onyx_beam_runner.files.storage import is_local
-from onyx_beam_runner.fingerprints import stamps
+from onyx_beam_runner.fingerprints import questions, stamps
+from onyx_beam_runner.fingerprints.callers import (
+    LINE_READERS,
+    function_called_by,
+    is_for_source,
+    is_globbing,
+    is_users,
+    module_of,
+    nearest_caller,
+    wanting_lines,
+)
 from onyx_beam_runner.fingerprints.forks import ForkJournal
+from onyx_beam_runner.fingerprints.lookups import LookupRecorder
 from onyx_beam_runner.fingerprints.stamps import FOLDER, MISSING, Stamp
 from onyx_beam_runner.model.operators import Read
 from onyx_ir.plan import Stage
-from onyx_runtime.executor.origins import is_users_file
 
 # What code keeps in memory, it reads early. So each stage's first files count for all later tasks.
 _MOST_KEPT = 256
 _SYSTEM = ("/proc/", "/sys/", "/dev/", os.path.join(sysconfig.get_path("stdlib"), ""))
-_UNSTAMPED = ("written", "absent", "optional")
+_UNSTAMPED = ("written", "absent", "optional", "present")
+_MEASURING = ("stat", "getsize", "getmtime", "getctime", "last_updated", "checksum", "metadata")
 _READING = ("read", "load", "parse")  # In the names of functions.
 _SHARED_MEMORY = "/dev/shm/"  # An ordinary folder.
-_LINE_READERS = ("linecache.", "tokenize.")
-_SHOWING_SOURCE = ("traceback.", "inspect.", "warnings.", "_py_warnings.", "onyx_", "cybertron_")
-# Modules that pass a call on. The first caller outside them says why a file is used.
-_GO_BETWEENS = (
-    *("os.", "genericpath.", "pathlib.", "glob.", "shutil.", "multiprocessing.pool."),
-    *(__name__, file_uses.__name__, "cybertron_transforms."),
-    *("onyx_beam_runner.compat.", "onyx_runtime.executor.console."),
-    *("apache_beam.io.filesystem", "apache_beam.io.localfilesystem."),
-)
 # These read the runner's files, or credentials.
 _NOT_FOR_DATA = (
     *("onyx_runtime.", "tempfile.", "multiprocessing.", "zipimport."),
@@ -61,6 +61,8 @@ class FilesRead(TypedDict, total=False):
     written: list[str]
     absent: list[str]  # The user's code looked for these, and they were not there.
     optional: list[str]  # Likewise, in a function that reads files.
+    present: list[str]  # It found these, and they were longer than a marker.
+    looked_up: dict[str, str]  # By a `LookupRecorder`'s key. The driver adds the digests.
     folder: str  # The working folder, if it named an input relative to that.
     is_native: bool  # It may have read, unseen, a file that an earlier stage named or listed.
     has_gaps: bool  # It may have found in memory a file that only another task's record has.
@@ -94,15 +96,19 @@ class FileRecorder(file_uses.FileObserver):
         self._is_source = self._has_gaps = self._had_gaps = False
         self._thread = threading.local()
         self._forks = ForkJournal()
+        self._lookups = LookupRecorder(watched.modules)
         os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
         _hide_checkpoints()
-        _observe_misses(self.misses)
+        questions.observe_local(self.misses, self.finds)
+        questions.observe_remote(self.misses, self.finds, self.hands_over)
         file_uses.observe_beam(self)
         file_uses.observe_python(self)
         if watched.named:
             file_uses.observe_libraries(self)
 
     def start_task(self, stage: Stage) -> None:
+        if self._stage is None:  # The fingerprints have the values that imports made.
+            self._lookups.forget_variables()
         self._stage, self._uses = stage.id, {}
         self._had_gaps = self._has_gaps
         self._is_source = isinstance(stage.vertices[0].operator, Read)
@@ -116,23 +122,25 @@ class FileRecorder(file_uses.FileObserver):
             self._hear_from_forks()
             record = _record(self._uses | self._kept | self._named[self._stage])
         record["is_native"], record["has_gaps"] = self._stage in self._watched.named, self._had_gaps
+        record["looked_up"] = dict.fromkeys(sorted(self._lookups.keys), "")
         inputs = [
             *record["read"],
             *record["named"],
             *record["absent"],
             *record["optional"],
+            *record["present"],
             *(key.partition(":")[2] for key in record["listed"]),
         ]
         record["folder"] = next(filter(None, map(self._folders.get, inputs)), "")
         return {name: found for name, found in record.items() if found}  # type: ignore[return-value]
 
     def reads(self, path: str) -> None:
-        caller = _caller()
-        if _module(caller) in _LINE_READERS:
-            if not _is_for_source(path, caller := _wanting_lines(caller)):
-                self._note("read", path, _module(caller))
+        caller = nearest_caller()
+        if module_of(caller) in LINE_READERS:
+            if not is_for_source(path, caller := wanting_lines(caller)):
+                self._note("read", path, module_of(caller))
         elif not (caller.f_globals.get("__name__") or "").startswith(_IMPORTING):
-            self._note("read", path, _module(caller))
+            self._note("read", path, module_of(caller))
         elif not path.endswith((".py", ".pyc")):  # As for `pkgutil.get_data`.
             self._note("read", path, "")
         elif getattr(caller.f_locals.get("self"), "name", None) not in self._watched.modules:
@@ -142,28 +150,36 @@ class FileRecorder(file_uses.FileObserver):
                 self._note("read", path, "")
 
     def hands_over(self, path: str) -> None:
-        if not (module := _module(_caller())).startswith(_NEVER_CACHING):  # Their match has it.
+        if not (module := module_of(nearest_caller())).startswith(
+            _NEVER_CACHING
+        ):  # Their match has it.
             self._note("named", path, module)
 
     def writes(self, path: str) -> None:
-        if not (module := _module(_caller())).startswith(_IMPORTING):
+        if not (module := module_of(nearest_caller())).startswith(_IMPORTING):
             self._note("written", path, "" if module == "tempfile." else module)
 
     def misses(self, path: str) -> None:
-        module = _module(caller := _wanting_lines(_caller()))
-        if is_users_file(caller.f_code.co_filename) and not module.startswith("onyx_"):
+        if is_users(caller := wanting_lines(nearest_caller())):
             reads = any(word in name for name in caller.f_code.co_names for word in _READING)
-            self._note("optional" if reads else "absent", path, module)
+            self._note("optional" if reads else "absent", path, module_of(caller))
+
+    def finds(self, path: str, size: int) -> None:
+        if is_users(caller := nearest_caller()):
+            if function_called_by(caller) in ("noting_stat", *_MEASURING):
+                self._note("named", path, module_of(caller))
+            if size > stamps.LONGEST_MARKER:
+                self._note("present", path, module_of(caller))
 
     def matches(self, pattern: str) -> None:
-        self._note("match", pattern, _module(_caller()))
+        self._note("match", pattern, module_of(nearest_caller()))
 
     def globs(self, pattern: str) -> None:
-        self._note("glob", pattern, _module(_caller()))
+        self._note("glob", pattern, module_of(nearest_caller()))
 
     def lists(self, folder: str) -> None:
-        module = _module(_caller())
-        if not module.startswith((*_IMPORTING, *_NEVER_CACHING)) and not _is_globbing():
+        module = module_of(nearest_caller())
+        if not module.startswith((*_IMPORTING, *_NEVER_CACHING)) and not is_globbing():
             self._note("list", folder, module)
 
     def _note(self, kind: str, path: str, module: str) -> None:
@@ -233,25 +249,6 @@ def _hide_checkpoints() -> None:
     FileSystems.match = staticmethod(match_others)
 
 
-def _observe_misses(note: Callable[[str], None]) -> None:
-    """Every way to ask whether a file exists ends in `os.stat`, which has no audit event."""
-    stat = os.stat
-
-    @functools.wraps(stat)
-    def noting_stat(path: Any, **options: Any) -> os.stat_result:
-        try:
-            return stat(path, **options)
-        except FileNotFoundError as error:
-            if options.get("dir_fd") is None:
-                note(os.fsdecode(error.filename))
-            raise
-
-    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        if stat in supported:
-            supported.add(noting_stat)
-    os.stat = noting_stat
-
-
 def _first_sight(kind: str, path: str) -> object:
     if kind in LISTERS:
         return listing(f"{kind}:{path}")
@@ -265,6 +262,8 @@ def _record(uses: Mapping[tuple[str, str], Any]) -> FilesRead:
     # If such a file changes while the job runs, it is taken for one that native code writes.
     unread = filter(is_local, named.keys() - read.keys())
     written.update(path for path in unread if stamps.stamp_of(path) != named[path])
+    present = {path for kind, path in uses if kind == "present"} - written - read.keys()
+    written.update(path for path in read if _was_temporary(path, written))
     return FilesRead(
         read={path: seen for path, seen in read.items() if path not in written},
         named={
@@ -275,8 +274,18 @@ def _record(uses: Mapping[tuple[str, str], Any]) -> FilesRead:
         listed={f"{kind}:{path}": seen for (kind, path), seen in uses.items() if kind in LISTERS},
         absent=sorted({path for kind, path in uses if kind == "absent"} - written),
         optional=sorted({path for kind, path in uses if kind == "optional"} - written),
+        present=sorted(path for path in present if not is_local(path) or os.path.lexists(path)),
         written=sorted(path for path in written if not is_local(path) or os.path.lexists(path)),
     )
+
+
+def _was_temporary(path: str, written: set[str]) -> bool:
+    """Whether it is gone from a folder that the worker made, where a command may have put it."""
+    folder = path
+    while written and folder != (folder := os.path.dirname(folder)):
+        if folder in written:
+            return not os.path.lexists(path)
+    return False
 
 
 def _is_installed(path: str) -> bool:
@@ -290,46 +299,3 @@ def _is_runners(loader: object) -> bool:
 
 def _is_source_reader(module: str) -> bool:
     return module.startswith(("apache_beam.io.filebasedsource.", "onyx_beam_runner.files."))
-
-
-def _module(frame: FrameType) -> str:
-    return f"{frame.f_globals.get('__name__')}."
-
-
-def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001 - Documented.
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
-def _caller() -> FrameType:
-    for frame in _frames():
-        if not _module(frame).startswith(_GO_BETWEENS):
-            break
-    return frame
-
-
-def _wanting_lines(frame: FrameType) -> FrameType:
-    """The frame, or the one that called `linecache` or `tokenize` if it is theirs."""
-    while frame.f_back and _module(frame) in _LINE_READERS:
-        frame = frame.f_back
-    return frame
-
-
-def _is_for_source(path: str, caller: FrameType) -> bool:
-    """Whether lines are read only to show or analyse code, as for a traceback."""
-    if _module(caller).startswith(_SHOWING_SOURCE):
-        return True
-    return path.endswith(".py") and not is_users_file(caller.f_code.co_filename)
-
-
-def _is_globbing() -> bool:
-    """Whether a folder is listed for a pattern, which is recorded itself, or to be deleted."""
-    for frame in _frames():
-        if not (module := _module(frame)).startswith(_GO_BETWEENS):
-            return False
-        name = frame.f_code.co_name
-        if module.startswith(("apache_beam.", "glob.")) or name in ("glob", "rglob", "rmtree"):
-            return True
-    return False

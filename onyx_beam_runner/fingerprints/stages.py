@@ -31,6 +31,7 @@ from onyx_ir.properties import PATTERN, STANDBY
 class JobFingerprints(NamedTuple):
     stages: Mapping[int, Fingerprint]
     files_to_watch: FilesToWatch  # For the engine.
+    trees: Mapping[int, list[str]]  # See `NamedFiles`.
 
 
 def stage_fingerprints(
@@ -52,8 +53,9 @@ def _of_job(plan: Plan, components: Components, options: PipelineOptions) -> Job
     stages = _StageParts(plan, components, finder, steps, Surroundings(finder, options))
     parts = {stage.id: stages.of(stage) for stage in plan.stages}
     modules = frozenset({*finder.ownership.modules, *finder.lazy_modules})
-    watched = FilesToWatch(named_files(plan, parts, options), modules)
-    return JobFingerprints({n: _fingerprint(found) for n, found in parts.items()}, watched)
+    named = named_files(plan, parts, options)
+    fingerprints = {n: _fingerprint(found) for n, found in parts.items()}
+    return JobFingerprints(fingerprints, FilesToWatch(named.files, modules), named.trees)
 
 
 def _fingerprint(parts: list[Part]) -> Fingerprint:

@@ -13,6 +13,7 @@ from onyx_runtime.checkpoints.layout import ROOT
 # A file's size and time, or else `FOLDER` or `MISSING`.
 Stamp = str
 FOLDER, MISSING = "folder", "missing"
+LONGEST_MARKER = 16  # In bytes: a word such as "done".
 
 
 def stamp_of(path: str) -> Stamp:
@@ -33,6 +34,10 @@ def stamp_of(path: str) -> Stamp:
 
 def is_empty(stamp: Stamp) -> bool:
     return stamp.startswith("0 ")
+
+
+def size_in(stamp: Stamp) -> int:
+    return 0 if stamp in (FOLDER, MISSING) else int(stamp.partition(" ")[0])
 
 
 def is_in_checkpoint(path: str) -> bool:

@@ -8,6 +8,8 @@ from onyx_beam_runner.files.kept_shards import NEVER_INTACT, are_intact
 from onyx_beam_runner.fingerprints.file_changes import FileChanges
 from onyx_beam_runner.fingerprints.files_read import FilesRead
 from onyx_beam_runner.fingerprints.fingerprint import Fingerprint, what_changed
+from onyx_beam_runner.fingerprints.looked_up import LookedUp
+from onyx_beam_runner.fingerprints.stages import JobFingerprints
 from onyx_beam_runner.model.properties import UNSAVED
 from onyx_beam_runner.resuming.results import renamed
 from onyx_ir.collection import Collector
@@ -18,19 +20,20 @@ from onyx_runtime.checkpoints.entries import Entry, as_text
 
 def stage_entries(
     plan: Plan,
-    fingerprints: Mapping[int, Fingerprint],
+    job: JobFingerprints,
     earlier: Sequence[Entry],
     changes: FileChanges,
+    looked_up: LookedUp,
 ) -> tuple[dict[int, Entry], list[str]]:
     """An entry for each stage that is saved, with its reusable tasks; and warnings for the user."""
-    keys, warnings = _keys(plan, fingerprints), []
+    keys, warnings = _keys(plan, job.stages), []
     by_key = {entry["key"]: entry for entry in earlier}
     unmatched = [entry for entry in earlier if entry["key"] not in keys.values()]
     entries: dict[int, Entry] = {}
     records = {number: files_read(by_key.get(key)) for number, key in keys.items()}
     outdated: set[int] = set()  # The stages whose files have changed.
     for stage in filter(_is_saved, plan.stages):
-        fingerprint, name = fingerprints[stage.id], printable(stage.name)
+        fingerprint, name = job.stages[stage.id], printable(stage.name)
         if fingerprint.doubt:
             warnings.append(f"'{name}' and what follows it are not saved: {fingerprint.doubt}.")
         if stage.id not in keys:
@@ -39,12 +42,18 @@ def stage_entries(
         if found := by_key.get(keys[stage.id]):
             before = list(_before(stage, plan))
             upstream = (one for number in before for one in records.get(number, ()))
-            reason = changes.affecting_all(records[stage.id], upstream) or ""
+            lookups = {k: v for r in records[stage.id] for k, v in r.get("looked_up", {}).items()}
+            reason = (
+                changes.affecting_all(records[stage.id], upstream)
+                or looked_up.first_changed(lookups)
+                or changes.in_trees(job.trees.get(stage.id, ()) if records[stage.id] else ())
+                or ""
+            )
             if reason or changes.first_changed(records[stage.id]):
                 outdated.add(stage.id)
             # Equal input proves nothing then: it may name files that are about to be rewritten.
             if not reason and records[stage.id] and outdated.intersection(before):
-                reason = "a file of a step before it changed"
+                reason = "an input of a step before it changed"
             tasks, reason = ([], reason) if reason else _reusable_tasks(stage, found, changes)
             if any(task["result"] for task in tasks):
                 entry |= {"tasks": tasks, "sizes": found["sizes"], "splits": found["splits"]}

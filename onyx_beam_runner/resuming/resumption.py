@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import time
 from base64 import b64decode
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,8 +11,10 @@ from functools import partial
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from onyx_beam_runner.engine.stage import TaskResults
 from onyx_beam_runner.files.kept_shards import KeptShards
 from onyx_beam_runner.fingerprints.file_changes import FileChanges
+from onyx_beam_runner.fingerprints.looked_up import LookedUp
 from onyx_beam_runner.fingerprints.stages import stage_fingerprints
 from onyx_beam_runner.planning.pipeline_plan import PipelinePlan
 from onyx_beam_runner.resuming import results
@@ -51,6 +54,8 @@ class Resumption:
         first_run: Entry = {"hash_seed": hash_seed(), "token": secrets.token_hex(16), "slots": {}}
         self._job: Entry = manifest["job"] if manifest else first_run
         self._earlier: list[Entry] = manifest["stages"] if manifest else []
+        self._runs: list[list[float]] = manifest.get("runs", []) if manifest else []
+        self._began = time.time()
         self._kept = KeptShards(self._folder.sinks_location, self._job["token"])
 
     @property
@@ -70,13 +75,14 @@ class Resumption:
             attempts.insert(0, replace(resources, slots=self._job["slots"]))
         warnings = None
         records = [record for entry in self._earlier for record in files_read(entry)]
-        changes = FileChanges(records, reports(options))
+        changes = FileChanges(records, reports(options), self._runs)
+        looked_up = LookedUp(options)
         for sized_for in attempts:
             planned = make_plan(sized_for, kept=self._kept)
             refuse_reading_checkpoint(planned, self._folder.location)
             fingerprints = stage_fingerprints(planned.plan, planned.components, options)
             entries, found = stage_entries(
-                planned.plan, fingerprints.stages, self._earlier, changes
+                planned.plan, fingerprints, self._earlier, changes, looked_up
             )
             warnings = found if warnings is None else warnings
             if any(entry["tasks"] for entry in entries.values()):
@@ -88,10 +94,14 @@ class Resumption:
         plan = replace(_with_saved_splits(planned.plan, entries), resources=resources)
         engine = partial(planned.engine, files_to_watch=fingerprints.files_to_watch)
         about_job = self._job | {"slots": dict(sized_for.slots)}
-        converter = EngineResults(results.describe, results.rebuild)
+        converter = EngineResults(partial(_describe, looked_up), results.rebuild)
         advise = partial(warn_of_lost_file, list(entries.values()), self._folder.location)
+
+        def about() -> Entry:
+            return {"job": about_job, "runs": [*self._runs, [self._began, time.time()]]}
+
         checkpoint = Checkpoint(
-            self._folder, self._interval, plan, about_job, entries, converter, advise
+            self._folder, self._interval, plan, about, entries, converter, advise
         )
         return planned._replace(plan=plan, engine=engine), checkpoint
 
@@ -100,6 +110,12 @@ class Resumption:
         if self._is_new:
             self._folder.remove()
         self._folder.release()
+
+
+def _describe(looked_up: LookedUp, task: TaskResults) -> Entry:
+    if keys := task.files_read.get("looked_up"):
+        task.files_read["looked_up"] = {key: looked_up.digest(key) for key in keys}
+    return results.describe(task)
 
 
 def _with_saved_splits(plan: Plan, entries: Mapping[int, Entry]) -> Plan:

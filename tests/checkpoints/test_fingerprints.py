@@ -304,6 +304,18 @@ def test_the_version_of_a_library_counts_where_it_is_used(run, monkeypatch):
     assert changes(old, run("work = lambda x: np.sum(x)")) == ["the version of numpy changed", None]
 
 
+def test_the_version_of_what_a_library_requires_counts(run, monkeypatch):
+    from onyx_beam_runner.fingerprints import surroundings
+
+    old = run(script := "import pandas\nwork = lambda x: pandas.to_datetime(x)")
+    real = surroundings._distribution  # pandas requires dateutil, which requires six.
+    monkeypatch.setattr(
+        surroundings, "_distribution", lambda n: ("0", []) if n == "six" else real(n)
+    )
+    monkeypatch.setattr(surroundings, "_requirements_of", surroundings._requirements_of.__wrapped__)
+    assert changes(old, run(script)) == ["the version of six changed", None]
+
+
 @pytest.mark.parametrize(
     ("work", "is_watched"),
     [

@@ -344,6 +344,24 @@ def test_a_relative_path_ties_a_task_to_its_working_folder(records_of):
 
 
 @pytest.mark.long
+def test_remote_files_that_a_step_only_asks_about_count(records_of):
+    def ask(_):
+        FileSystems.last_updated("s3://bucket/dated")
+        return [FileSystems.exists(f"s3://bucket/{name}") for name in ("found", "missed")]
+
+    with fake_s3() as server:
+        server.objects.update({"found": b"1", "dated": b"1"})
+        records = records_of(beam.Create([0]) | beam.Map(ask), *server.flags)
+        assert first_changed(records) is None
+        del server.objects["found"]
+        assert first_changed(records) == "the file 's3://bucket/found' is gone"
+        server.objects["missed"] = b"more than a marker would hold"
+        assert first_changed(records) == "the file 's3://bucket/missed' is new"
+        server.objects["dated"] = b"22"
+        assert first_changed(records) == "the file 's3://bucket/dated' changed"
+
+
+@pytest.mark.long
 def test_remote_files_and_patterns_count(records_of):
     with fake_s3() as server:
         server.objects.update({"rates": b"1", "in/a": b"a"})

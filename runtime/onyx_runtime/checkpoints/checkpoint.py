@@ -40,15 +40,16 @@ class Checkpoint:
         folder: CheckpointFolder,
         interval: float,
         plan: Plan,
-        about_job: Entry,
+        about: Callable[[], Entry],
         stages: Mapping[int, Entry],
         results: EngineResults,
         on_failure: Callable[[], None] = lambda: None,
     ) -> None:
-        """`stages` has an entry for each stage to save, with the tasks that may be reused."""
+        """`stages` has an entry for each stage to save, with the tasks that may be reused.
+        `about` gives the manifest's other fields, each time that it is written."""
         self.location, self.commit_seconds = folder.location, dict.fromkeys(stages, interval)
         self._folder, self._interval, self._plan = folder, interval, plan
-        self._about_job, self._stages, self._results = about_job, stages, results
+        self._about, self._stages, self._results = about, stages, results
         self._on_failure = on_failure
         self._ledger = Ledger(plan, stages, results.describe)
         self._changed, self._wake = threading.Condition(), threading.Event()
@@ -130,7 +131,7 @@ class Checkpoint:
         files = {name for one in stages for task in one["tasks"] for name in entries.files_of(task)}
         self._unsynced = {name: self._unsynced.get(name, now) for name in files - self._synced}
         due = [name for name, seen in self._unsynced.items() if now - seen >= sync_age]
-        self._folder.write_manifest({"job": self._about_job, "stages": stages}, due)
+        self._folder.write_manifest(self._about() | {"stages": stages}, due)
         with self._changed:
             self._results_written = results
             self._changed.notify()

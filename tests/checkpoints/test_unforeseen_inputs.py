@@ -1,0 +1,183 @@
+"""Inputs that no fingerprint foresees, since a step reaches them by a name that it computes."""
+
+import ctypes
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import apache_beam as beam
+import pytest
+
+from onyx_beam_runner.fingerprints.trees import changed_since
+from tests.support import ONYX, read_shards
+
+pytestmark = pytest.mark.long
+
+
+class Job:
+    """Calls `work` on 7, shuffles the result, and fails afterwards unless it is mended."""
+
+    def __init__(self, work):
+        self._work = work
+
+    def fail(self):
+        with pytest.raises(ZeroDivisionError):
+            self._run(lambda _: 1 / 0)
+        time.sleep(0.02)  # The file system's clock is coarse.
+
+    def finish(self):
+        """The result, and how often `work` has been called."""
+        self._run(str)
+        return *read_shards(Path("out")), len(Path("calls").read_text())
+
+    def _run(self, last_step):
+        work = self._work
+
+        def counted(number):
+            with open("calls", "a") as calls:
+                calls.write("x")
+            return work(number)
+
+        with beam.Pipeline(argv=[ONYX, "--onyx_executors=1", "--onyx_checkpoint_dir=saved"]) as p:
+            results = p | beam.Create([7]) | beam.Map(counted) | beam.Reshuffle()
+            _ = results | beam.Map(last_step) | beam.io.WriteToText("out")
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def check(work, change, before, after, caplog, reason):
+    """The work is kept while nothing changes, and is done again after `change`."""
+    job = Job(work)
+    job.fail()
+    job.fail()
+    assert Path("calls").read_text() == "x"
+    change()
+    assert job.finish() == (after, 2) and after != before
+    assert reason in caplog.text
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda n: os.environ[f"level{n}".upper()],
+        lambda n: os.getenv(f"level{n}".upper()),
+    ],
+)
+def test_a_variable_with_a_computed_name_counts(monkeypatch, caplog, look_up):
+    monkeypatch.setenv("LEVEL7", "low")
+    reason = "the environment variable LEVEL7 changed"
+    check(look_up, lambda: monkeypatch.setenv("LEVEL7", "high"), "low", "high", caplog, reason)
+
+
+def test_copying_the_environment_is_no_lookup(monkeypatch):
+    monkeypatch.setenv("LEVEL7", "low")
+    job = Job(lambda _: bool(dict(os.environ) | {**os.environ} | os.environ.copy()))
+    job.fail()
+    monkeypatch.setenv("LEVEL7", "high")
+    assert job.finish() == ("True", 1)
+
+
+def test_a_function_that_only_a_pickle_names_counts(tmp_path, monkeypatch, caplog):
+    def define(rate, other):
+        text = f"RATE = {rate}\ndef scale(n): return n * RATE\ndef other(): return {other}\n"
+        Path("pickled_model.py").write_text(text)
+        sys.modules.pop("pickled_model", None)
+        return importlib.import_module("pickled_model")
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    Path("model.pkl").write_bytes(pickle.dumps(define(2, 0).scale))
+    job = Job(lambda n: pickle.loads(Path("model.pkl").read_bytes())(n))
+    try:
+        job.fail()
+        define(2, 10)
+        job.fail()
+        assert Path("calls").read_text() == "x"
+        define(300, 10)
+        assert job.finish() == ("2100", 2)
+    finally:
+        del sys.modules["pickled_model"]
+    assert "pickled_model.scale, which a pickle names, changed" in caplog.text
+
+
+@pytest.mark.parametrize("measure", [os.path.getsize, lambda path: Path(path).stat().st_size])
+def test_a_file_whose_size_a_step_asks_counts(caplog, measure):
+    (file := Path("7.bin")).write_text("one")
+    work = lambda n: measure(f"{n}.bin")  # noqa: E731
+    check(work, lambda: file.write_text("three"), "3", "5", caplog, "7.bin' changed")
+
+
+def test_a_file_that_a_step_found_counts_once_it_is_gone(caplog):
+    (file := Path("7.bin")).write_text("more than a marker would hold")
+    work = lambda n: os.path.exists(f"{n}.bin")  # noqa: E731
+    check(work, file.unlink, "True", "False", caplog, "7.bin' is gone")
+
+
+def test_what_a_command_wrote_in_a_temporary_folder_does_not_count():
+    def work(number):
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(["sh", "-c", f"echo {number} > made"], cwd=folder, check=True)
+            return Path(folder, "made").read_text().strip()
+
+    job = Job(work)
+    job.fail()
+    assert job.finish() == ("7", 1)
+
+
+def read_natively(path):
+    library, buffer = ctypes.CDLL(None), ctypes.create_string_buffer(8)
+    file = library.open(path.encode(), os.O_RDONLY)
+    library.read(file, buffer, len(buffer))
+    library.close(file)
+    return buffer.value.decode()
+
+
+def write_natively(path):
+    library = ctypes.CDLL(None)
+    library.close(library.creat(path.encode(), 0o600))
+
+
+def make_images():
+    Path("images").mkdir()
+    for number in range(300):
+        Path(f"images/cat_{number}.png").write_text("old")
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda n: read_natively(os.path.join("images", f"cat_{n}.png")),
+        lambda n: read_natively(f"images/cat_{n}.png"),
+        lambda n: read_natively("images/cat_%d.png" % n),  # noqa: UP031
+    ],
+)
+def test_a_file_that_native_code_reads_in_a_large_folder_counts(caplog, work):
+    make_images()
+    change = lambda: Path("images/cat_7.png").write_text("new")  # noqa: E731
+    check(work, change, "old", "new", caplog, "cat_7.png' changed")
+
+
+def test_what_native_code_writes_in_a_large_folder_does_not_count():
+    make_images()
+    job = Job(lambda n: write_natively(os.path.join("images", f"{n}.mask")))
+    job.fail()
+    Path("images/8.mask").touch()  # As by a task that was killed.
+    assert job.finish() == ("None", 1)
+
+
+def test_files_of_a_kind_that_tasks_were_seen_to_open_count_one_by_one(tmp_path):
+    runs = [(time.time() - 2, time.time() - 1)]
+    make_images()
+    prefix, is_exempt = f"{tmp_path}/images/", lambda _: False
+    assert changed_since(runs, prefix, {f"{prefix}labels.csv"}, is_exempt).endswith(".png")
+    assert changed_since(runs, prefix, {f"{prefix}cat_1.png"}, is_exempt) is None
