@@ -57,6 +57,7 @@ _REMOVING = (
     "unlink",
 )
 _MOST_PARTS_SEARCHED = 200_000
+_HOLDS_OBJECTS = 1 << 14  # Py_TPFLAGS_HAVE_GC
 
 
 class ValuePacker:
@@ -94,14 +95,14 @@ class ValuePacker:
         seen: set[int] = set()
         while todo and len(seen) < _MOST_PARTS_SEARCHED:
             kind = type(part := todo.popleft())
-            if kind is LazySequence or issubclass(kind, np.memmap):
+            if kind is LazySequence or issubclass(kind, np.memmap) or _is_tied_down(part):
                 return False
             is_path = kind is str or issubclass(kind, PurePath)
             if is_path and self._may_vanish(str(part)):
                 return False
             if kind not in _SCALARS and kind is not float and id(part) not in seen:
                 seen.add(id(part))
-                todo += _contents(part) if not _is_trusted(kind) else ()
+                todo += _objects_in(part) if _is_trusted(kind) else _contents(part)
         return True
 
     def _may_vanish(self, path: str) -> bool:
@@ -129,6 +130,8 @@ class ValuePacker:
         if kind is float:
             return copy != copy and not self._may_be_known(value)
         if _is_trusted(kind):
+            if not all(map(self._is_same, _objects_in(value), _objects_in(copy), repeat(twins))):
+                return False
             ours, theirs = _added_attributes(value), _added_attributes(copy)
             return all(
                 name in theirs and self._is_same(part, theirs[name], twins)
@@ -138,6 +141,8 @@ class ValuePacker:
         if kind is set or kind is frozenset:  # A copy may have another order.
             copies = list(map({member: member for member in copy}.get, parts))
         if len(parts) != len(copies) or not all(map(self._is_same, parts, copies, repeat(twins))):
+            return False
+        if not _has_same_native_value(value, copy):
             return False
         if any("__eq__" in vars(base) for base in kind.__mro__[:-1]):
             return (bool(parts) or bool(value == copy)) and not self._is_marker(value)
@@ -210,6 +215,27 @@ def _is_trusted(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in _TRUSTED_PACKAGES
 
 
+def _is_tied_down(value: Any) -> bool:
+    """True for a trusted object whose pickle leaves out its file, or what it was computed from."""
+    kind = type(value)
+    if issubclass(kind, getattr(sys.modules.get("PIL.ImageFile"), "ImageFile", ())):
+        return True
+    return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())) and not value.is_leaf
+
+
+def _objects_in(trusted: Any) -> list[Any]:
+    return trusted.ravel().tolist() if type(trusted) is np.ndarray and trusted.dtype == "O" else []
+
+
+def _has_same_native_value(value: Any, copy: Any) -> bool:
+    """For a subclass of `str`, `int`, `datetime` or the like, whose value is no attribute."""
+    for base in type(value).__mro__[1:-1]:
+        if "__eq__" in vars(base) and not base.__flags__ & _HOLDS_OBJECTS:
+            same = vars(base)["__eq__"](value, copy)
+            return same is not NotImplemented and bool(np.all(same))
+    return True
+
+
 def _is_library_code(found: object) -> bool:
     if type(found) is FunctionType:
         return not is_users_file(found.__code__.co_filename)
@@ -226,6 +252,8 @@ def _contents(value: Any) -> list[Any]:
         items = [*value, *value.values()]
     elif isinstance(value, list | tuple | set | frozenset | deque):
         items = value
+    elif isinstance(value, BaseException):
+        items = [value.args, value.__cause__, value.__context__, value.__traceback__]
     if type(value) in (dict, list, tuple) or isinstance(value, type | ModuleType | FunctionType):
         return list(items)
     state: Any = object.__getstate__(value)  # Not its own method, which may leave things out.

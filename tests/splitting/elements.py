@@ -24,6 +24,23 @@ class Colour(enum.Enum):
     RED = 1
 
 
+class Url(str):
+    def __new__(cls, path):
+        url = super().__new__(cls, f"https://site/{path}")
+        url.path = path
+        return url
+
+
+class Tagged(str):
+    pass
+
+
+class BadLineError(Exception):
+    def __init__(self, line):
+        super().__init__(f"cannot parse {line}")
+        self.line = line
+
+
 Point = collections.namedtuple("Point", "x y")
 MISSING = Plain("missing")
 UNSET = Slotted("unset")

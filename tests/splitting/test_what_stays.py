@@ -16,13 +16,25 @@ from apache_beam.io.range_trackers import OffsetRangeTracker
 from apache_beam.io.restriction_trackers import OffsetRestrictionTracker
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from benchmarks.spreading import CountUpTo, Load, SlowSource
 from onyx_beam_runner.engine.edges.contexts import INITIAL
 from onyx_beam_runner.engine.residuals.packing import ElementPacker
 from onyx_beam_runner.packing.values import ANY_TYPE, ValuePacker
 from onyx_runtime.data.lazy_sequence import LazySequence
-from tests.splitting.elements import MISSING, UNSET, Colour, Forgetful, Plain, Point, Slotted
+from tests.splitting.elements import (
+    MISSING,
+    UNSET,
+    BadLineError,
+    Colour,
+    Forgetful,
+    Plain,
+    Point,
+    Slotted,
+    Tagged,
+    Url,
+)
 from tests.support import run, run_script
 
 
@@ -50,6 +62,26 @@ def test_what_a_copy_would_change_cannot():
     held, unsendable = Plain(1), (threading.Lock(), (n for n in "ab"), LazySequence([], list))
     for value in (Forgetful(1), Slotted(Forgetful(1)), object(), MISSING, held, *unsendable):
         assert pack([value], steps=[{"models": [held]}]) is None, value
+
+
+def test_a_value_that_is_no_attribute_must_arrive_too():
+    tagged = Tagged("a")
+    tagged.tag = 1
+    assert pack(tagged) and pack(ValueError("a")) and pack(np.array([tagged], object))
+    assert not any(map(pack, (Url("a"), BadLineError("a"), np.array([Url("a")], object))))
+
+
+def test_an_exception_stays_with_its_traceback():
+    with pytest.raises(ValueError, match="int") as raised:
+        int("a")
+    assert not pack(("a", raised.value))
+
+
+def test_an_opened_image_stays_with_its_file(tmp_path):
+    page = Image.new("L", (2, 2))
+    page.save(tmp_path / "a.tiff", save_all=True, append_images=[page])
+    with Image.open(tmp_path / "a.tiff") as image:
+        assert not pack([image], since=time.time() + 1) and pack([image.convert("RGB")])
 
 
 def moved(value):
