@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from multiprocessing.managers import BaseProxy
+from multiprocessing.managers import BaseProxy, RemoteError
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -68,7 +68,7 @@ class SharedObjects:
         @functools.wraps(release)
         def lenient_release(shared: Any, obj: Any) -> None:
             if not (obj in self._links and self._links[obj].is_lost):
-                with _suppressing_lost_host():
+                with _suppressing_lost_host(), _suppressing_shared_reply():
                     release(shared, obj)
 
         kind.acquire, kind.release = watched_acquire, lenient_release
@@ -119,6 +119,17 @@ def _acquire(acquire: Callable[[Any], Any], shared: Any) -> Any:
             return acquire(shared)
         beams.forget_host(shared)
     return acquire(shared)
+
+
+@contextmanager
+def _suppressing_shared_reply() -> Iterator[None]:
+    """A release's result, None, is sent as a proxy. When two workers release at once, one may drop
+    the entry that both proxies share. The other then fails, after its release has been done."""
+    try:
+        yield
+    except RemoteError as error:
+        if "KeyError" not in str(error) or beams.MODULE.rpartition(".")[2] in str(error):
+            raise
 
 
 @contextmanager

@@ -3,7 +3,9 @@
 import multiprocessing
 import os
 import signal
+import sys
 import time
+from multiprocessing.pool import ThreadPool
 
 import apache_beam as beam
 import pytest
@@ -114,6 +116,24 @@ def test_run_inference_survives_the_worker_that_hosted_its_model(tmp_path):
     found = run(lambda p: p | beam.Create(NUMBERS) | RunInference(LargeModel(tmp_path)))
     assert sorted(found.elements) == DOUBLED
     assert (tmp_path / "died").exists()
+
+
+@pytest.mark.long
+def test_workers_may_release_an_object_at_the_same_moment(tmp_path):
+    def churn(_):
+        shared = MultiProcessShared(dict, "m", path=str(tmp_path), always_proxy=True)
+
+        def use(_):
+            shared.release(shared.acquire())
+            return 1
+
+        shared.acquire()
+        sys.setswitchinterval(1e-6)  # The host's threads must take turns at the wrong moment.
+        with ThreadPool(8) as threads:
+            return sum(threads.map(use, range(40)))
+
+    found = run(lambda p: p | beam.Create(range(2)) | beam.Map(churn), "--onyx_max_attempts=1")
+    assert found.elements == [40, 40]
 
 
 def call(method, folder):
