@@ -18,8 +18,8 @@ TIMED = userstate.OrderedListStateSpec("timed", ANY)
 SMALL, LARGE = 16 << 10, 1 << 30
 
 
-def new_state(memory, scratch):
-    state = KeyState()
+def new_state(memory, scratch, readers=()):
+    state = KeyState(lambda: readers)
     state.memory.start(MemoryPool(memory), scratch)
     return state
 
@@ -68,6 +68,16 @@ def test_a_spilled_set_is_read_as_a_set(tmp_path):
     assert pickle.loads(pickle.dumps(found)) == plain and found.issuperset([7])
     found.discard(7)
     assert (7 in found, len(found), 7 in values.read()) == (False, len(plain) - 1, True)
+
+
+@pytest.mark.parametrize(
+    ("reader", "is_real"), [(lambda s: set.union(*s), True), (lambda s: set(s).union(s), False)]
+)
+def test_a_spilled_set_is_loaded_for_code_that_takes_methods_from_set(tmp_path, reader, is_real):
+    values = new_state(SMALL, Scratch(tmp_path), [reader]).get_state(SET, "k", None)
+    for value in range(3000):
+        values.add(value)
+    assert (type(values.read()) is set) == is_real and values.read() == set(range(3000))
 
 
 def test_the_state_of_keys_that_are_done_is_not_counted(tmp_path):

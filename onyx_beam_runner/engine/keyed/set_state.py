@@ -1,13 +1,16 @@
 """Set state. On disk its values are sorted by their hashes, which hold for a worker's life."""
 
-from collections.abc import Iterable, Iterator
+import dis
+from collections.abc import Callable, Iterable, Iterator
 from collections.abc import Set as AbstractSet
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from apache_beam.coders import Coder
 from apache_beam.transforms import userstate
 
+from cybertron_transforms.usercode.bytecode import nested_code
+from cybertron_transforms.usercode.reachable_code import ReachableCode
 from onyx_beam_runner.engine.keyed.state_memory import SpillingState, StateMemory
 from onyx_beam_runner.model.components import CoderCalls
 from onyx_runtime.data.hashed_runs import HashedRuns
@@ -17,13 +20,18 @@ from onyx_runtime.data.spill import SpillFile
 class Set(SpillingState, userstate.SetRuntimeState):
     _spilled: "_Spilled | None" = None
 
-    def __init__(self, memory: StateMemory, coder: Coder) -> None:
-        self.memory, self.coder = memory, coder
+    def __init__(
+        self, memory: StateMemory, coder: Coder, needs_real_sets: Callable[[], bool]
+    ) -> None:
+        self.memory, self.coder, self._needs_real_sets = memory, coder, needs_real_sets
         # Once it has spilled, a dict of each value's number, so that a read needs no copy.
         self.items: Any = set()
 
     def read(self) -> AbstractSet[Any]:
-        return set(self.items) if self._spilled is None else _Snapshot(self._spilled, self.items)
+        if self._spilled is None:
+            return set(self.items)
+        snapshot = _Snapshot(self._spilled, self.items)
+        return set(snapshot) if self._needs_real_sets() else snapshot
 
     def add(self, value: Any) -> None:
         if self._spilled is None:
@@ -46,6 +54,19 @@ class Set(SpillingState, userstate.SetRuntimeState):
         entries = ((hash(value), coder.encode(value)) for value in sorted(self.items, key=hash))
         self._spilled = _Spilled(runs.with_run(entries, len(self.items), file), coder)
         self.items = {}
+
+
+def takes_methods_from_set(*roots: object) -> bool:
+    """Whether their code has the like of `set.union`, which accepts only a real set."""
+    reach = ReachableCode()
+    reach.add(*roots)
+    codes = (inner for code, _ in reach.users_code for inner in nested_code(code))
+    return any(
+        (load.opname, load.argval) == ("LOAD_GLOBAL", "set")
+        and then.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        for code in codes
+        for load, then in pairwise(dis.get_instructions(code))
+    )
 
 
 class _Spilled:

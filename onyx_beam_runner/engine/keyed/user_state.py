@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import apache_beam as beam
@@ -11,7 +11,7 @@ from apache_beam.transforms import userstate
 from onyx_beam_runner.compat.dofns import combine_callable
 from onyx_beam_runner.engine.keyed.bag_state import Bag
 from onyx_beam_runner.engine.keyed.ordered_state import OrderedList
-from onyx_beam_runner.engine.keyed.set_state import Set
+from onyx_beam_runner.engine.keyed.set_state import Set, takes_methods_from_set
 from onyx_beam_runner.engine.keyed.state_memory import SpillingState, StateMemory
 from onyx_beam_runner.engine.keyed.timers import KeyTimers, TimerHandle
 
@@ -37,7 +37,9 @@ def _take(by_name_and_window: dict[Any, Any], window: object) -> dict[Any, Any]:
 class KeyState(userstate.UserStateContext):
     """Gives a DoFn the state and timers of the key that is `current`."""
 
-    def __init__(self) -> None:
+    def __init__(self, readers: Callable[[], Iterable[object]]) -> None:
+        """`readers` gives the DoFns to which what is read from state may come."""
+        self._needs_real_sets = cache(lambda: takes_methods_from_set(*readers()))
         self.current = OneKey()
         self.memory = StateMemory(lambda: self.current.states.values())
         self._makers: dict[str, Callable[[], object]] = {}  # By the state's name.
@@ -79,6 +81,8 @@ class KeyState(userstate.UserStateContext):
             return partial(_Combining, combine_fn)
         if isinstance(spec, userstate.ReadModifyWriteStateSpec):
             return _Value
+        if isinstance(spec, userstate.SetStateSpec):
+            return partial(Set, self.memory, spec.coder, self._needs_real_sets)
         for kind, state in _COLLECTIONS:
             if isinstance(spec, kind):
                 return partial(state, self.memory, spec.coder)
@@ -128,6 +132,5 @@ class _Combining(userstate.CombiningValueRuntimeState):
 
 _COLLECTIONS = (
     (userstate.BagStateSpec, Bag),
-    (userstate.SetStateSpec, Set),
     (userstate.OrderedListStateSpec, OrderedList),
 )

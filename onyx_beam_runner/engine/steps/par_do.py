@@ -15,7 +15,7 @@ from onyx_beam_runner.engine.group_uses.values import OTHER, Value
 from onyx_beam_runner.engine.keyed.firing import TimerFiring
 from onyx_beam_runner.engine.keyed.timers import DueTimer
 from onyx_beam_runner.engine.keyed.user_state import KeyState, OneKey
-from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
+from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace, steps_after
 from onyx_beam_runner.engine.steps.receivers import Receivers
 from onyx_beam_runner.model.operators import CompiledDoFn, DoPhase, ParDo
 from onyx_runtime.executor.engine import Task
@@ -60,7 +60,11 @@ class DoStep(LiveStep):
         self.windowfn = self._windowing.windowfn
         if operator.is_stateful or not isinstance(operator, CompiledDoFn):  # Timers emit singly.
             self.fan_out(always_generates=True)
-        self.user_state = KeyState() if operator.is_stateful else None
+        self.user_state = KeyState(self._dofns_from_here) if operator.is_stateful else None
+
+    def _dofns_from_here(self) -> list[object]:
+        steps = [self, *steps_after(self.ports.values())]
+        return [step.dofn.fn for step in steps if isinstance(step, DoStep)]
 
     def setup(self) -> None:
         receivers = Receivers(self, self.dofn)
