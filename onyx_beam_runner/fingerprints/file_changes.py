@@ -3,12 +3,16 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import chain
 
-from onyx_beam_runner.fingerprints.files_read import FilesRead, listing
+from apache_beam.io.filesystems import FileSystems
+
+from onyx_beam_runner.fingerprints.file_records import FilesRead, listing
 from onyx_beam_runner.fingerprints.own_files import OwnFiles
 from onyx_beam_runner.fingerprints.stamps import (
+    FOLDER,
     LONGEST_MARKER,
     MISSING,
     Stamp,
@@ -83,10 +87,10 @@ class FileChanges:
                 yield _words(path, old, new)
         markers = dict.fromkeys(record.get("absent", ()), LONGEST_MARKER)
         for path, longest in (markers | dict.fromkeys(record.get("optional", ()), 0)).items():
-            if size_in(self._stamp(path)) > longest and not self._is_jobs_own(path):
+            if _has_contents(path, self._stamp(path), longest) and not self._is_jobs_own(path):
                 yield _words(path, MISSING, self._stamp(path))
         for path in record.get("present", ()):
-            if self._stamp(path) == MISSING and not self._is_jobs_own(path):
+            if not _exists(path) and not self._is_jobs_own(path):
                 yield _words(path, "", MISSING)
         for key, found in record.get("listed", {}).items():
             for path in sorted(found.keys() ^ self._listing(key).keys()):
@@ -122,6 +126,17 @@ class FileChanges:
         """For a file not seen being read. One that comes, goes or stays empty is a marker."""
         is_marker = MISSING in (old, new) or (is_empty(old) and is_empty(new))
         return old != new and not is_marker and not self._is_jobs_own(path)
+
+
+def _has_contents(path: str, stamp: Stamp, longest_marker: int) -> bool:
+    return bool(listing(f"list:{path}")) if stamp == FOLDER else size_in(stamp) > longest_marker
+
+
+def _exists(path: str) -> bool:
+    """Unlike a stamp, this knows devices and remote folders too."""
+    with suppress(Exception):  # Each file system has errors of its own.
+        return bool(FileSystems.exists(path))
+    return False
 
 
 def _kind(path: str) -> tuple[str, str]:

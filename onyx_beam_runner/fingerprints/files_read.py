@@ -5,9 +5,9 @@ import importlib.util
 import os
 import sysconfig
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from apache_beam.io.filesystems import FileSystems
 
@@ -24,9 +24,10 @@ from onyx_beam_runner.fingerprints.callers import (
     nearest_caller,
     wanting_lines,
 )
+from onyx_beam_runner.fingerprints.file_records import LISTERS, FilesRead, listing, summed_up
 from onyx_beam_runner.fingerprints.forks import ForkJournal
 from onyx_beam_runner.fingerprints.lookups import LookupRecorder
-from onyx_beam_runner.fingerprints.stamps import FOLDER, MISSING, Stamp
+from onyx_beam_runner.fingerprints.stamps import Stamp
 from onyx_beam_runner.model.operators import Read
 from onyx_ir.plan import Stage
 
@@ -34,7 +35,8 @@ from onyx_ir.plan import Stage
 _MOST_KEPT = 256
 _SYSTEM = ("/proc/", "/sys/", "/dev/", os.path.join(sysconfig.get_path("stdlib"), ""))
 _UNSTAMPED = ("written", "absent", "optional", "present")
-_MEASURING = ("stat", "getsize", "getmtime", "getctime", "last_updated", "checksum", "metadata")
+_ASKING = ("exists", "isfile", "isdir", "is_file", "is_dir", "noting_question")
+_MEASURING = ("noting_stat", "stat", "getsize", "getmtime", "getctime")
 _READING = ("read", "load", "parse")  # In the names of functions.
 _SHARED_MEMORY = "/dev/shm/"  # An ordinary folder.
 # These read the runner's files, or credentials.
@@ -45,41 +47,10 @@ _NOT_FOR_DATA = (
 _NEVER_CACHING = ("apache_beam.io.", "apache_beam.dataframe.", "onyx_beam_runner.files.")
 _IMPORTING = ("importlib._bootstrap", "_frozen_importlib")
 
-LISTERS: Mapping[str, Callable[[str], dict[str, Stamp]]] = {
-    "match": stamps.matched_by_beam,
-    "glob": stamps.matched_by_glob,
-    "list": stamps.listed_in,
-}
-
-
-class FilesRead(TypedDict, total=False):
-    """One task's record, as JSON. Local paths are absolute."""
-
-    read: dict[str, Stamp]
-    named: dict[str, Stamp]  # Native code may have read these.
-    listed: dict[str, dict[str, Stamp]]  # By a key of `LISTERS`, a colon, and a pattern or folder.
-    written: list[str]
-    absent: list[str]  # The user's code looked for these, and they were not there.
-    optional: list[str]  # Likewise, in a function that reads files.
-    present: list[str]  # It found these, and they were longer than a marker.
-    looked_up: dict[str, str]  # By a `LookupRecorder`'s key. The driver adds the digests.
-    folder: str  # The working folder, if it named an input relative to that.
-    is_native: bool  # It may have read, unseen, a file that an earlier stage named or listed.
-    has_gaps: bool  # It may have found in memory a file that only another task's record has.
-
 
 class FilesToWatch(NamedTuple):
     named: Mapping[int, Sequence[str]]  # For each stage that may run native code.
     modules: frozenset[str]  # The user's modules that the fingerprints cover.
-
-
-def listing(key: str) -> dict[str, Stamp]:
-    how, _, where = key.partition(":")
-    with suppress(Exception):  # As for a missing folder.
-        return {
-            os.path.normpath(p) if is_local(p) else p: s for p, s in LISTERS[how](where).items()
-        }
-    return {}
 
 
 class FileRecorder(file_uses.FileObserver):
@@ -89,7 +60,7 @@ class FileRecorder(file_uses.FileObserver):
         self._watched = watched
         self._uses: dict[tuple[str, str], Any] = {}  # By kind and path, with what was first seen.
         self._kept: dict[tuple[str, str], Any] = {}  # Those that this worker may still hold.
-        self._named: dict[int | None, dict[tuple[str, str], Stamp]] = {}
+        self._named: dict[int | None, dict[str, Stamp]] = {}
         self._room: dict[int | None, int] = {}
         self._stage: int | None = None
         self._folders: dict[str, str] = {}  # The working folder, for each path that was relative.
@@ -99,9 +70,9 @@ class FileRecorder(file_uses.FileObserver):
         self._lookups = LookupRecorder(watched.modules)
         os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
         _hide_checkpoints()
-        questions.observe_local(self.misses, self.finds)
-        questions.observe_remote(self.misses, self.finds, self.hands_over)
+        questions.observe_os(self.misses, self.finds)
         file_uses.observe_beam(self)
+        questions.observe_beam(self.misses, self.finds, self.hands_over)  # As the outermost hook.
         file_uses.observe_python(self)
         if watched.named:
             file_uses.observe_libraries(self)
@@ -114,13 +85,13 @@ class FileRecorder(file_uses.FileObserver):
         self._is_source = isinstance(stage.vertices[0].operator, Read)
         if stage.id not in self._named:
             paths = map(self._absolute, self._watched.named.get(stage.id, ()))
-            self._named[stage.id] = {("named", path): stamps.stamp_of(path) for path in paths}
+            self._named[stage.id] = {path: stamps.stamp_of(path) for path in paths}
 
     def record(self) -> FilesRead:
         """What the latest task has used so far, with what it may have found in memory."""
         with self._unobserved():
             self._hear_from_forks()
-            record = _record(self._uses | self._kept | self._named[self._stage])
+            record = summed_up(self._uses | self._kept, self._named[self._stage])
         record["is_native"], record["has_gaps"] = self._stage in self._watched.named, self._had_gaps
         record["looked_up"] = dict.fromkeys(sorted(self._lookups.keys), "")
         inputs = [
@@ -164,11 +135,13 @@ class FileRecorder(file_uses.FileObserver):
             reads = any(word in name for name in caller.f_code.co_names for word in _READING)
             self._note("optional" if reads else "absent", path, module_of(caller))
 
-    def finds(self, path: str, size: int) -> None:
+    def finds(self, path: str, size: int | None) -> None:
+        """`size` is None for a folder, and for a remote file."""
         if is_users(caller := nearest_caller()):
-            if function_called_by(caller) in ("noting_stat", *_MEASURING):
+            question = function_called_by(caller)
+            if question in _MEASURING:
                 self._note("named", path, module_of(caller))
-            if size > stamps.LONGEST_MARKER:
+            elif question in _ASKING and (size is None or size > stamps.LONGEST_MARKER):
                 self._note("present", path, module_of(caller))
 
     def matches(self, pattern: str) -> None:
@@ -253,39 +226,6 @@ def _first_sight(kind: str, path: str) -> object:
     if kind in LISTERS:
         return listing(f"{kind}:{path}")
     return None if kind in _UNSTAMPED else stamps.stamp_of(path)
-
-
-def _record(uses: Mapping[tuple[str, str], Any]) -> FilesRead:
-    written = {path for kind, path in uses if kind == "written"}
-    named = {path: seen for (kind, path), seen in uses.items() if kind == "named"}
-    read = {path: seen for (kind, path), seen in uses.items() if kind == "read"}
-    # If such a file changes while the job runs, it is taken for one that native code writes.
-    unread = filter(is_local, named.keys() - read.keys())
-    written.update(path for path in unread if stamps.stamp_of(path) != named[path])
-    present = {path for kind, path in uses if kind == "present"} - written - read.keys()
-    written.update(path for path in read if _was_temporary(path, written))
-    return FilesRead(
-        read={path: seen for path, seen in read.items() if path not in written},
-        named={
-            path: seen
-            for path, seen in named.items()
-            if path not in written and path not in read and seen not in (MISSING, FOLDER)
-        },
-        listed={f"{kind}:{path}": seen for (kind, path), seen in uses.items() if kind in LISTERS},
-        absent=sorted({path for kind, path in uses if kind == "absent"} - written),
-        optional=sorted({path for kind, path in uses if kind == "optional"} - written),
-        present=sorted(path for path in present if not is_local(path) or os.path.lexists(path)),
-        written=sorted(path for path in written if not is_local(path) or os.path.lexists(path)),
-    )
-
-
-def _was_temporary(path: str, written: set[str]) -> bool:
-    """Whether it is gone from a folder that the worker made, where a command may have put it."""
-    folder = path
-    while written and folder != (folder := os.path.dirname(folder)):
-        if folder in written:
-            return not os.path.lexists(path)
-    return False
 
 
 def _is_installed(path: str) -> bool:

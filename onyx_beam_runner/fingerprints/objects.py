@@ -20,6 +20,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Mapping
+from collections.abc import Set as AbstractSet
 from contextlib import suppress
 from inspect import isfunction
 from typing import Any, NamedTuple, ParamSpec, TypeVar, TypeVarTuple
@@ -50,10 +51,14 @@ _OF_BOUND = ("name", "mode", "encoding", "_flag")
 _UNSTABLE = {
     **run_marks.OF_CLASS,
     "Decorator": {"cls_ref"},
+    "TypeAdapter": {"core_schema", "validator", "serializer"},  # Made from its type and config.
     "Enum": {"_inverted_"},
     "_VectorizerMixin": {"_stop_words_id"},
 }
 _UNSTABLE_IN = ("apache_beam.", "pydantic.", "enum", "sklearn.")
+_NATIVE_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+_NO_FIELDS = ("__dict__", "__weakref__", "__signature__")
+_OF_MSGSPEC = ("StructConfig", "Factory", "Meta", "Decoder", "Encoder")
 WRAPPING = (
     *(types.MethodType, types.BuiltinMethodType, staticmethod, classmethod, property),
     *(functools.partial, CACHE_WRAPPER, types.MappingProxyType, types.GeneratorType),
@@ -87,6 +92,21 @@ def by_name(attributes: Mapping[Any, object]) -> list[tuple[Any, Any]]:
     return [(name, attributes[name]) for name in sorted(attributes, key=str)]
 
 
+def kept_by_metaclass(kind: type) -> dict[str, object]:
+    """What a native metaclass, such as msgspec's, holds outside the class's dict."""
+    own = (meta for meta in type(kind).__mro__ if meta not in (type, object))
+    return {name: value for meta in own for name, value in _native_fields(kind, meta).items()}
+
+
+def _native_fields(value: object, kind: type) -> dict[str, object]:
+    fields = {}
+    for name, field in namespace(kind).items():
+        if type(field) in _NATIVE_FIELDS and name not in _NO_FIELDS:
+            with suppress(Exception):
+                fields[name] = field.__get__(value)
+    return fields
+
+
 def _for_each_class(find: Callable[[type], T]) -> Callable[[type], T]:
     """Caches by id, since a metaclass can make a class unhashable."""
     known: dict[int, T] = {}
@@ -108,14 +128,16 @@ def _unstable_in(kind: type) -> frozenset[str]:
 
 @_for_each_class
 def _rules_for(kind: type) -> list[Callable[[Any], object]]:
-    is_protobufs = str(kind.__module__).startswith("google.")
+    package = str(kind.__module__).partition(".")[0]
     rules = [
         (is_mock_class(kind), _mock),
         (run_marks.is_schema_class(kind), _row),
         *((issubclass(kind, kinds), rule) for kinds, rule in _RULES),
         (issubclass(kind, WRAPPING) or kind.__name__ == "FunctionWrapper", _wrapped),
         (issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())), _tensor),
-        (is_protobufs and kind.__name__.endswith("Descriptor"), _descriptor),
+        (package == "google" and kind.__name__.endswith("Descriptor"), _descriptor),
+        (package == "msgspec" and kind.__name__ in _OF_MSGSPEC, _by_native_fields),
+        (package == "rpds" and issubclass(kind, Mapping | AbstractSet), _unordered),
         (is_process_bound(kind), _bound),
     ]
     return [rule for applies, rule in rules if applies]
@@ -140,6 +162,15 @@ def _wrapped(wrapper: Any) -> object:
 def _descriptor(descriptor: Any) -> object:
     file = getattr(descriptor, "file", descriptor)
     return getattr(descriptor, "full_name", ""), getattr(file, "serialized_pb", None)
+
+
+def _by_native_fields(value: object) -> object:
+    return by_name(_native_fields(value, type(value)))
+
+
+def _unordered(table: Any) -> object:
+    """Its order differs in each process. `jsonschema` keeps its schemas in these."""
+    return by_name(dict(table.items())) if isinstance(table, Mapping) else frozenset(table)
 
 
 def _bound(value: Any) -> object:

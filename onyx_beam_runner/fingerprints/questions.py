@@ -2,9 +2,8 @@
 
 import functools
 import os
-import sys
 from collections.abc import Callable
-from stat import S_ISREG
+from stat import S_ISDIR
 from typing import Any
 
 from apache_beam.io.filesystems import FileSystems
@@ -13,7 +12,7 @@ from onyx_beam_runner.files.storage import is_local
 from onyx_beam_runner.fingerprints.callers import is_users, nearest_caller
 
 
-def observe_local(misses: Callable[[str], None], finds: Callable[[str, int], None]) -> None:
+def observe_os(misses: Callable[[str], None], finds: Callable[[str, int | None], None]) -> None:
     """Every way to ask about a local file ends in `os.stat`, which has no audit event."""
     stat = os.stat
 
@@ -25,8 +24,8 @@ def observe_local(misses: Callable[[str], None], finds: Callable[[str, int], Non
             if options.get("dir_fd") is None:
                 misses(os.fsdecode(error.filename))
             raise
-        if S_ISREG(status.st_mode) and options.get("dir_fd") is None and type(path) is not int:
-            finds(os.fsdecode(path), status.st_size)
+        if options.get("dir_fd") is None and type(path) is not int:
+            finds(os.fsdecode(path), None if S_ISDIR(status.st_mode) else status.st_size)
         return status
 
     for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
@@ -35,22 +34,22 @@ def observe_local(misses: Callable[[str], None], finds: Callable[[str, int], Non
     os.stat = noting_stat
 
 
-def observe_remote(
+def observe_beam(
     misses: Callable[[str], None],
-    finds: Callable[[str, int], None],
+    finds: Callable[[str, int | None], None],
     measures: Callable[[str], None],
 ) -> None:
     def observed(name: str, ask: Callable[[str], Any]) -> Any:
         @functools.wraps(ask)
         def noting_question(path: str) -> Any:
             answer = ask(path)
-            if not is_local(path) and is_users(nearest_caller()):
-                if name != "exists":
+            if name != "exists":
+                if is_users(nearest_caller()):
                     measures(path)
-                elif answer:
-                    finds(path, sys.maxsize)  # Its size would cost another request.
-                else:
-                    misses(path)
+            elif not is_local(path) and answer:
+                finds(path, None)  # Its size would cost another request.
+            elif not is_local(path):
+                misses(path)
             return answer
 
         return staticmethod(noting_question)

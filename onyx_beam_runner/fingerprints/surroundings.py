@@ -1,24 +1,21 @@
 """What a stage's code depends on without holding it: versions, settings and the environment."""
 
-import importlib.metadata
 import os
 import platform
 import re
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from apache_beam.options.pipeline_options import PipelineOptions
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 import cybertron_transforms
 from onyx_beam_runner.compat import pickling
 from onyx_beam_runner.compat.options import flags_and_values
 from onyx_beam_runner.fingerprints.arguments import is_named, of_options, of_words
+from onyx_beam_runner.fingerprints.libraries import requirements_of, version_of
 from onyx_beam_runner.fingerprints.parts import Part, reached_from, strings_of
 from onyx_beam_runner.fingerprints.user_code import PartFinder, is_drivers_id
 from onyx_beam_runner.shipping.modules import PLATFORM
@@ -73,11 +70,9 @@ class Surroundings:
         libraries = _ALWAYS_USED.union(*(part.libraries for part in parts))
         libraries |= {"numpy", "random"} if installed else set()  # Most libraries build on these.
         yield self._part("the version of Python", platform.python_version())
-        for library in sorted({"apache_beam", *installed, *libraries & {"numpy"}}):
-            yield self._part(f"the version of {library}", _version_of(library))
-        for library in sorted(installed):
-            for name, version in _requirements_of(library).items():
-                yield self._part(f"the version of {name}", version)
+        required = (name for library in installed for name in requirements_of(library))
+        for library in sorted({"apache_beam", *installed, *required, *libraries & {"numpy"}}):
+            yield self._part(f"the version of {library}", version_of(library))
         values = flags_and_values(self._options)[1]
         yield self._part("the way of pickling", [values.get(name) for name in _ENCODING_OPTIONS])
         yield from self._changes_in(libraries, names)
@@ -155,40 +150,3 @@ def _variables_in(strings: set[str]) -> set[str]:
     quoted = re.findall(r"\$\{?(\w+)", " ".join(text for text in strings if "$" in text))
     named = {name for name in os.environ if name in strings or name.startswith(prefixes)}
     return named.union(quoted)
-
-
-@cache
-def _version_of(library: str) -> object:
-    with suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version(library)
-    if distributions := _distributions().get(library):
-        return [(name, importlib.metadata.version(name)) for name in sorted(set(distributions))]
-    return str(getattr(sys.modules.get(library), "__version__", None))
-
-
-@cache
-def _requirements_of(library: str) -> dict[str, str]:
-    """The versions of all that it needs, without its extras and without what only Beam needs."""
-    found: dict[str, str] = {}
-    names = [library] if _distribution(library) else list(_distributions().get(library, ()))
-    for distribution in filter(None, map(_distribution, names)):
-        for needed in map(Requirement, distribution[1]):
-            name = canonicalize_name(needed.name).replace("-", "_")
-            is_needed = not needed.marker or needed.marker.evaluate({"extra": ""})
-            if is_needed and name not in {*found, *PLATFORM} and (other := _distribution(name)):
-                found[name] = other[0]
-                names.append(name)
-    return found
-
-
-@cache
-def _distribution(name: str) -> tuple[str, list[str]] | None:
-    """Its version and its requirements, if it is installed."""
-    with suppress(importlib.metadata.PackageNotFoundError):
-        metadata = importlib.metadata.metadata(name)
-        needs = metadata.get_all("Requires-Dist") or []
-        return metadata["Version"], [line for line in needs if "extra ==" not in line]
-    return None
-
-
-_distributions = cache(importlib.metadata.packages_distributions)  # It reads every package's list.

@@ -11,7 +11,7 @@ import inspect
 import os
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -23,18 +23,20 @@ from google.protobuf.message import Message
 
 from cybertron_transforms.usercode.bytecode import facts_of
 from onyx_beam_runner.compat import run_marks
-from onyx_beam_runner.fingerprints import arguments, objects
+from onyx_beam_runner.fingerprints import arguments, objects, quoted_names
 from onyx_beam_runner.fingerprints.code import IMPORTERS, class_places, imports_by_call, imports_in
 from onyx_beam_runner.fingerprints.digests import Aliases, Digester, Either, IncomparableError
 from onyx_beam_runner.fingerprints.parts import Part, joined
 from onyx_beam_runner.fingerprints.stamps import stamp_of
 from onyx_beam_runner.shipping.key_classes import ranks_among_namesakes
+from onyx_beam_runner.shipping.modules import PLATFORM
 from onyx_beam_runner.shipping.state import ownership as own
 from onyx_beam_runner.shipping.state import plain_data
 from onyx_beam_runner.shipping.state.code_names import names_in, passed_on_in
 from onyx_beam_runner.shipping.state.ownership import MAIN, Ownership, is_dunder, namespace
 from onyx_beam_runner.shipping.state.reach import may_unpickle
 from onyx_beam_runner.shipping.state.script_code import code_of_file
+from onyx_runtime.executor.origins import is_users_file
 
 _STEP_CLASSES = (beam.DoFn, beam.CombineFn)
 _NEVER_STORED = (*_STEP_CLASSES, beam.PTransform, PipelineOptions)
@@ -192,14 +194,23 @@ class PartFinder:
         with suppress(Exception):  # Python may work them out only now.
             scope["__annotations__"] = inspect.get_annotations(kind)
         scope |= getattr(kind, "__members__", {}) if issubclass(kind, enum.Enum) else {}
+        annotations = scope.get("__annotations__", {}).values()
+        scope |= self._quoted(annotations, namespace(sys.modules.get(kind.__module__)))
+        scope |= objects.kept_by_metaclass(kind)
         attributes = [
             (k, v if is_dunder(k) else self._variable(f"{kind.__name__}.{k}", v, part.home))
             for k, v in objects.by_name(scope)
         ]
         return kind.__qualname__, self._ranks.get(kind, 0), type(kind), kind.__bases__, attributes
 
+    def _quoted(self, annotations: Iterable[object], scope: Mapping[str, Any]) -> dict[str, Any]:
+        home = self._home(scope.get("__name__"))
+        named = quoted_names.in_annotations(annotations, scope).items()
+        found = [self._variable(_qualified(home, name), value, home) for name, value in named]
+        return {"__quoted__": found} if found else {}
+
     def _function(self, function: types.FunctionType, part: Part) -> object:
-        if not self.ownership.owns_function(function):
+        if not self.ownership.owns_function(function) and not _is_unlisted(function.__globals__):
             name = own.own_name(function)
             if name and not self.ownership.owns_name(name.module):
                 return self._of_library(*name, part)
@@ -218,7 +229,7 @@ class PartFinder:
 
     def _inside_function(self, function: types.FunctionType, part: Part) -> object:
         code, scope = function.__code__, function.__globals__
-        loaded = facts_of(code).loaded
+        loaded = facts_of(code).loaded | quoted_names.in_queries(code, scope)
         if loaded & {"globals", "eval", "exec"}:
             loaded = loaded | {name for name in scope if not is_dunder(name)}
         home = self._home(scope.get("__name__"))
@@ -233,6 +244,7 @@ class PartFinder:
             used.append((name, self._used(name, name, value, part.home, uses)))
         if annotations := own.annotations_of(function):  # Libraries read them too.
             used.append(("__annotations__", annotations))
+            used += self._quoted(annotations.values(), scope).items()
         return self._code(code, scope.get("__package__"), part), used, _attributes(function)
 
     def _code(self, code: types.CodeType, package: str | None, part: Part) -> object:
@@ -302,7 +314,7 @@ class PartFinder:
     ) -> object:
         """What code uses of a variable. Of a module or parsed arguments, only what it names."""
         scope, is_module = namespace(value), own.is_module(value)
-        has_parts = scope.get("__name__") in self.ownership.modules if is_module else False
+        has_parts = is_module and self._is_users_module(value)
         if not (has_parts or type(value) in _NAMESPACES) or uses.takes_whole(name, scope):
             return self._variable(words, value, home)
         if is_module:
@@ -313,9 +325,15 @@ class PartFinder:
             if uses.is_first(value, inner)
         ]
 
+    def _is_users_module(self, module: types.ModuleType) -> bool:
+        scope = namespace(module)
+        if scope.get("__name__") in self.ownership.modules:
+            return True
+        return type(module) is types.ModuleType and _is_unlisted(scope)
+
     def _module(self, module: types.ModuleType, part: Part) -> object:
         name = namespace(module).get("__name__")
-        if name not in self.ownership.modules:
+        if not self._is_users_module(module):
             return self._of_library(name, "", part)
 
         def contents(_: Part) -> object:
@@ -342,6 +360,16 @@ class _Uses:
         is_new = (id(holder), name) not in self._seen
         self._seen.add((id(holder), name))
         return is_new
+
+
+def _is_unlisted(scope: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of a file of the user's that was loaded by its path."""
+    name, file = scope.get("__name__"), scope.get("__file__")
+    if type(name) is not str or namespace(sys.modules.get(name)) is scope:
+        return False
+    if type(file) is not str:  # As when `exec` has filled a new module.
+        return name not in sys.modules and "__builtins__" in scope
+    return is_users_file(file) and name.partition(".")[0] not in PLATFORM
 
 
 def _qualified(home: str | None, name: str) -> str:

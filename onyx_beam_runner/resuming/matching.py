@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from onyx_beam_runner.files.kept_shards import NEVER_INTACT, are_intact
 from onyx_beam_runner.fingerprints.file_changes import FileChanges
-from onyx_beam_runner.fingerprints.files_read import FilesRead
+from onyx_beam_runner.fingerprints.file_records import FilesRead
 from onyx_beam_runner.fingerprints.fingerprint import Fingerprint, what_changed
 from onyx_beam_runner.fingerprints.looked_up import LookedUp
 from onyx_beam_runner.fingerprints.stages import JobFingerprints

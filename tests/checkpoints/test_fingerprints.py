@@ -10,7 +10,7 @@ from unittest import mock
 import apache_beam as beam
 import pytest
 
-from onyx_beam_runner.fingerprints import stages, user_code
+from onyx_beam_runner.fingerprints import libraries, stages, surroundings, user_code
 from onyx_beam_runner.fingerprints.fingerprint import Fingerprint, what_changed
 from onyx_beam_runner.shipping.state.ownership import Ownership
 from onyx_beam_runner.shipping.state.script_code import code_of_file
@@ -85,7 +85,45 @@ def long(*values):
     return pytest.param(*values, marks=pytest.mark.long)
 
 
+BY_PATH = """
+from importlib import util
+spec = util.spec_from_file_location("settings", "config.py")
+spec.loader.exec_module(settings := util.module_from_spec(spec))
+"""
+STRUCT = "import msgspec\nclass Doc(msgspec.Struct"
+QUOTED = "from __future__ import annotations\nclass Doc: meta: list[Meta]\nclass Meta: LANG = §"
 COVERED = [
+    long(BY_PATH + "work = lambda x: settings.RATE", "RATE = §", "the value settings.RATE"),
+    long(BY_PATH + "work = lambda x: settings.f()", "def f(): return §", "the function f"),
+    long(
+        "from config import Doc\nwork = lambda x: Doc",
+        STRUCT + "): n: int = §",
+        "the class config.Doc",
+    ),
+    long(
+        "from config import Doc\nwork = lambda x: Doc",
+        STRUCT + ", tag=§): ...",
+        "the class config.Doc",
+    ),
+    long("from config import Doc\nwork = lambda x: Doc", QUOTED, "the value Meta.LANG"),
+    long(
+        "from config import f as work", "N = §\ndef f(x): x.query('a > @N')", "the value config.N"
+    ),
+    long(
+        "from config import f as work",
+        "import numpy\nrates = numpy.ones(§)\ndef f(x): x.sql('from rates')",
+        "the value config.rates",
+    ),
+    long(
+        "from config import f as work",
+        "import jsonschema\nV = jsonschema.Draft7Validator({'minimum': §})\ndef f(x): return V",
+        "the value config.V",
+    ),
+    long(
+        "from config import f as work",
+        "import pydantic\nA = pydantic.TypeAdapter((int, str)[§ - 1])\ndef f(x): return A",
+        "the value config.A",
+    ),
     ("work = lambda x: (x, §)", "", "the code of step 'Work'"),
     ("RATE = §\ndef work(x): return x, RATE", "", "the value RATE"),
     ("def helper(): return §\ndef work(x): return helper()", "", "the function helper"),
@@ -295,25 +333,24 @@ def test_a_patch_in_a_library_counts_for_every_stage(run, monkeypatch):
 
 
 @pytest.mark.long
-def test_the_version_of_a_library_counts_where_it_is_used(run, monkeypatch):
-    from onyx_beam_runner.fingerprints import surroundings
-
-    old = run("work = lambda x: np.sum(x)")
-    real = surroundings._version_of
-    monkeypatch.setattr(surroundings, "_version_of", lambda n: "0" if n == "numpy" else real(n))
-    assert changes(old, run("work = lambda x: np.sum(x)")) == ["the version of numpy changed", None]
-
-
-def test_the_version_of_what_a_library_requires_counts(run, monkeypatch):
-    from onyx_beam_runner.fingerprints import surroundings
-
+@pytest.mark.parametrize("library", ["pandas", "six"])  # pandas needs dateutil, which needs six.
+def test_the_version_of_a_library_counts_where_it_is_used(run, monkeypatch, library):
     old = run(script := "import pandas\nwork = lambda x: pandas.to_datetime(x)")
-    real = surroundings._distribution  # pandas requires dateutil, which requires six.
-    monkeypatch.setattr(
-        surroundings, "_distribution", lambda n: ("0", []) if n == "six" else real(n)
-    )
-    monkeypatch.setattr(surroundings, "_requirements_of", surroundings._requirements_of.__wrapped__)
-    assert changes(old, run(script)) == ["the version of six changed", None]
+    real = surroundings.version_of
+    monkeypatch.setattr(surroundings, "version_of", lambda n: "0" if n == library else real(n))
+    assert changes(old, run(script)) == [f"the version of {library} changed", None]
+
+
+def test_a_library_that_is_installed_anew_at_the_same_version_counts(tmp_path, monkeypatch):
+    def install(own_file, script):
+        (notes / "RECORD").write_text(f"team.py,sha256={own_file},9\n../bin/t,sha256={script},9\n")
+        libraries._distribution.cache_clear()
+        return libraries.version_of.__wrapped__("team")
+
+    (notes := tmp_path / "team-1.0.dist-info").mkdir()
+    (notes / "METADATA").write_text("Name: team\nVersion: 1.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert install("a", "a") == install("a", "b") != install("b", "b")
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from apache_beam.io import fileio
 from apache_beam.io.filesystems import FileSystems
 
 from onyx_beam_runner.fingerprints.file_changes import FileChanges
-from onyx_beam_runner.fingerprints.files_read import listing
+from onyx_beam_runner.fingerprints.file_records import listing
 from tests.support import ONYX, read_shards
 from tests.support.fake_s3 import fake_s3
 from tests.support.scripts import run_script
@@ -184,7 +184,9 @@ def test_databases_and_data_sets_count(records_of, tmp_path):
         database.execute("create table more (n)")
     assert first_changed(records) == f"the file '{tmp_path}/rates.db' changed"
     os.remove("rates.db")
+    assert first_changed(records) == f"the file '{tmp_path}/rates.db' is gone"
     pq.write_table(pa.table({"n": [2]}), "data/2.parquet")
+    records = [{"listed": one["listed"]} for one in records if "listed" in one]
     assert first_changed(records) == f"the file '{tmp_path}/data/2.parquet' is new"
 
 

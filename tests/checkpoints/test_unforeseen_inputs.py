@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -121,13 +122,36 @@ def test_a_file_that_a_step_found_counts_once_it_is_gone(caplog):
     check(work, file.unlink, "True", "False", caplog, "7.bin' is gone")
 
 
-def test_what_a_command_wrote_in_a_temporary_folder_does_not_count():
-    def work(number):
-        import tempfile
+def test_a_folder_that_a_step_missed_counts_once_it_has_files(caplog):
+    def add():
+        Path("7").mkdir()
+        Path("7/weights").touch()
 
+    check(lambda n: os.path.isdir(str(n)), add, "False", "True", caplog, "7' is new")
+
+
+def count_bytes(number):
+    done = subprocess.run(["cat", f"{number}.bin"], capture_output=True, check=False)
+    return len(done.stdout)
+
+
+def test_a_file_that_a_command_missed_counts_once_it_is_there(caplog):
+    check(count_bytes, lambda: Path("7.bin").write_text("x" * 20), "0", "20", caplog, "is new")
+
+
+def test_a_file_that_a_command_read_counts_once_it_is_gone(caplog):
+    (file := Path("7.bin")).write_text("x" * 20)
+    check(count_bytes, file.unlink, "20", "0", caplog, "7.bin' is gone")
+
+
+def test_scratch_files_that_a_command_wrote_do_not_count():
+    def work(number):
+        subprocess.run(["touch", f"{number}.wav"], check=True)
+        Path(f"{number}.wav").read_bytes()
+        os.remove(f"{number}.wav")
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run(["sh", "-c", f"echo {number} > made"], cwd=folder, check=True)
-            return Path(folder, "made").read_text().strip()
+            return next(Path(folder).glob("*")).read_text().strip()
 
     job = Job(work)
     job.fail()

@@ -1,0 +1,97 @@
+"""A task's record of the files that it used, with its own outputs and scratch files told apart."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypedDict
+
+from onyx_beam_runner.files.storage import is_local
+from onyx_beam_runner.fingerprints import stamps
+from onyx_beam_runner.fingerprints.stamps import FOLDER, LONGEST_MARKER, MISSING, Stamp, size_in
+
+LISTERS: Mapping[str, Callable[[str], dict[str, Stamp]]] = {
+    "match": stamps.matched_by_beam,
+    "glob": stamps.matched_by_glob,
+    "list": stamps.listed_in,
+}
+
+
+class FilesRead(TypedDict, total=False):
+    """One task's record, as JSON. Local paths are absolute."""
+
+    read: dict[str, Stamp]
+    named: dict[str, Stamp]  # Native code may have read these.
+    listed: dict[str, dict[str, Stamp]]  # By a key of `LISTERS`, a colon, and a pattern or folder.
+    written: list[str]
+    absent: list[str]  # The user's code looked for these, and they were not there.
+    optional: list[str]  # Likewise, in a function that reads files.
+    present: list[str]  # It found these, and they were longer than a marker.
+    looked_up: dict[str, str]  # By a `LookupRecorder`'s key. The driver adds the digests.
+    folder: str  # The working folder, if it named an input relative to that.
+    is_native: bool  # It may have read, unseen, a file that an earlier stage named or listed.
+    has_gaps: bool  # It may have found in memory a file that only another task's record has.
+
+
+def listing(key: str) -> dict[str, Stamp]:
+    how, _, where = key.partition(":")
+    with suppress(Exception):  # As for a missing folder.
+        return {
+            os.path.normpath(p) if is_local(p) else p: s for p, s in LISTERS[how](where).items()
+        }
+    return {}
+
+
+def summed_up(uses: Mapping[tuple[str, str], Any], in_strings: Mapping[str, Stamp]) -> FilesRead:
+    """`uses` is by kind and path, with what was first seen. The stage's strings name the others."""
+
+    def of(wanted: str) -> dict[str, Any]:
+        return {path: seen for (kind, path), seen in uses.items() if kind == wanted}
+
+    read, handed, written = of("read"), of("named"), set(of("written"))
+    named = handed | dict(in_strings)
+    # If such a file changes while the job runs, it is taken for one that native code writes.
+    unread = filter(is_local, named.keys() - read.keys())
+    written.update(path for path in unread if stamps.stamp_of(path) != named[path])
+    written.update(p for p, seen in read.items() if handed.get(p) == MISSING != seen)
+    removed = {path for path in written if not _exists(path)}
+
+    def is_input(path: str) -> bool:
+        return path not in written and not _lies_in(path, removed)
+
+    absent = {*of("absent"), *(p for p, seen in handed.items() if seen == MISSING and _is_path(p))}
+    present = {*of("present"), *(p for p, seen in handed.items() if size_in(seen) > LONGEST_MARKER)}
+    return FilesRead(
+        read={path: seen for path, seen in read.items() if is_input(path)},
+        named={
+            path: seen
+            for path, seen in named.items()
+            if is_input(path) and path not in read and seen not in (MISSING, FOLDER)
+        },
+        listed={
+            f"{kind}:{path}": seen
+            for (kind, path), seen in uses.items()
+            if kind in LISTERS and not _lies_in(path, removed)
+        },
+        absent=sorted(filter(is_input, absent)),
+        optional=sorted(filter(is_input, of("optional"))),
+        present=sorted(p for p in present - read.keys() if is_input(p) and _exists(p)),
+        written=sorted(written - removed),
+    )
+
+
+def _exists(path: str) -> bool:
+    return not is_local(path) or os.path.lexists(path)
+
+
+def _is_path(word: str) -> bool:
+    """Of a command's words, most name no file."""
+    if not is_local(word):
+        return False
+    folder, name = os.path.split(word)
+    return "." in name or (folder != os.getcwd() and os.path.isdir(folder))
+
+
+def _lies_in(path: str, folders: set[str]) -> bool:
+    while folders and path not in folders and path != (parent := os.path.dirname(path)):
+        path = parent
+    return path in folders

@@ -1,0 +1,65 @@
+"""What identifies an installed library: its version, its files and what it requires."""
+
+import importlib.metadata
+import sys
+from functools import cache
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from onyx_beam_runner.fingerprints.parts import joined
+from onyx_beam_runner.shipping.modules import PLATFORM
+
+
+class _Distribution(NamedTuple):
+    version: str
+    files: str  # A digest. A team's own package may be installed anew at the same version.
+    requirements: list[str]
+
+
+@cache
+def version_of(library: str) -> object:
+    if library == "apache_beam":
+        return importlib.metadata.version(library)
+    if found := [_distribution(name) for name in _distribution_names(library)]:
+        return [one[:2] for one in found if one]
+    return str(getattr(sys.modules.get(library), "__version__", None))
+
+
+@cache
+def requirements_of(library: str) -> list[str]:
+    """Direct or not. It leaves out extras, and what only Beam needs."""
+    names = _distribution_names(library)
+    own = len(names)
+    for distribution in filter(None, map(_distribution, names)):
+        for needed in map(Requirement, distribution.requirements):
+            name = canonicalize_name(needed.name).replace("-", "_")
+            is_needed = not needed.marker or needed.marker.evaluate({"extra": ""})
+            if is_needed and name not in {*names, *PLATFORM} and _distribution(name):
+                names.append(name)
+    return names[own:]
+
+
+def _distribution_names(library: str) -> list[str]:
+    return [library] if _distribution(library) else sorted(set(_by_package().get(library, ())))
+
+
+@cache
+def _distribution(name: str) -> _Distribution | None:
+    try:
+        found = importlib.metadata.distribution(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    metadata, record = found.metadata, found.read_text("RECORD") or ""
+    files = joined(sorted(filter(_is_from_the_wheel, record.splitlines())))
+    needs = [line for line in metadata.get_all("Requires-Dist") or () if "extra ==" not in line]
+    return _Distribution(metadata["Version"], files, needs)
+
+
+def _is_from_the_wheel(record: str) -> bool:
+    """The installer adds scripts, bytecode and notes, which differ between machines."""
+    return not record.startswith("..") and ".dist-info/" not in record and ".pyc," not in record
+
+
+_by_package = cache(importlib.metadata.packages_distributions)  # It reads every package's list.
