@@ -23,7 +23,9 @@ import numpy as np
 from cybertron_transforms.usercode.reachable_code import ReachableCode
 from onyx_beam_runner.packing.any_type import NAMED_NANS, PICKLED_NAN, AnyTypeCoder
 from onyx_beam_runner.packing.fresh_files import is_fresh_file, mentions_fresh_file
+from onyx_beam_runner.packing.library_objects import hidden_parts, is_tied_down, share_memory
 from onyx_runtime.data.lazy_sequence import LazySequence
+from onyx_runtime.data.snapshots import is_written_in_python
 from onyx_runtime.executor.origins import is_users_file
 
 ANY_TYPE = AnyTypeCoder()
@@ -90,20 +92,22 @@ class ValuePacker:
         return self._is_same(value, ANY_TYPE.decode(encoded), {})
 
     def _may_leave(self, value: Any) -> bool:
-        """False if it holds a large group, or refers to a file that its maker may soon remove."""
+        """False if it holds a large group, or arrays that share memory, or refers to a file that
+        its maker may soon remove."""
         todo = deque([value])
-        seen: set[int] = set()
+        seen: dict[int, Any] = {}
         while todo and len(seen) < _MOST_PARTS_SEARCHED:
             kind = type(part := todo.popleft())
-            if kind is LazySequence or issubclass(kind, np.memmap) or _is_tied_down(part):
+            if kind is LazySequence or is_tied_down(part):
                 return False
             is_path = kind is str or issubclass(kind, PurePath)
             if is_path and self._may_vanish(str(part)):
                 return False
             if kind not in _SCALARS and kind is not float and id(part) not in seen:
-                seen.add(id(part))
-                todo += _objects_in(part) if _is_trusted(kind) else _contents(part)
-        return True
+                seen[id(part)] = part
+                todo += hidden_parts(part) if _is_trusted(kind) else _contents(part)
+        arrays = [part for part in seen.values() if issubclass(type(part), np.ndarray)]
+        return len(arrays) < 2 or not share_memory(arrays)
 
     def _may_vanish(self, path: str) -> bool:
         exists = is_fresh_file(path, since=0)
@@ -130,7 +134,7 @@ class ValuePacker:
         if kind is float:
             return copy != copy and not self._may_be_known(value)
         if _is_trusted(kind):
-            if not all(map(self._is_same, _objects_in(value), _objects_in(copy), repeat(twins))):
+            if not all(map(self._is_same, hidden_parts(value), hidden_parts(copy), repeat(twins))):
                 return False
             ours, theirs = _added_attributes(value), _added_attributes(copy)
             return all(
@@ -146,7 +150,8 @@ class ValuePacker:
             return False
         if any("__eq__" in vars(base) for base in kind.__mro__[:-1]):
             return (bool(parts) or bool(value == copy)) and not self._is_marker(value)
-        return bool(parts) and not self._may_be_known(value)
+        is_all_seen = parts or (is_written_in_python(kind) and gc.is_tracked(value))
+        return bool(is_all_seen) and not self._may_be_known(value)
 
     def _is_marker(self, value: Any) -> bool:
         """Whether the user's class or its module has a name for it, as for `MISSING`."""
@@ -215,21 +220,9 @@ def _is_trusted(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in _TRUSTED_PACKAGES
 
 
-def _is_tied_down(value: Any) -> bool:
-    """True for a trusted object whose pickle leaves out its file, or what it was computed from."""
-    kind = type(value)
-    if issubclass(kind, getattr(sys.modules.get("PIL.ImageFile"), "ImageFile", ())):
-        return True
-    return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())) and not value.is_leaf
-
-
-def _objects_in(trusted: Any) -> list[Any]:
-    return trusted.ravel().tolist() if type(trusted) is np.ndarray and trusted.dtype == "O" else []
-
-
 def _has_same_native_value(value: Any, copy: Any) -> bool:
-    """For a subclass of `str`, `int`, `datetime` or the like, whose value is no attribute."""
-    for base in type(value).__mro__[1:-1]:
+    """For a `str`, `int`, `datetime` or the like, or a subclass, whose value is no attribute."""
+    for base in type(value).__mro__[:-1]:
         if "__eq__" in vars(base) and not base.__flags__ & _HOLDS_OBJECTS:
             same = vars(base)["__eq__"](value, copy)
             return same is not NotImplemented and bool(np.all(same))
@@ -252,8 +245,8 @@ def _contents(value: Any) -> list[Any]:
         items = [*value, *value.values()]
     elif isinstance(value, list | tuple | set | frozenset | deque):
         items = value
-    elif isinstance(value, BaseException):
-        items = [value.args, value.__cause__, value.__context__, value.__traceback__]
+    else:
+        items = hidden_parts(value)
     if type(value) in (dict, list, tuple) or isinstance(value, type | ModuleType | FunctionType):
         return list(items)
     state: Any = object.__getstate__(value)  # Not its own method, which may leave things out.

@@ -31,6 +31,10 @@ class Url(str):
         return url
 
 
+class Stateless:
+    pass
+
+
 class Tagged(str):
     pass
 

@@ -1,5 +1,8 @@
 """Work that would not be the same in another task stays where it is."""
 
+import dataclasses
+import datetime
+import io
 import math
 import os
 import random
@@ -7,8 +10,10 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import apache_beam as beam
+import dateutil.tz
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,6 +37,7 @@ from tests.splitting.elements import (
     Plain,
     Point,
     Slotted,
+    Stateless,
     Tagged,
     Url,
 )
@@ -82,6 +88,38 @@ def test_an_opened_image_stays_with_its_file(tmp_path):
     page.save(tmp_path / "a.tiff", save_all=True, append_images=[page])
     with Image.open(tmp_path / "a.tiff") as image:
         assert not pack([image], since=time.time() + 1) and pack([image.convert("RGB")])
+
+
+def test_an_image_stays_if_its_pickle_would_drop_something():
+    plain, named, turned = (Image.new("RGBA", (2, 2), (9, 8, 7, 0)) for _ in range(3))
+    named.format, turned.getexif()[274] = "JPEG", 6
+    assert pack(plain) and pack(plain.convert("RGB").quantize())
+    assert not any(map(pack, (named, turned, plain.quantize())))
+
+
+def test_arrays_stay_if_they_share_memory():
+    grid = np.zeros((3, 3))
+    assert pack(list(grid)) and pack((grid[:, :2], grid[:, 2])) and pack(grid[:, 0])
+    assert not pack((grid, grid[1])) and not pack({"in": grid[:2], "out": grid[1:]})
+
+
+def test_an_array_keeps_its_byte_order_or_stays():
+    column = np.arange(4, dtype=">u2").reshape(2, 2)[:, 1]
+    assert not pack(column) or moved(column).tobytes() == column.tobytes()
+
+
+def test_times_still_share_their_zone():
+    zone = dateutil.tz.gettz("Europe/Paris")
+    start, end = moved([datetime.datetime(2020, 3, day, 12, tzinfo=zone) for day in (28, 29)])
+    assert end - start == datetime.timedelta(days=1)
+
+
+def test_buffers_documents_and_objects_without_fields_can_move():
+    (buffer := io.BytesIO(b"abc")).read(1)
+    assert moved(buffer).read() == b"bc"
+    assert moved(ElementTree.fromstring("<a><b n='1'/></a>"))[0].get("n") == "1"
+    assert pack(Plain(Stateless()))
+    assert not pack(helper := Stateless(), steps=[helper]) and not pack(dataclasses.MISSING)
 
 
 def moved(value):
