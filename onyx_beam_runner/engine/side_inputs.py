@@ -10,6 +10,7 @@ from onyx_beam_runner.compat.dofns import is_global_mapping
 from onyx_beam_runner.engine.edges.wire import Wire
 from onyx_beam_runner.engine.group_uses.steps import GroupForm
 from onyx_beam_runner.engine.group_uses.values import GROUP, MULTIMAP, Value
+from onyx_beam_runner.engine.views.changed_groups import ChangedGroups
 from onyx_beam_runner.engine.views.decoded_groups import DecodedGroups, fresh_values
 from onyx_beam_runner.engine.views.sharing import SharedGroups, SharedView, SideInputShelf
 from onyx_beam_runner.model.encodings import Consumption
@@ -115,7 +116,9 @@ class SideInput:
         if self._groups is None:
             pool, scratch = self._task.pool, self._task.scratch
             form = GroupForm(partial(self.count_reads, view), scratch, RecordCache(scratch, pool))
-            self._groups = DecodedGroups(self._loaded(), self._wire, pool, form)
+            self._groups = DecodedGroups(
+                self._loaded(), self._wire, pool, form, ChangedGroups(scratch)
+            )
         return self._groups
 
     def _loaded(self) -> GroupTable:

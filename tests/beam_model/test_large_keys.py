@@ -1,8 +1,10 @@
 """One key of a join, a multimap, a window or state may be larger than memory."""
 
+import gc
 import itertools
 import json
 import random
+import types
 
 import apache_beam as beam
 import pytest
@@ -213,6 +215,23 @@ def test_state_and_pre_combines_share_one_pool():
     expected = [*((n / 2, 2) for n in range(1000)), ("in order", 1)] * 4
     assert sorted(found.elements, key=repr) == sorted(expected, key=repr)
     assert found.totals["spilled_bytes"] > 15_000_000
+
+
+def test_the_changed_groups_of_a_multimap_leave_memory():
+    def look_up(_, table):
+        for key in [*range(1000)] * 2:
+            table[key][0].seen += 1
+        alive = sum(type(one) is types.SimpleNamespace for one in gc.get_objects())
+        return {table[key][0].seen for key in range(1000)}, alive < 800
+
+    def build(p):
+        rows = beam.FlatMap(
+            lambda _: ((n, types.SimpleNamespace(seen=0, text="x" * 2000)) for n in range(1000))
+        )
+        pairs = p | beam.Impulse() | rows
+        return p | "One" >> beam.Impulse() | beam.Map(look_up, AsMultiMap(pairs))
+
+    assert run(build, *TINY).elements == [({2}, True)]
 
 
 def test_a_multimap_on_disk_keeps_what_a_step_changes_or_holds():

@@ -71,7 +71,13 @@ def test_a_spilled_set_is_read_as_a_set(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("reader", "is_real"), [(lambda s: set.union(*s), True), (lambda s: set(s).union(s), False)]
+    ("reader", "is_real"),
+    [
+        (lambda s: set.union(*s), True),
+        ([set.union], True),
+        (lambda s, op=set.union: op(s), True),
+        (lambda s: set(s).union(s), False),
+    ],
 )
 def test_a_spilled_set_is_loaded_for_code_that_takes_methods_from_set(tmp_path, reader, is_real):
     values = new_state(SMALL, Scratch(tmp_path), [reader]).get_state(SET, "k", None)

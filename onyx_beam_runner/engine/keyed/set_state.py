@@ -4,6 +4,7 @@ import dis
 from collections.abc import Callable, Iterable, Iterator
 from collections.abc import Set as AbstractSet
 from itertools import chain, islice, pairwise
+from types import MethodDescriptorType
 from typing import Any
 
 from apache_beam.coders import Coder
@@ -60,6 +61,8 @@ def takes_methods_from_set(*roots: object) -> bool:
     """Whether their code has the like of `set.union`, which accepts only a real set."""
     reach = ReachableCode()
     reach.add(*roots)
+    if any(type(one) is MethodDescriptorType and one.__objclass__ is set for one in reach.walked()):
+        return True
     codes = (inner for code, _ in reach.users_code for inner in nested_code(code))
     return any(
         (load.opname, load.argval) == ("LOAD_GLOBAL", "set")

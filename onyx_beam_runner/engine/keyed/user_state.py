@@ -38,7 +38,7 @@ class KeyState(userstate.UserStateContext):
     """Gives a DoFn the state and timers of the key that is `current`."""
 
     def __init__(self, readers: Callable[[], Iterable[object]]) -> None:
-        """`readers` gives the DoFns to which what is read from state may come."""
+        """`readers` gives the DoFns that state may reach, and their arguments."""
         self._needs_real_sets = cache(lambda: takes_methods_from_set(*readers()))
         self.current = OneKey()
         self.memory = StateMemory(lambda: self.current.states.values())

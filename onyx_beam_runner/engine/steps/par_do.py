@@ -64,7 +64,8 @@ class DoStep(LiveStep):
 
     def _dofns_from_here(self) -> list[object]:
         steps = [self, *steps_after(self.ports.values())]
-        return [step.dofn.fn for step in steps if isinstance(step, DoStep)]
+        dofns = (step.dofn for step in steps if isinstance(step, DoStep))
+        return [part for dofn in dofns for part in (dofn.fn, dofn.args, dofn.kwargs)]
 
     def setup(self) -> None:
         receivers = Receivers(self, self.dofn)

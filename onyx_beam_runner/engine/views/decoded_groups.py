@@ -7,6 +7,7 @@ from typing import Any
 
 from onyx_beam_runner.engine.edges.wire import Wire
 from onyx_beam_runner.engine.group_uses.steps import GroupForm
+from onyx_beam_runner.engine.views.changed_groups import ChangedGroups
 from onyx_beam_runner.engine.views.held_parts import has_held_part
 from onyx_runtime.data.frames import to_list
 from onyx_runtime.data.group_table import GroupTable
@@ -36,10 +37,18 @@ def _lazy(group: LargeGroup, wire: Wire) -> LazySequence:
 class DecodedGroups:
     """Gives the same list for a key each time, as far as user code can tell.
 
-    When memory runs out, the lists that are unchanged and no longer in use are dropped.
+    When memory runs out, the lists that are no longer in use are dropped, or saved if changed.
     """
 
-    def __init__(self, table: GroupTable, wire: Wire, pool: MemoryPool, form: GroupForm) -> None:
+    def __init__(
+        self,
+        table: GroupTable,
+        wire: Wire,
+        pool: MemoryPool,
+        form: GroupForm,
+        changed: ChangedGroups,
+    ) -> None:
+        self._changed = changed
         self._table, self._wire, self._form = table, wire, form
         self.cached: dict[bytes, Sequence[Any]] = {}
         self._sizes: dict[bytes, int] = {}  # Of those that may be dropped.
@@ -76,15 +85,17 @@ class DecodedGroups:
         with self._lock:
             if key in self.cached:  # Another thread was first.
                 return self.cached[key]
-            if isinstance(found, LargeGroup):
+            if place := self._changed.places.get(key):
+                values, encoded = self._changed.load(key), place.size
+            elif isinstance(found, LargeGroup):
                 return self._load_large(found)
-            values = self._wire.decode_all(found)
-            encoded = sum(map(len, found))
+            else:
+                values, encoded = self._wire.decode_all(found), sum(map(len, found))
             size = _ENTRY_BYTES + encoded + self._growth * len(values)
             self._until_measured -= size
             if self._until_measured < 0:
                 self._until_measured = _MEASURED_BYTES
-                self._growth = max(size_of_items(values) - encoded, 0) // len(values)
+                self._growth = max(size_of_items(values) - encoded, 0) // (len(values) or 1)
                 size = _ENTRY_BYTES + encoded + self._growth * len(values)
             if self._bytes + size > self._claim.held:
                 self._make_room(size)
@@ -127,7 +138,8 @@ class DecodedGroups:
             for key in sorted(self._sizes):  # In the table's order, to read each page once.
                 if not self._is_in_use(key):
                     self._bytes -= self._sizes.pop(key)
-                    if self._is_unchanged(key):
+                    is_original = key not in self._changed.places and self._is_unchanged(key)
+                    if is_original or self._changed.save(key, self.cached[key]):
                         del self.cached[key]
             self._claim.held = self._bytes
 
