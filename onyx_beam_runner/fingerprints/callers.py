@@ -9,6 +9,8 @@ from onyx_runtime.executor.origins import is_users_file
 
 LINE_READERS = ("linecache.", "tokenize.")
 _SHOWING_SOURCE = ("traceback.", "inspect.", "warnings.", "_py_warnings.", "onyx_", "cybertron_")
+_FILE_SYSTEMS = ("fsspec.", "upath.", "etils.epath.", "os.", "genericpath.", "pathlib.")
+_POOLS = ("concurrent.futures.thread.", "threading.")
 # Modules that pass a call on. The first caller outside them says why a file is used.
 _GO_BETWEENS = (
     *("os.", "genericpath.", "pathlib.", "glob.", "shutil.", "multiprocessing.pool."),
@@ -31,8 +33,19 @@ def function_called_by(caller: FrameType) -> str:
     return next(frame.f_code.co_name for frame in _frames() if frame.f_back is caller)
 
 
+def asking_user() -> FrameType | None:
+    """The user's code that asks about a file, or the pool's thread that was given the question."""
+    for frame in frames_from(wanting_lines(nearest_caller())):
+        if not module_of(frame).startswith(_FILE_SYSTEMS):
+            break
+    return frame if is_users(frame) or module_of(frame).startswith(_POOLS) else None
+
+
 def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001 - Documented.
+    return frames_from(sys._getframe(1))  # noqa: SLF001 - Documented.
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back

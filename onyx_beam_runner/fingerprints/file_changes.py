@@ -15,31 +15,24 @@ from onyx_beam_runner.fingerprints.stamps import (
     FOLDER,
     LONGEST_MARKER,
     MISSING,
+    SELDOM_DATA,
     Stamp,
     is_empty,
     is_in_checkpoint,
     size_in,
     stamp_of,
 )
-from onyx_beam_runner.fingerprints.trees import Period, changed_since
 from onyx_runtime.secret_patterns import shown
 
-_SELDOM_DATA = (".py", ".pyc", ".log")
 _NUMBER = r"[0-9a-f-]*[0-9][0-9a-f.-]*|[a-f]{8,}"  # A count, a time or a random name.
 
 
 class FileChanges:
     """It takes the records of the whole job: a file that any task wrote is no input of another."""
 
-    def __init__(
-        self,
-        all_records: Iterable[FilesRead],
-        reports: Iterable[str] = (),
-        runs: Sequence[Period] = (),
-    ) -> None:
-        records, self._reports, self._runs = list(all_records), set(reports), runs
+    def __init__(self, all_records: Iterable[FilesRead], reports: Iterable[str] = ()) -> None:
+        records, self._reports = list(all_records), set(reports)
         self._named = {path for record in records for path in record.get("named", ())}
-        self._changed_in = cache(self._changed_file_of)
         self._written = {path for record in records for path in record.get("written", ())}
         self._read = {path for one in records for path in one.get("read", ())} - self._written
         # A task that was killed left no record, but named its files as the others did.
@@ -65,16 +58,9 @@ class FileChanges:
                     return _words(path, old, new)
         return None
 
-    def in_trees(self, prefixes: Iterable[str]) -> str | None:
-        """A change among the files whose paths start so, which native code may have read."""
-        changed = filter(None, map(self._changed_in, prefixes if self._runs else ()))
-        return next((f"the file {shown(path)!r} changed or is new" for path in changed), None)
-
-    def _changed_file_of(self, prefix: str) -> str | None:
-        def is_exempt(path: str) -> bool:
-            return path.endswith(_SELDOM_DATA) or self._is_jobs_own(path)
-
-        return changed_since(self._runs, prefix, self._read | self._named, is_exempt)
+    def accounts_for(self, path: str) -> bool:
+        """Whether a task was seen to open or write the file, or to hand it over."""
+        return path in self._read or path in self._named or path in self._written
 
     def _changes(self, record: FilesRead) -> Iterator[str]:
         if "folder" in record and record["folder"] != os.getcwd():
@@ -115,7 +101,7 @@ class FileChanges:
             return True
         folder, suffix = kind = _kind(path)
         is_passed_over = folder in self._folders_read and kind not in self._kinds_read
-        return suffix in _SELDOM_DATA and is_passed_over and not is_native
+        return suffix in SELDOM_DATA and is_passed_over and not is_native
 
     def _is_jobs_own(self, path: str) -> bool:
         if path in self._reports or is_in_checkpoint(path) or self._own.is_log(path):

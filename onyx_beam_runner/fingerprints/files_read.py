@@ -16,10 +16,10 @@ from onyx_beam_runner.files.storage import is_local
 from onyx_beam_runner.fingerprints import questions, stamps
 from onyx_beam_runner.fingerprints.callers import (
     LINE_READERS,
+    asking_user,
     function_called_by,
     is_for_source,
     is_globbing,
-    is_users,
     module_of,
     nearest_caller,
     wanting_lines,
@@ -35,8 +35,8 @@ from onyx_ir.plan import Stage
 _MOST_KEPT = 256
 _SYSTEM = ("/proc/", "/sys/", "/dev/", os.path.join(sysconfig.get_path("stdlib"), ""))
 _UNSTAMPED = ("written", "absent", "optional", "present")
-_ASKING = ("exists", "isfile", "isdir", "is_file", "is_dir", "noting_question")
-_MEASURING = ("noting_stat", "stat", "getsize", "getmtime", "getctime")
+_ASKING = ("exists", "isfile", "isdir", "is_file", "is_dir", "noting_question", "noting_access")
+_MEASURING = ("noting_stat", "stat", "size", "getsize", "getmtime", "getctime")
 _READING = ("read", "load", "parse")  # In the names of functions.
 _SHARED_MEMORY = "/dev/shm/"  # An ordinary folder.
 # These read the runner's files, or credentials.
@@ -93,7 +93,7 @@ class FileRecorder(file_uses.FileObserver):
             self._hear_from_forks()
             record = summed_up(self._uses | self._kept, self._named[self._stage])
         record["is_native"], record["has_gaps"] = self._stage in self._watched.named, self._had_gaps
-        record["looked_up"] = dict.fromkeys(sorted(self._lookups.keys), "")
+        record["looked_up"] = dict.fromkeys(self._lookups.keys(), "")
         inputs = [
             *record["read"],
             *record["named"],
@@ -131,13 +131,13 @@ class FileRecorder(file_uses.FileObserver):
             self._note("written", path, "" if module == "tempfile." else module)
 
     def misses(self, path: str) -> None:
-        if is_users(caller := wanting_lines(nearest_caller())):
+        if caller := asking_user():
             reads = any(word in name for name in caller.f_code.co_names for word in _READING)
             self._note("optional" if reads else "absent", path, module_of(caller))
 
     def finds(self, path: str, size: int | None) -> None:
         """`size` is None for a folder, and for a remote file."""
-        if is_users(caller := nearest_caller()):
+        if caller := asking_user():
             question = function_called_by(caller)
             if question in _MEASURING:
                 self._note("named", path, module_of(caller))

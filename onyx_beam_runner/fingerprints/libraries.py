@@ -1,12 +1,10 @@
 """What identifies an installed library: its version, its files and what it requires."""
 
 import importlib.metadata
+import re
 import sys
 from functools import cache
 from typing import NamedTuple
-
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from onyx_beam_runner.fingerprints.parts import joined
 from onyx_beam_runner.shipping.modules import PLATFORM
@@ -33,10 +31,8 @@ def requirements_of(library: str) -> list[str]:
     names = _distribution_names(library)
     own = len(names)
     for distribution in filter(None, map(_distribution, names)):
-        for needed in map(Requirement, distribution.requirements):
-            name = canonicalize_name(needed.name).replace("-", "_")
-            is_needed = not needed.marker or needed.marker.evaluate({"extra": ""})
-            if is_needed and name not in {*names, *PLATFORM} and _distribution(name):
+        for name in distribution.requirements:
+            if name not in {*names, *PLATFORM} and _distribution(name):
                 names.append(name)
     return names[own:]
 
@@ -54,7 +50,9 @@ def _distribution(name: str) -> _Distribution | None:
     metadata, record = found.metadata, found.read_text("RECORD") or ""
     files = joined(sorted(filter(_is_from_the_wheel, record.splitlines())))
     needs = [line for line in metadata.get_all("Requires-Dist") or () if "extra ==" not in line]
-    return _Distribution(metadata["Version"], files, needs)
+    # Only the names are read, since old packages state versions in ways that parsers refuse.
+    names = (re.sub(r"[-_.]+", "_", re.split(r"[^\w.-]", line)[0]).lower() for line in needs)
+    return _Distribution(metadata["Version"], files, list(filter(None, names)))
 
 
 def _is_from_the_wheel(record: str) -> bool:

@@ -3,18 +3,19 @@
 import functools
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from stat import S_ISDIR
 from typing import Any
 
 from apache_beam.io.filesystems import FileSystems
 
 from onyx_beam_runner.files.storage import is_local
-from onyx_beam_runner.fingerprints.callers import is_users, nearest_caller
+from onyx_beam_runner.fingerprints.callers import asking_user
 
 
 def observe_os(misses: Callable[[str], None], finds: Callable[[str, int | None], None]) -> None:
-    """Every way to ask about a local file ends in `os.stat`, which has no audit event."""
-    stat = os.stat
+    """Questions about a local file end in `os.stat` or `os.access`, which have no audit event."""
+    stat, access = os.stat, os.access
 
     @functools.wraps(stat)
     def noting_stat(path: Any, **options: Any) -> os.stat_result:
@@ -28,10 +29,18 @@ def observe_os(misses: Callable[[str], None], finds: Callable[[str, int | None],
             finds(os.fsdecode(path), None if S_ISDIR(status.st_mode) else status.st_size)
         return status
 
-    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        if stat in supported:
-            supported.add(noting_stat)
-    os.stat = noting_stat
+    @functools.wraps(access)
+    def noting_access(path: Any, mode: int, **options: Any) -> bool:
+        with suppress(OSError, ValueError):
+            noting_stat(path, dir_fd=options.get("dir_fd"))
+        return access(path, mode, **options)
+
+    for real, hook in ((stat, noting_stat), (access, noting_access)):
+        for ability in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
+            if real in (able := getattr(os, f"supports_{ability}")):
+                able.add(hook)
+        hook.__module__ = "os"  # Where pickle will find it.
+        setattr(os, real.__name__, hook)
 
 
 def observe_beam(
@@ -44,7 +53,7 @@ def observe_beam(
         def noting_question(path: str) -> Any:
             answer = ask(path)
             if name != "exists":
-                if is_users(nearest_caller()):
+                if asking_user():
                     measures(path)
             elif not is_local(path) and answer:
                 finds(path, None)  # Its size would cost another request.

@@ -11,7 +11,7 @@ from onyx_beam_runner.shipping.state.code_names import names_in
 from onyx_beam_runner.shipping.state.ownership import is_module, namespace
 
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(?:\.\w+)*")
-_LITERAL = re.compile(r"Literal\[[^]]*]")
+_NO_NAMES = re.compile(r"Literal\[[^]]*]|'[\w.]+ [^']*'")  # Literals, and descriptions.
 _QUERYING = {"eval", "evaluate", "execute", "query", "sql"}
 _TABLE_LIBRARIES = ("duckdb", "_duckdb", "numpy", "pandas", "polars", "pyarrow")
 
@@ -20,7 +20,7 @@ def in_annotations(annotations: Iterable[object], scope: Mapping[str, Any]) -> d
     """The values that they name, by dotted name."""
     found = {}
     for text in _texts_of(annotations):
-        for dotted in _DOTTED_NAME.findall(_LITERAL.sub("", text)):
+        for dotted in _DOTTED_NAME.findall(_NO_NAMES.sub("", text)):
             name, *attributes = dotted.split(".")
             if name in scope:
                 value = scope[name]
@@ -39,7 +39,8 @@ def in_queries(code: CodeType, scope: Mapping[str, Any]) -> set[str]:
     texts = [text for part in nested_code(code) for text in strings_in(part.co_consts)]
     texts += [scope[name] for name in names if type(scope.get(name)) is str]
     words = re.findall(r"(@?)(\w+)", " ".join(texts))
-    return {word for at, word in words if word in scope and (at or _is_table(scope[word]))}
+    named = {word for at, word in words if word in scope and (at or _is_table(scope[word]))}
+    return named.difference(code.co_varnames, code.co_cellvars, code.co_freevars)
 
 
 def _is_table(value: object) -> bool:

@@ -13,6 +13,7 @@ from onyx_runtime.checkpoints.layout import ROOT
 # A file's size and time, or else `FOLDER` or `MISSING`.
 Stamp = str
 FOLDER, MISSING = "folder", "missing"
+SELDOM_DATA = (".py", ".pyc", ".log", ".out", ".err")
 LONGEST_MARKER = 16  # In bytes: a word such as "done".
 
 

@@ -10,6 +10,7 @@ from onyx_beam_runner.fingerprints.file_records import FilesRead
 from onyx_beam_runner.fingerprints.fingerprint import Fingerprint, what_changed
 from onyx_beam_runner.fingerprints.looked_up import LookedUp
 from onyx_beam_runner.fingerprints.stages import JobFingerprints
+from onyx_beam_runner.fingerprints.trees import Trees
 from onyx_beam_runner.model.properties import UNSAVED
 from onyx_beam_runner.resuming.results import renamed
 from onyx_ir.collection import Collector
@@ -24,6 +25,7 @@ def stage_entries(
     earlier: Sequence[Entry],
     changes: FileChanges,
     looked_up: LookedUp,
+    trees: Trees,
 ) -> tuple[dict[int, Entry], list[str]]:
     """An entry for each stage that is saved, with its reusable tasks; and warnings for the user."""
     keys, warnings = _keys(plan, job.stages), []
@@ -46,7 +48,7 @@ def stage_entries(
             reason = (
                 changes.affecting_all(records[stage.id], upstream)
                 or looked_up.first_changed(lookups)
-                or changes.in_trees(job.trees.get(stage.id, ()) if records[stage.id] else ())
+                or trees.first_changed(job.trees.get(stage.id, ()) if records[stage.id] else ())
                 or ""
             )
             if reason or changes.first_changed(records[stage.id]):

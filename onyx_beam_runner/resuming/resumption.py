@@ -16,6 +16,7 @@ from onyx_beam_runner.files.kept_shards import KeptShards
 from onyx_beam_runner.fingerprints.file_changes import FileChanges
 from onyx_beam_runner.fingerprints.looked_up import LookedUp
 from onyx_beam_runner.fingerprints.stages import stage_fingerprints
+from onyx_beam_runner.fingerprints.trees import Trees
 from onyx_beam_runner.planning.pipeline_plan import PipelinePlan
 from onyx_beam_runner.resuming import results
 from onyx_beam_runner.resuming.matching import files_read, stage_entries
@@ -55,6 +56,7 @@ class Resumption:
         self._job: Entry = manifest["job"] if manifest else first_run
         self._earlier: list[Entry] = manifest["stages"] if manifest else []
         self._runs: list[list[float]] = manifest.get("runs", []) if manifest else []
+        self._trees: Entry = manifest.get("trees", {}) if manifest else {}
         self._began = time.time()
         self._kept = KeptShards(self._folder.sinks_location, self._job["token"])
 
@@ -75,14 +77,15 @@ class Resumption:
             attempts.insert(0, replace(resources, slots=self._job["slots"]))
         warnings = None
         records = [record for entry in self._earlier for record in files_read(entry)]
-        changes = FileChanges(records, reports(options), self._runs)
+        changes = FileChanges(records, reports(options))
+        trees = Trees(self._trees, self._runs, changes.accounts_for)
         looked_up = LookedUp(options)
         for sized_for in attempts:
             planned = make_plan(sized_for, kept=self._kept)
             refuse_reading_checkpoint(planned, self._folder.location)
             fingerprints = stage_fingerprints(planned.plan, planned.components, options)
             entries, found = stage_entries(
-                planned.plan, fingerprints, self._earlier, changes, looked_up
+                planned.plan, fingerprints, self._earlier, changes, looked_up, trees
             )
             warnings = found if warnings is None else warnings
             if any(entry["tasks"] for entry in entries.values()):
@@ -96,9 +99,12 @@ class Resumption:
         about_job = self._job | {"slots": dict(sized_for.slots)}
         converter = EngineResults(partial(_describe, looked_up), results.rebuild)
         advise = partial(warn_of_lost_file, list(entries.values()), self._folder.location)
+        prefixes = {prefix for number in entries for prefix in fingerprints.trees.get(number, ())}
+        digests = {prefix: trees.digests(prefix) for prefix in prefixes}
 
         def about() -> Entry:
-            return {"job": about_job, "runs": [*self._runs, [self._began, time.time()]]}
+            runs = [*self._runs, [self._began, time.time()]]
+            return {"job": about_job, "runs": runs, "trees": digests}
 
         checkpoint = Checkpoint(
             self._folder, self._interval, plan, about, entries, converter, advise

@@ -348,9 +348,10 @@ def test_a_library_that_is_installed_anew_at_the_same_version_counts(tmp_path, m
         return libraries.version_of.__wrapped__("team")
 
     (notes := tmp_path / "team-1.0.dist-info").mkdir()
-    (notes / "METADATA").write_text("Name: team\nVersion: 1.0\n")
+    (notes / "METADATA").write_text("Name: team\nVersion: 1.0\nRequires-Dist: Six (>=1.*)\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert install("a", "a") == install("a", "b") != install("b", "b")
+    assert libraries.requirements_of.__wrapped__("team") == ["six"]
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import apache_beam as beam
 import pytest
 
-from onyx_beam_runner.fingerprints.trees import changed_since
+from onyx_beam_runner.fingerprints.trees import Trees
 from tests.support import ONYX, read_shards
 
 pytestmark = pytest.mark.long
@@ -79,7 +80,8 @@ def test_a_variable_with_a_computed_name_counts(monkeypatch, caplog, look_up):
 
 def test_copying_the_environment_is_no_lookup(monkeypatch):
     monkeypatch.setenv("LEVEL7", "low")
-    job = Job(lambda _: bool(dict(os.environ) | {**os.environ} | os.environ.copy()))
+    by_key = lambda: {name: os.environ[name] for name in os.environ}  # noqa: E731
+    job = Job(lambda _: bool(dict(os.environ) | {**os.environ} | os.environ.copy() | by_key()))
     job.fail()
     monkeypatch.setenv("LEVEL7", "high")
     assert job.finish() == ("True", 1)
@@ -116,9 +118,16 @@ def test_a_file_whose_size_a_step_asks_counts(caplog, measure):
     check(work, lambda: file.write_text("three"), "3", "5", caplog, "7.bin' changed")
 
 
-def test_a_file_that_a_step_found_counts_once_it_is_gone(caplog):
+def ask_in_a_thread(path):
+    with ThreadPoolExecutor(1) as threads:
+        pickle.dumps(os.stat)  # As a pool of processes would.
+        return threads.submit(os.path.exists, path).result()
+
+
+@pytest.mark.parametrize("ask", [os.path.exists, lambda p: os.access(p, os.R_OK), ask_in_a_thread])
+def test_a_file_that_a_step_found_counts_once_it_is_gone(caplog, ask):
     (file := Path("7.bin")).write_text("more than a marker would hold")
-    work = lambda n: os.path.exists(f"{n}.bin")  # noqa: E731
+    work = lambda n: ask(f"{n}.bin")  # noqa: E731
     check(work, file.unlink, "True", "False", caplog, "7.bin' is gone")
 
 
@@ -188,20 +197,42 @@ def make_images():
 def test_a_file_that_native_code_reads_in_a_large_folder_counts(caplog, work):
     make_images()
     change = lambda: Path("images/cat_7.png").write_text("new")  # noqa: E731
-    check(work, change, "old", "new", caplog, "cat_7.png' changed")
+    check(work, change, "old", "new", caplog, "*.png' changed")
 
 
 def test_what_native_code_writes_in_a_large_folder_does_not_count():
     make_images()
-    job = Job(lambda n: write_natively(os.path.join("images", f"{n}.mask")))
+    job = Job(lambda n: write_natively(os.path.join("images", f"cat_{n}.png")))
     job.fail()
-    Path("images/8.mask").touch()  # As by a task that was killed.
+    Path("images/cat_8.png").touch()  # As by a task that was killed.
     assert job.finish() == ("None", 1)
 
 
-def test_files_of_a_kind_that_tasks_were_seen_to_open_count_one_by_one(tmp_path):
-    runs = [(time.time() - 2, time.time() - 1)]
+def swap_the_folder():
+    os.rename("images", "old")
+    os.rename("other", "images")
+
+
+@pytest.mark.parametrize(
+    ("change", "counts"),
+    [
+        (swap_the_folder, True),
+        (lambda: os.remove("images/cat_1.png"), True),
+        (lambda: os.chmod("images/cat_1.png", 0o600), False),
+        (lambda: Path("images/args.json").write_text("written at each start"), False),
+        (lambda: Path("images/first.log").write_text("a traceback"), False),
+        (lambda: [Path(f"images/{n}.mask").touch() for n in range(3)], False),
+        (lambda: Path("images/1.csv").write_text("tasks open these one by one"), False),
+    ],
+)
+def test_only_a_change_to_the_data_in_a_large_folder_counts(tmp_path, change, counts):
     make_images()
-    prefix, is_exempt = f"{tmp_path}/images/", lambda _: False
-    assert changed_since(runs, prefix, {f"{prefix}labels.csv"}, is_exempt).endswith(".png")
-    assert changed_since(runs, prefix, {f"{prefix}cat_1.png"}, is_exempt) is None
+    os.rename("images", "other")
+    time.sleep(0.02)
+    make_images()
+    for name in ("args.json", "first.log", "second.log", "1.csv", "2.csv"):
+        Path("images", name).touch()
+    prefix, is_opened = f"{tmp_path}/images/", lambda path: path.endswith("2.csv")
+    saved = {prefix: Trees({}, [], is_opened).digests(prefix)}
+    change()
+    assert bool(Trees(saved, [], is_opened).first_changed([prefix])) == counts
