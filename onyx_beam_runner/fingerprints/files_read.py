@@ -121,9 +121,8 @@ class FileRecorder(file_uses.FileObserver):
                 self._note("read", path, "")
 
     def hands_over(self, path: str) -> None:
-        if not (module := module_of(nearest_caller())).startswith(
-            _NEVER_CACHING
-        ):  # Their match has it.
+        module = module_of(nearest_caller())
+        if not module.startswith(_NEVER_CACHING):  # Their match has it.
             self._note("named", path, module)
 
     def writes(self, path: str) -> None:

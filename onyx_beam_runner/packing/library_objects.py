@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from onyx_runtime.data.snapshots import is_scalar_type
+
 _MOST_OVERLAP_CHECKS = 10_000
 _byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds
 
@@ -25,6 +27,8 @@ def hidden_parts(value: Any) -> list[Any]:
     if issubclass(kind, np.ndarray):
         items = value.ravel().tolist() if kind is np.ndarray and value.dtype == "O" else []
         return [value.dtype.str, getattr(value, "hardmask", None), *items]
+    if _is_a(value, "pandas", "Series") or _is_a(value, "pandas", "DataFrame"):
+        return _objects_in_cells(value)
     if issubclass(kind, datetime.datetime | datetime.time):
         return [value.tzinfo] if value.tzinfo else []
     if issubclass(kind, BaseException):
@@ -52,6 +56,14 @@ def share_memory(arrays: list[Any]) -> bool:
             return True
         unended.append((end, array))
     return False
+
+
+def _objects_in_cells(table: Any) -> list[Any]:
+    is_objects = np.asarray(table.dtypes == np.dtype(object))
+    if not is_objects.any():
+        return []
+    cells = (table if table.ndim == 1 else table.iloc[:, is_objects]).to_numpy().ravel().tolist()
+    return [cell for cell in cells if not is_scalar_type(type(cell))]
 
 
 def _is_a(value: object, module: str, name: str) -> bool:

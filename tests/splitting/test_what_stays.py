@@ -97,6 +97,11 @@ def test_an_image_stays_if_its_pickle_would_drop_something():
     assert not any(map(pack, (named, turned, plain.quantize())))
 
 
+def test_a_data_frames_cells_must_arrive_too():
+    assert pack(pd.DataFrame({"a": [[1], None], "b": [1, 2], "c": pd.Categorical(["x", "y"])}))
+    assert not pack(pd.Series(["a", MISSING])) and not pack(pd.DataFrame({"a": [Forgetful(1)]}))
+
+
 def test_arrays_stay_if_they_share_memory():
     grid = np.zeros((3, 3))
     assert pack(list(grid)) and pack((grid[:, :2], grid[:, 2])) and pack(grid[:, 0])
