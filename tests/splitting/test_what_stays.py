@@ -124,7 +124,8 @@ def test_buffers_documents_and_objects_without_fields_can_move():
     assert moved(buffer).read() == b"bc"
     assert moved(ElementTree.fromstring("<a><b n='1'/></a>"))[0].get("n") == "1"
     assert pack(Plain(Stateless()))
-    assert not pack(helper := Stateless(), steps=[helper]) and not pack(dataclasses.MISSING)
+    helper = Stateless()
+    assert not pack(helper, steps=[helper]) and not pack(dataclasses.MISSING)
 
 
 def moved(value):
