@@ -15,7 +15,7 @@ import tensorflow_datasets as tfds
 from apache_beam.options.pipeline_options import PipelineOptions
 from PIL import Image
 
-_PHOTOS = 12_000
+_PHOTOS = 15_000
 _PER_ARCHIVE = 50
 _LABELS = 10
 _SIZE = 128

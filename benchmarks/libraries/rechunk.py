@@ -11,7 +11,7 @@ import numpy as np
 import xarray
 import xarray_beam as xbeam
 
-_HOURS = 1680
+_HOURS = 2160
 _GRID = {"latitude": 180, "longitude": 360}
 _VARIABLES = ("temperature", "pressure")
 
