@@ -1,25 +1,32 @@
 """State that has gone to disk acts as state in memory does."""
 
-import pickle
 import random
+from functools import partial
+from types import SimpleNamespace
 
 import apache_beam as beam
+import msgspec
 import pytest
 from apache_beam.transforms import userstate
 from apache_beam.utils.timestamp import Timestamp
 
+from onyx_beam_runner.engine.group_uses.set_states import follow_sets
+from onyx_beam_runner.engine.keyed.set_state import _Snapshot
 from onyx_beam_runner.engine.keyed.user_state import KeyState
+from onyx_ir.dag import MAIN
 from onyx_runtime.data.pool import MemoryPool
 from onyx_runtime.data.spill import Scratch
+from tests.support import run
 
 ANY = beam.coders.FastPrimitivesCoder()
 BAG, SET = userstate.BagStateSpec("bag", ANY), userstate.SetStateSpec("set", ANY)
 TIMED = userstate.OrderedListStateSpec("timed", ANY)
+NOWHERE = SimpleNamespace(consumers=[])
 SMALL, LARGE = 16 << 10, 1 << 30
 
 
-def new_state(memory, scratch, readers=()):
-    state = KeyState(lambda: readers)
+def new_state(memory, scratch, follow_sets=lambda: None):
+    state = KeyState(follow_sets)
     state.memory.start(MemoryPool(memory), scratch)
     return state
 
@@ -63,27 +70,79 @@ def test_a_spilled_set_is_read_as_a_set(tmp_path):
     for value in [*plain, 1.0, True]:
         values.add(value)
     found = values.read()
-    assert scratch.spilled_bytes and isinstance(found, set) and found == plain and plain == found
-    assert ({1, -5} & found, {1, -5} - found, found | {-5}) == ({1}, {-5}, plain | {-5})
-    assert pickle.loads(pickle.dumps(found)) == plain and found.issuperset([7])
-    found.discard(7)
-    assert (7 in found, len(found), 7 in values.read()) == (False, len(plain) - 1, True)
+    assert scratch.spilled_bytes and isinstance(found, set) and type(found) is not set
+    assert (sorted(found), len(found)) == (sorted(plain), len(plain))
+    assert -2 in found and -3 not in found and set() not in found
+
+
+def drop(candidates, seen):
+    candidates -= seen
+
+
+def is_new(value, seen):
+    return value not in seen
 
 
 @pytest.mark.parametrize(
-    ("reader", "is_real"),
+    ("use", "is_real"),
     [
-        (lambda s: set.union(*s), True),
-        ([set.union], True),
-        (lambda s, op=set.union: op(s), True),
-        (lambda s: set(s).union(s), False),
+        (lambda state: is_new(1, state.read()) and state.add(1), False),
+        (lambda state: (len(state.read()), sorted(state.read()), state.clear()), False),
+        (lambda state: [n + 1 for n in state.read()], False),
+        (lambda state: {1, *state.read()}, False),
+        (lambda state: set.union(state.read(), {1}), True),
+        (lambda state: drop({1}, state.read()), True),
+        (lambda state: state.read().discard(1), True),
+        (lambda state: msgspec.json.encode({"ids": state.read()}), True),
     ],
 )
-def test_a_spilled_set_is_loaded_for_code_that_takes_methods_from_set(tmp_path, reader, is_real):
-    values = new_state(SMALL, Scratch(tmp_path), [reader]).get_state(SET, "k", None)
-    for value in range(3000):
-        values.add(value)
-    assert (type(values.read()) is set) == is_real and values.read() == set(range(3000))
+def test_a_spilled_set_is_loaded_unless_the_code_only_looks_into_it(tmp_path, use, is_real):
+    class InProcess(beam.DoFn):
+        def process(self, _, state=beam.DoFn.StateParam(SET)):
+            use(state)
+
+    class OnTimer(beam.DoFn):
+        @userstate.on_timer(userstate.TimerSpec("end", beam.TimeDomain.WATERMARK))
+        def end(self, state=beam.DoFn.StateParam(SET), _=beam.DoFn.KeyParam):
+            use(state)
+
+    for dofn in (InProcess(), OnTimer()):
+        state = new_state(SMALL, Scratch(tmp_path), partial(follow_sets, dofn, {MAIN: NOWHERE}))
+        values = state.get_state(SET, "k", None)
+        for value in range(3000):
+            values.add(value)
+        assert (type(values.read()) is set) == is_real and set(values.read()) == set(range(3000))
+
+
+class Collect(beam.DoFn):
+    END = userstate.TimerSpec("end", beam.TimeDomain.WATERMARK)
+
+    def process(self, pair, seen=beam.DoFn.StateParam(SET), end=beam.DoFn.TimerParam(END)):
+        seen.add(pair[1].zfill(10_000))
+        end.set(0)
+
+    @userstate.on_timer(END)
+    def end(self, seen=beam.DoFn.StateParam(SET)):
+        yield seen.read()
+
+
+def count_new(seen):
+    drop(candidates := {"7".zfill(10_000), "new"}, seen)
+    return len(candidates)
+
+
+def test_later_steps_decide_whether_a_spilled_set_is_loaded():
+    def build(p):
+        pairs = p | beam.Create([("k", str(n)) for n in range(200)])
+        searched = (
+            pairs
+            | "Searched" >> beam.ParDo(Collect())
+            | beam.Map(lambda s: ("new" in s, isinstance(s, _Snapshot)))
+        )
+        subtracted = pairs | "Subtracted" >> beam.ParDo(Collect()) | beam.Map(count_new)
+        return (searched, subtracted) | beam.Flatten()
+
+    assert set(run(build, "--onyx_memory=1M").elements) == {(False, True), 1}
 
 
 def test_the_state_of_keys_that_are_done_is_not_counted(tmp_path):

@@ -19,7 +19,7 @@ from onyx_beam_runner.compat.calls import CallLayout, Parameter, call_layouts
 from onyx_beam_runner.compat.dofns import LoadedDoFn
 from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.edges.sending import Sender
-from onyx_beam_runner.engine.group_uses.bytecode import follow_call
+from onyx_beam_runner.engine.group_uses.bytecode import CallEffects, follow_call
 from onyx_beam_runner.engine.group_uses.iteration import is_container, items_of
 from onyx_beam_runner.engine.group_uses.values import (
     MANY,
@@ -98,7 +98,12 @@ def reads_by_dofn(
     if callee.style is CallStyle.MAP:
         forbid_groups([called.yielded], "it is yielded by a Map")
         return called.reads + _reads_of_result(ports, called.returned)
-    reads, outputs = called.reads, [(called.yielded, called.outputs)]
+    return called.reads + reads_of_outputs(called, ports)
+
+
+def reads_of_outputs(called: CallEffects, ports: Mapping[str, Port]) -> int:
+    """How often the groups that a DoFn's method returns or yields are read."""
+    reads, outputs = 0, [(called.yielded, called.outputs)]
     for results in with_group(called.returned):
         if results is Plain.GROUP:
             reads += 1

@@ -96,4 +96,4 @@ def _values(state: KeyState, window: object) -> Iterator[tuple[str, Any]]:
 def _holds_elements(cell: Any) -> bool:
     if isinstance(cell, _SINGLE_VALUED):
         return not cell.is_clear and isinstance(value := cell.read(), _BUFFERS) and bool(value)
-    return any(True for _ in cell.read())
+    return bool(cell.count())

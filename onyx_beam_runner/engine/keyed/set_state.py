@@ -1,21 +1,20 @@
 """Set state. On disk its values are sorted by their hashes, which hold for a worker's life."""
 
-import dis
-from collections.abc import Callable, Iterable, Iterator
+import logging
+from collections.abc import Callable, Iterator
 from collections.abc import Set as AbstractSet
-from itertools import chain, islice, pairwise
-from types import MethodDescriptorType
+from itertools import chain, islice
 from typing import Any
 
 from apache_beam.coders import Coder
 from apache_beam.transforms import userstate
 
-from cybertron_transforms.usercode.bytecode import nested_code
-from cybertron_transforms.usercode.reachable_code import ReachableCode
 from onyx_beam_runner.engine.keyed.state_memory import SpillingState, StateMemory
 from onyx_beam_runner.model.components import CoderCalls
 from onyx_runtime.data.hashed_runs import HashedRuns
 from onyx_runtime.data.spill import SpillFile
+
+_LOGGER = logging.getLogger(__name__)
 
 
 class Set(SpillingState, userstate.SetRuntimeState):
@@ -57,19 +56,13 @@ class Set(SpillingState, userstate.SetRuntimeState):
         self.items = {}
 
 
-def takes_methods_from_set(*roots: object) -> bool:
-    """Whether their code has the like of `set.union`, which accepts only a real set."""
-    reach = ReachableCode()
-    reach.add(*roots)
-    if any(type(one) is MethodDescriptorType and one.__objclass__ is set for one in reach.walked()):
+def needs_real_sets(follow_sets: Callable[[], None]) -> bool:
+    try:
+        follow_sets()
+    except Exception as reason:  # Whatever went wrong, a real set is right.
+        _LOGGER.info("A large set state is loaded whole: %s.", reason)
         return True
-    codes = (inner for code, _ in reach.users_code for inner in nested_code(code))
-    return any(
-        (load.opname, load.argval) == ("LOAD_GLOBAL", "set")
-        and then.opname in ("LOAD_ATTR", "LOAD_METHOD")
-        for code in codes
-        for load, then in pairwise(dis.get_instructions(code))
-    )
+    return False
 
 
 class _Spilled:
@@ -84,11 +77,10 @@ class _Spilled:
 
 
 class _Snapshot(AbstractSet[Any]):
-    """A spilled set as it was when read. It loads itself if a method of a real set is called."""
+    """A spilled set as it was when read, for code that only iterates, measures or searches it."""
 
     def __init__(self, spilled: _Spilled, latest: dict[Any, int]) -> None:
         self._spilled, self._latest, self._size = spilled, latest, len(latest)
-        self._loaded: set[Any] | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -96,32 +88,11 @@ class _Snapshot(AbstractSet[Any]):
         return set
 
     def __contains__(self, value: object) -> bool:
-        if self._loaded is not None:
-            return value in self._loaded
         value = frozenset(value) if isinstance(value, set) else value
         return self._latest.get(value, self._size) < self._size or value in self._spilled
 
     def __iter__(self) -> Iterator[Any]:
-        if self._loaded is not None:
-            return iter(self._loaded)
         return chain(self._spilled, list(islice(self._latest, self._size)))
 
     def __len__(self) -> int:
-        return self._spilled.runs.count + self._size if self._loaded is None else len(self._loaded)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(set, name):
-            raise AttributeError(f"'set' object has no attribute {name!r}")
-        if self._loaded is None:
-            self._loaded = set(self)
-        return getattr(self._loaded, name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return set, (list(self),)
-
-    def __repr__(self) -> str:
-        return repr(set(self))
-
-    @classmethod
-    def _from_iterable(cls, values: Iterable[Any]) -> set[Any]:
-        return set(values)
+        return self._spilled.runs.count + self._size

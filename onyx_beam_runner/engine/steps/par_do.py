@@ -10,12 +10,13 @@ from apache_beam.utils.windowed_value import WindowedBatch, WindowedValue
 
 from onyx_beam_runner.compat.dofns import LoadedDoFn, take_finalizer
 from onyx_beam_runner.engine.codegen.code import Code, Port
+from onyx_beam_runner.engine.group_uses.set_states import follow_sets
 from onyx_beam_runner.engine.group_uses.steps import reads_by_dofn
 from onyx_beam_runner.engine.group_uses.values import OTHER, Value
 from onyx_beam_runner.engine.keyed.firing import TimerFiring
 from onyx_beam_runner.engine.keyed.timers import DueTimer
 from onyx_beam_runner.engine.keyed.user_state import KeyState, OneKey
-from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace, steps_after
+from onyx_beam_runner.engine.steps.base import LiveStep, StepPlace
 from onyx_beam_runner.engine.steps.receivers import Receivers
 from onyx_beam_runner.model.operators import CompiledDoFn, DoPhase, ParDo
 from onyx_runtime.executor.engine import Task
@@ -60,12 +61,7 @@ class DoStep(LiveStep):
         self.windowfn = self._windowing.windowfn
         if operator.is_stateful or not isinstance(operator, CompiledDoFn):  # Timers emit singly.
             self.fan_out(always_generates=True)
-        self.user_state = KeyState(self._dofns_from_here) if operator.is_stateful else None
-
-    def _dofns_from_here(self) -> list[object]:
-        steps = [self, *steps_after(self.ports.values())]
-        dofns = (step.dofn for step in steps if isinstance(step, DoStep))
-        return [part for dofn in dofns for part in (dofn.fn, dofn.args, dofn.kwargs)]
+        self.user_state = KeyState(self._follow_sets) if operator.is_stateful else None
 
     def setup(self) -> None:
         receivers = Receivers(self, self.dofn)
@@ -122,6 +118,9 @@ class DoStep(LiveStep):
 
     def group_reads(self, element: Value) -> int:
         return self._reads(element, [OTHER] * len(self.side_inputs))
+
+    def _follow_sets(self) -> None:
+        follow_sets(self.dofn.fn, self.ports)
 
     def _view_reads(self, number: int, view: Value) -> int:
         views = [view if found == number else OTHER for found in range(len(self.side_inputs))]
