@@ -3,6 +3,8 @@
 import datetime
 import io
 import sys
+from contextlib import suppress
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -11,6 +13,11 @@ import numpy as np
 from onyx_runtime.data.snapshots import is_scalar_type
 
 _MOST_OVERLAP_CHECKS = 10_000
+_ARRAY_TYPES = (
+    *(("numpy", "ndarray"), ("torch", "Tensor")),
+    *(("pandas", "Series"), ("pandas", "DataFrame")),
+    *(("xarray", "DataArray"), ("xarray", "Dataset")),
+)
 _byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds
 
 
@@ -43,19 +50,51 @@ def hidden_parts(value: Any) -> list[Any]:
     return []
 
 
-def share_memory(arrays: list[Any]) -> bool:
-    """Whether writing to one would show in another, as with an array and its row."""
-    spans = sorted(((*_byte_bounds(one), one) for one in arrays), key=itemgetter(0))
-    unended: list[tuple[int, Any]] = []
+def holds_numbers(value: Any) -> bool:
+    """Whether it is an array, or a frame or tensor that is built on arrays."""
+    kind: type = type(value)
+    return _is_array_type(kind)
+
+
+def share_memory(holders: list[Any]) -> bool:
+    """Whether writing to one would show in another, as with an array or a frame and its row."""
+    if len(holders) < 2:
+        return False
+    spans = [(*_byte_bounds(a), n, a) for n, one in enumerate(holders) for a in _arrays_in(one)]
+    unended: list[tuple[int, int, Any]] = []
     checks = 0
-    for start, end, array in spans:
-        unended = [(other_end, other) for other_end, other in unended if other_end > start]
-        checks += len(unended)
-        others = (other for _, other in unended if other.flags.writeable or array.flags.writeable)
+    for start, end, holder, array in sorted(spans, key=itemgetter(0)):
+        unended = [span for span in unended if span[0] > start]
+        others = [other for _, its_holder, other in unended if its_holder != holder]
+        checks += len(others)
+        others = [other for other in others if other.flags.writeable or array.flags.writeable]
         if checks > _MOST_OVERLAP_CHECKS or any(np.shares_memory(array, one) for one in others):
             return True
-        unended.append((end, array))
+        unended.append((end, holder, array))
     return False
+
+
+@lru_cache(maxsize=1024)
+def _is_array_type(kind: type) -> bool:
+    return any(issubclass(kind, getattr(sys.modules.get(m), name, ())) for m, name in _ARRAY_TYPES)
+
+
+def _arrays_in(holder: Any) -> list[Any]:
+    """Views of its memory. It copies and loads nothing."""
+    if issubclass(type(holder), np.ndarray):
+        return [holder]
+    if _is_a(holder, "pandas", "DataFrame"):
+        return [array for _, column in holder.items() for array in _arrays_in(column)]
+    if _is_a(holder, "pandas", "Series"):
+        return [holder.values] if isinstance(holder.dtype, np.dtype) else []
+    if _is_a(holder, "torch", "Tensor"):
+        with suppress(TypeError, RuntimeError):  # It is on a GPU, or of a type that NumPy lacks.
+            return [holder.detach().numpy()]
+        return []
+    # Left are xarray's. Their `data` would load a variable that is still on disk.
+    variables = holder.data_vars.values() if _is_a(holder, "xarray", "Dataset") else [holder]
+    found = (getattr(one.variable, "_data", None) for one in variables)
+    return [array for array in found if issubclass(type(array), np.ndarray)]
 
 
 def _objects_in_cells(table: Any) -> list[Any]:

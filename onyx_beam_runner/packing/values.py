@@ -23,7 +23,12 @@ import numpy as np
 from cybertron_transforms.usercode.reachable_code import ReachableCode
 from onyx_beam_runner.packing.any_type import NAMED_NANS, PICKLED_NAN, AnyTypeCoder
 from onyx_beam_runner.packing.fresh_files import is_fresh_file, mentions_fresh_file
-from onyx_beam_runner.packing.library_objects import hidden_parts, is_tied_down, share_memory
+from onyx_beam_runner.packing.library_objects import (
+    hidden_parts,
+    holds_numbers,
+    is_tied_down,
+    share_memory,
+)
 from onyx_runtime.data.lazy_sequence import LazySequence
 from onyx_runtime.data.snapshots import is_written_in_python
 from onyx_runtime.executor.origins import is_users_file
@@ -106,8 +111,7 @@ class ValuePacker:
             if kind not in _SCALARS and kind is not float and id(part) not in seen:
                 seen[id(part)] = part
                 todo += hidden_parts(part) if _is_trusted(kind) else _contents(part)
-        arrays = [part for part in seen.values() if issubclass(type(part), np.ndarray)]
-        return len(arrays) < 2 or not share_memory(arrays)
+        return not share_memory([part for part in seen.values() if holds_numbers(part)])
 
     def _may_vanish(self, path: str) -> bool:
         exists = is_fresh_file(path, since=0)

@@ -108,6 +108,13 @@ def test_arrays_stay_if_they_share_memory():
     assert not pack((grid, grid[1])) and not pack({"in": grid[:2], "out": grid[1:]})
 
 
+def test_a_data_frame_stays_with_a_view_of_it():
+    frame = pd.DataFrame(grid := np.zeros((3, 2)), columns=["a", "b"], copy=False)
+    assert pack((frame, frame.copy())) and pack((frame["a"], frame["b"])) and pack(frame)
+    assert not pack((frame, grid)) and not pack((frame["a"], grid[0]))
+    assert pack([pd.DataFrame(np.zeros((2, 200)), copy=False) for _ in range(2)])
+
+
 def test_an_array_keeps_its_byte_order_or_stays():
     column = np.arange(4, dtype=">u2").reshape(2, 2)[:, 1]
     assert not pack(column) or moved(column).tobytes() == column.tobytes()
@@ -154,7 +161,7 @@ def test_a_nan_or_a_marker_that_code_could_know_stays():
 def test_a_data_frame_stays_if_it_would_lose_an_attribute(name):
     frame = pd.DataFrame({"a": ["x"], "b": [1.5]})
     frame["a"].str.upper(), frame.groupby("a").sum(), repr(frame)  # These fill caches.
-    assert pack([frame, frame["a"], frame.index, frame.columns, frame[frame.b > 0]])
+    assert all(map(pack, [frame, frame["a"], frame.index, frame.columns, frame[frame.b > 0]]))
     setattr(frame, name, "sales")
     assert not pack([frame])
 
