@@ -5,7 +5,8 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,6 +14,9 @@ from apache_beam.io.filesystems import FileSystems
 
 from cybertron_transforms.wire.audit_events import hear
 
+WRITE_AHEAD_LOG = "-wal"  # SQLite keeps a database's latest commits in a file with this ending.
+
+_BETWEEN_WORDS = re.compile(r"[\s=,<>|;&()]+")
 _DOWNLOAD = re.compile(rb"GET (/[^? ]*).*?\r\nHost: ([^\r]*)", re.DOTALL | re.IGNORECASE)
 
 _PREPARING_PATHS = ("fsencode", "fsdecode", "abspath", "expanduser")
@@ -62,23 +66,23 @@ def observe_python(observer: FileObserver) -> None:
     """Covers `open` and all that is built on it, listings, Arrow, SQLite and a command's words."""
 
     def on_open(path: Any, _: Any, flags: int) -> None:
-        if flags & _WRITING:
+        may_only_read = flags & os.O_RDWR and not flags & (os.O_TRUNC | os.O_EXCL)
+        if flags & _WRITING and not may_only_read:
             _report(path, observer.writes)
         if not flags & (os.O_WRONLY | os.O_TRUNC):
             _report(path, observer.hands_over if flags & os.O_RDWR else observer.reads)
 
-    def on_command(*command: Any) -> None:
-        for argument in command:
-            for word in {text := os.fsdecode(argument), *text.split()}:
-                if (word := word.strip("'\"")).strip("*"):  # A bare star is seldom about files.
-                    for path in {word, *(glob.glob(word) if glob.has_magic(word) else ())}:
-                        observer.hands_over(path)
+    def on_command(command: Sequence[Any], folder: Any = None) -> None:
+        for path in _paths_in(list(map(os.fsdecode, command)), os.fsdecode(folder or "")):
+            observer.hands_over(path)
 
     def on_glob(pattern: Any, _: Any, folder: Any, __: Any) -> None:
         observer.globs(os.path.join(os.fsdecode(folder or ""), os.fsdecode(pattern)))
 
-    def on_database(name: Any) -> None:
-        _report(name, lambda path: observer.hands_over(path.removeprefix("file:").split("?")[0]))
+    def on_database(name: str) -> None:
+        observer.hands_over(path := name.removeprefix("file:").split("?")[0])
+        if os.path.isfile(path):
+            observer.hands_over(os.path.realpath(path) + WRITE_AHEAD_LOG)
 
     handlers: dict[str, Callable[..., None]] = {
         "open": on_open,
@@ -89,9 +93,9 @@ def observe_python(observer: FileObserver) -> None:
         "os.scandir": lambda folder: _report(folder or os.curdir, observer.lists),
         "os.mkdir": lambda path, *_: _report(path, observer.writes),
         "os.rename": lambda _, target, *__: _report(target, observer.writes),
-        "os.system": on_command,
-        "sqlite3.connect": on_database,
-        "subprocess.Popen": lambda _, command, *__: on_command(*command),
+        "os.system": lambda command: on_command([command]),
+        "sqlite3.connect": lambda name: _report(name, on_database),
+        "subprocess.Popen": lambda _, command, folder, __: on_command(command, folder),
     }
 
     def on_expansion(path: str) -> None:
@@ -144,6 +148,20 @@ def observe_stat(observer: FileObserver) -> None:
     for supporting in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         if stat in supporting:
             supporting.add(os.stat)
+
+
+def _paths_in(command: list[str], folder: str) -> Iterator[str]:
+    """What its words may name, from its working folder or from one that it changes to."""
+    split = [word.strip("'\"") for text in command for word in _BETWEEN_WORDS.split(text)]
+    values = [text.partition("=")[2] for text in command]
+    quoted = [text for one in command for text in re.split("['\"]", one)[1::2]]
+    folders = {os.path.join(folder, then) for first, then in pairwise(split) if first == "cd"}
+    for word in {*command, *split, *values, *quoted}:
+        if word.strip("*"):  # A bare star is seldom about files.
+            for path in {
+                word if "://" in word else os.path.join(f, word) for f in {folder, *folders}
+            }:
+                yield from {path, *(glob.glob(path) if glob.has_magic(word) else ())}
 
 
 def _reporting(function: Any, listener: Callable[[str], None]) -> Any:

@@ -13,7 +13,7 @@ _FILE_SYSTEMS = ("fsspec.", "upath.", "etils.epath.", "os.", "genericpath.", "pa
 _POOLS = ("concurrent.futures.thread.", "threading.")
 # Modules that pass a call on. The first caller outside them says why a file is used.
 _GO_BETWEENS = (
-    *("os.", "genericpath.", "pathlib.", "glob.", "shutil.", "multiprocessing.pool."),
+    *("os.", "genericpath.", "posixpath.", "pathlib.", "glob.", "shutil.", "multiprocessing.pool."),
     *("onyx_beam_runner.fingerprints.", file_uses.__name__, "cybertron_transforms."),
     *("onyx_beam_runner.compat.", "onyx_runtime.executor.console."),
     *("apache_beam.io.filesystem", "apache_beam.io.localfilesystem."),

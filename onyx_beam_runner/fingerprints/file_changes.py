@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain
@@ -58,9 +58,13 @@ class FileChanges:
                     return _words(path, old, new)
         return None
 
-    def accounts_for(self, path: str) -> bool:
-        """Whether a task was seen to open or write the file, or to hand it over."""
-        return path in self._read or path in self._named or path in self._written
+    def accounts_for(self, in_strings: Container[str], path: str) -> bool:
+        """Whether a task was seen to open or write the file, or to hand it over.
+
+        A file that strings name is in every record, whether or not a task used it.
+        """
+        is_handed_over = path in self._named and path not in in_strings
+        return path in self._read or path in self._written or is_handed_over
 
     def _changes(self, record: FilesRead) -> Iterator[str]:
         if "folder" in record and record["folder"] != os.getcwd():

@@ -13,6 +13,7 @@ LISTERS: Mapping[str, Callable[[str], dict[str, Stamp]]] = {
     "match": stamps.matched_by_beam,
     "glob": stamps.matched_by_glob,
     "list": stamps.listed_in,
+    "link": stamps.target_of,
 }
 
 
@@ -21,7 +22,7 @@ class FilesRead(TypedDict, total=False):
 
     read: dict[str, Stamp]
     named: dict[str, Stamp]  # Native code may have read these.
-    listed: dict[str, dict[str, Stamp]]  # By a key of `LISTERS`, a colon, and a pattern or folder.
+    listed: dict[str, dict[str, Stamp]]  # By a key of `LISTERS`, a colon, and a pattern or path.
     written: list[str]
     absent: list[str]  # The user's code looked for these, and they were not there.
     optional: list[str]  # Likewise, in a function that reads files.

@@ -71,6 +71,7 @@ class FileRecorder(file_uses.FileObserver):
         os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
         _hide_checkpoints()
         questions.observe_os(self.misses, self.finds)
+        questions.observe_links(self.follows)
         file_uses.observe_beam(self)
         questions.observe_beam(self.misses, self.finds, self.hands_over)  # As the outermost hook.
         file_uses.observe_python(self)
@@ -142,6 +143,9 @@ class FileRecorder(file_uses.FileObserver):
                 self._note("named", path, module_of(caller))
             elif question in _ASKING and (size is None or size > stamps.LONGEST_MARKER):
                 self._note("present", path, module_of(caller))
+
+    def follows(self, link: str) -> None:
+        self._note("link", link, module_of(nearest_caller()))
 
     def matches(self, pattern: str) -> None:
         self._note("match", pattern, module_of(nearest_caller()))

@@ -5,6 +5,7 @@ no file watched in this way. That keeps its logs and markers from counting as in
 """
 
 import bisect
+import glob
 import itertools
 import os
 import re
@@ -21,21 +22,23 @@ from onyx_beam_runner.compat.options import flags_and_values
 from onyx_beam_runner.fingerprints.own_files import OwnFiles
 from onyx_beam_runner.fingerprints.parts import Part, strings_of
 from onyx_beam_runner.fingerprints.surroundings import installed_libraries
+from onyx_beam_runner.fingerprints.trees import MOST_IN_A_SMALL_FOLDER
 from onyx_ir.plan import Plan
 
 _NATIVE = {"ctypes", "_ctypes", "dbm", "shelve", "multiprocessing"}
 _STARTING_PYTHON = {"ProcessPoolExecutor", "_SubprocessDoFn", "executable"}
 _PYTHON = re.compile(r"(?:^|[\s/])python[\d.]*(?:\s|$)")
 _LONGEST_PATH = 1024
-_MOST_IN_A_FOLDER = 200  # A model has few files.
-_PLACEHOLDER = re.compile(r"[{%].*", re.DOTALL)
+_PLACEHOLDER = re.compile(r"[{%*?].*", re.DOTALL)
+_PATTERN = re.compile(r"(?:[^*?{%:]+/)?[^/{%\s]*\.\w+")  # With wildcards only in the file's name.
+_QUOTE = re.compile("['\"]")
 
 
 class NamedFiles(NamedTuple):
     """By stage, for those that may run native code."""
 
     files: dict[int, list[str]]
-    trees: dict[int, list[str]]  # How absolute paths start, for large folders and templates.
+    trees: dict[int, list[str]]  # Absolute glob patterns, for folders, templates and patterns.
 
 
 def named_files(
@@ -73,18 +76,49 @@ def _starts_python(parts: list[Part]) -> bool:
 
 def _files_and_trees(strings: set[str], busy: list[str]) -> tuple[set[str], list[str]]:
     """It leaves out a folder that holds the script or the job's own files."""
-    files, trees = set(), set()
-    for path, is_whole in _existing(strings):
+    texts = {text for text in _with_quoted_parts(strings) if len(text) < _LONGEST_PATH}
+    patterns = {text for text in texts if "*" in text and _PATTERN.fullmatch(text)}
+    files, trees = set(), set(_absolute_if_in_use(patterns))
+    names = {text.rpartition("/")[2] for text in texts}
+    for path, is_whole in _existing(texts - patterns):
         if is_whole and not os.path.isdir(path):
             files.add(path)
             continue
         start = os.path.abspath(path) + ("/" if is_whole else "")
         if not any(f"{other}/".startswith(start) for other in busy):
-            if is_whole and (few := _files_of_small_folder(path)) is not None:
-                files.update(few)
-            else:
-                trees.add(start)
+            trees.add(f"{glob.escape(start)}*")
+            if is_whole:
+                files.update(_files_of_small_folder(path) or _named_in(path, names))
     return files, sorted(trees)
+
+
+def _with_quoted_parts(strings: Iterable[str]) -> Iterator[str]:
+    """A query holds its paths in quotes."""
+    for text in strings:
+        yield text
+        if "'" in text or '"' in text:
+            yield from _QUOTE.split(text)
+
+
+def _absolute_if_in_use(patterns: set[str]) -> Iterator[str]:
+    """Those whose folder has a file with their suffix. Data may hold many, as "*.example.org"."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for folder, name in map(os.path.split, patterns):
+        names[os.path.abspath(os.path.expanduser(folder))].append(name)
+    for folder, wanted in names.items():
+        with suppress(OSError, ValueError):
+            suffixes = {entry.rpartition(".")[2] for entry in os.listdir(folder)}
+            in_use = (name for name in wanted if name.rpartition(".")[2] in suffixes)
+            yield from (os.path.join(glob.escape(folder), name) for name in in_use)
+
+
+def _named_in(folder: str, wanted: set[str]) -> list[str]:
+    """Its files that a string names, as in f"{folder}/rates.db", unless they are many."""
+    with suppress(OSError):
+        names = wanted.intersection(os.listdir(folder))
+        if len(names) <= MOST_IN_A_SMALL_FOLDER:
+            return [os.path.join(folder, name) for name in names]
+    return []
 
 
 def _existing(strings: Iterable[str]) -> Iterator[tuple[str, bool]]:
@@ -94,10 +128,9 @@ def _existing(strings: Iterable[str]) -> Iterator[tuple[str, bool]]:
     """
     names: dict[str, set[str]] = defaultdict(set)
     for text in strings:
-        if len(text) < _LONGEST_PATH:
-            for path in {text, _PLACEHOLDER.sub("", text)} if "/" in text else [text]:
-                folder, slash, name = os.path.expanduser(path).rstrip("/").rpartition("/")
-                names[folder + slash].add(name)
+        for path in {text, _PLACEHOLDER.sub("", text)} if "/" in text else [text]:
+            folder, slash, name = os.path.expanduser(path).rstrip("/").rpartition("/")
+            names[folder + slash].add(name)
     for folder, wanted in names.items():
         with suppress(OSError, ValueError):
             entries = sorted(os.listdir(folder or os.curdir))
@@ -109,7 +142,7 @@ def _existing(strings: Iterable[str]) -> Iterator[tuple[str, bool]]:
                     yield folder + name, False
 
 
-def _files_of_small_folder(path: str) -> list[str] | None:
+def _files_of_small_folder(path: str) -> list[str]:
     inside = (os.path.join(folder, n) for folder, _, names in os.walk(path) for n in (*names, ""))
-    files = list(itertools.islice(inside, _MOST_IN_A_FOLDER + 1))
-    return None if len(files) > _MOST_IN_A_FOLDER else [one for one in files if one[-1] != "/"]
+    files = list(itertools.islice(inside, MOST_IN_A_SMALL_FOLDER + 1))
+    return [] if len(files) > MOST_IN_A_SMALL_FOLDER else [one for one in files if one[-1] != "/"]

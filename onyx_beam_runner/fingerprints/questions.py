@@ -1,7 +1,8 @@
-"""In a worker: seeing code ask whether a file exists, or for its size or time."""
+"""In a worker: seeing code ask whether a file exists, its size or time, or where a link leads."""
 
 import functools
 import os
+import posix
 from collections.abc import Callable
 from contextlib import suppress
 from stat import S_ISDIR
@@ -35,12 +36,31 @@ def observe_os(misses: Callable[[str], None], finds: Callable[[str, int | None],
             noting_stat(path, dir_fd=options.get("dir_fd"))
         return access(path, mode, **options)
 
-    for real, hook in ((stat, noting_stat), (access, noting_access)):
-        for ability in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
-            if real in (able := getattr(os, f"supports_{ability}")):
-                able.add(hook)
-        hook.__module__ = "os"  # Where pickle will find it.
-        setattr(os, real.__name__, hook)
+    _replace(stat, noting_stat)
+    _replace(access, noting_access)
+
+
+def observe_links(follows: Callable[[str], None]) -> None:
+    """Covers `os.path.realpath` and `Path.resolve`, after which only the target is opened."""
+    readlink = os.readlink
+
+    @functools.wraps(readlink)
+    def noting_readlink(path: Any, **options: Any) -> Any:
+        target = readlink(path, **options)
+        if options.get("dir_fd") is None:
+            follows(os.fsdecode(path))
+        return target
+
+    _replace(readlink, noting_readlink)
+
+
+def _replace(real: Any, hook: Any) -> None:
+    for ability in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
+        if real in (able := getattr(os, f"supports_{ability}")):
+            able.add(hook)
+    hook.__module__ = "os"  # Where pickle will find it.
+    for module in (os, posix):  # A function that the script imported by name comes from the latter.
+        setattr(module, real.__name__, hook)
 
 
 def observe_beam(

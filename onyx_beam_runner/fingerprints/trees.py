@@ -1,4 +1,4 @@
-"""In the driver: finding changes among files that are too many to record one by one.
+"""In the driver: finding changes among the files of a folder, or of a pattern.
 
 Native code may read them by computed paths. Files of one suffix are taken to be all inputs or all
 outputs, and have one digest.
@@ -13,10 +13,12 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
+from onyx_beam_runner.fingerprints.own_files import OwnFiles
 from onyx_beam_runner.fingerprints.parts import joined
 from onyx_beam_runner.fingerprints.stamps import SELDOM_DATA, is_in_checkpoint
 from onyx_runtime.secret_patterns import shown
 
+MOST_IN_A_SMALL_FOLDER = 200  # A model has few files.
 _MOST_FILES = 200_000
 
 Period = Sequence[float]  # When a run began, and when it last saved.
@@ -29,7 +31,7 @@ class _Kind(NamedTuple):
 
 
 class Trees:
-    """A tree is the files whose paths start with a prefix."""
+    """A tree is the files that a glob pattern matches, and those in the folders that it matches."""
 
     def __init__(
         self,
@@ -39,34 +41,42 @@ class Trees:
     ) -> None:
         """`is_accounted_for` is true of a file that tasks were seen to open or write."""
         self._saved, self._runs, self._is_accounted_for = saved, runs, is_accounted_for
+        self._own = OwnFiles()
         self._kinds = cache(self._find_kinds)
 
-    def digests(self, prefix: str) -> dict[str, str]:
-        """By suffix. It leaves out what lies beside the data: a lone file, or a few logs."""
-        kinds = self._kinds(prefix)
-        most = max((len(kind.paths) for kind in kinds.values()), default=0)
+    def digests(self, pattern: str) -> dict[str, str]:
+        """By suffix. It leaves out what lies beside the data: a few logs, or a lone file."""
+        kinds = self._kinds(pattern)
+        counts = [len(kind.paths) for kind in kinds.values()]
+        is_small_folder = pattern.endswith("/*") and sum(counts) <= MOST_IN_A_SMALL_FOLDER
+        fewest = 1 if is_small_folder or not pattern.endswith("*") else 2
+        most = None if is_small_folder else max(counts, default=0)
         return {
             suffix: kind.digest
             for suffix, kind in kinds.items()
-            if len(kind.paths) > 1 and (suffix not in SELDOM_DATA or len(kind.paths) == most)
+            if len(kind.paths) >= fewest and (suffix not in SELDOM_DATA or len(kind.paths) == most)
         }
 
-    def first_changed(self, prefixes: Sequence[str]) -> str | None:
+    def first_changed(self, patterns: Sequence[str]) -> str | None:
         """If all files of a suffix are gone, they are taken for earlier outputs."""
-        for prefix in prefixes:
-            for suffix, digest in self._saved.get(prefix, {}).items():
-                kind = self._kinds(prefix).get(suffix)
+        for pattern in patterns:
+            for suffix, digest in self._saved.get(pattern, {}).items():
+                kind = self._kinds(pattern).get(suffix)
                 if kind and kind.digest != digest and not kind.was_written_in_a_run:
                     if not any(map(self._is_accounted_for, kind.paths)):
-                        return f"the files {shown(f'{prefix}*{suffix}')!r} changed"
+                        return f"the files {shown(pattern.removesuffix(suffix) + suffix)!r} changed"
         return None
 
-    def _find_kinds(self, prefix: str) -> dict[str, _Kind]:
+    def _find_kinds(self, pattern: str) -> dict[str, _Kind]:
         found: dict[str, dict[str, os.stat_result]] = defaultdict(dict)
-        for path in islice(_files(prefix), _MOST_FILES):
+        for path in islice(_files(pattern), _MOST_FILES):
             with suppress(OSError):
                 status = os.stat(path)
-                found[_suffix(path)][path] = status
+                is_own = path.endswith(SELDOM_DATA) and (
+                    self._own.is_log(path) or self._own.is_code(path)
+                )
+                if status.st_size and not is_own:
+                    found[_suffix(path)][path] = status
         return {suffix: self._kind(files) for suffix, files in found.items()}
 
     def _kind(self, files: Mapping[str, os.stat_result]) -> _Kind:
@@ -76,8 +86,8 @@ class Trees:
         return _Kind(list(files), joined(stamps), was_written)
 
 
-def _files(prefix: str) -> Iterator[str]:
-    for top in sorted(glob.glob(f"{glob.escape(prefix)}*")):
+def _files(pattern: str) -> Iterator[str]:
+    for top in sorted(glob.glob(pattern)):
         if not os.path.isdir(top):
             yield top
         for folder, inner, names in os.walk(top):

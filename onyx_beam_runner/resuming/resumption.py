@@ -78,12 +78,14 @@ class Resumption:
         warnings = None
         records = [record for entry in self._earlier for record in files_read(entry)]
         changes = FileChanges(records, reports(options))
-        trees = Trees(self._trees, self._runs, changes.accounts_for)
         looked_up = LookedUp(options)
         for sized_for in attempts:
             planned = make_plan(sized_for, kept=self._kept)
             refuse_reading_checkpoint(planned, self._folder.location)
             fingerprints = stage_fingerprints(planned.plan, planned.components, options)
+            named = fingerprints.files_to_watch.named.values()
+            in_strings = {os.path.abspath(path) for paths in named for path in paths}
+            trees = Trees(self._trees, self._runs, partial(changes.accounts_for, in_strings))
             entries, found = stage_entries(
                 planned.plan, fingerprints, self._earlier, changes, looked_up, trees
             )
@@ -99,8 +101,8 @@ class Resumption:
         about_job = self._job | {"slots": dict(sized_for.slots)}
         converter = EngineResults(partial(_describe, looked_up), results.rebuild)
         advise = partial(warn_of_lost_file, list(entries.values()), self._folder.location)
-        prefixes = {prefix for number in entries for prefix in fingerprints.trees.get(number, ())}
-        digests = {prefix: trees.digests(prefix) for prefix in prefixes}
+        patterns = {one for number in entries for one in fingerprints.trees.get(number, ())}
+        digests = {pattern: trees.digests(pattern) for pattern in patterns}
 
         def about() -> Entry:
             runs = [*self._runs, [self._began, time.time()]]

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from functools import cache
+from pathlib import Path
 
 import apache_beam as beam
 from apache_beam.io import fileio
@@ -53,7 +54,9 @@ class ArmingCoder(beam.coders.StrUtf8Coder):
 
     def __setstate__(self, attributes):
         vars(self).update(attributes)
-        if (driver := int(os.readlink(f"{self.place[0]}/driver"))) != os.getpid():
+        # Once a task has opened it to append, a change to it undoes no saved work.
+        (file := Path(self.place[0], "driver")).open("a").close()
+        if (driver := int(file.read_text())) != os.getpid():
             arm(*self.place, driver)
 
 
@@ -71,9 +74,7 @@ def slow(record, folder):
 
 
 def main(folder, shape, nth, *flags):
-    # A link, since a file or a value that changed would keep the next run from reusing anything.
-    os.symlink(str(os.getpid()), f"{folder}/new")
-    os.replace(f"{folder}/new", f"{folder}/driver")
+    Path(folder, "driver").write_text(str(os.getpid()))
     coder, out = ArmingCoder(folder, int(nth)), f"{folder}/out"
 
     def naming(window, pane, shard, total, *_, armed=coder):

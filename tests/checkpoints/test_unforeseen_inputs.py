@@ -4,11 +4,13 @@ import ctypes
 import importlib
 import os
 import pickle
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import apache_beam as beam
@@ -111,7 +113,14 @@ def test_a_function_that_only_a_pickle_names_counts(tmp_path, monkeypatch, caplo
     assert "pickled_model.scale, which a pickle names, changed" in caplog.text
 
 
-@pytest.mark.parametrize("measure", [os.path.getsize, lambda path: Path(path).stat().st_size])
+@pytest.mark.parametrize(
+    "measure",
+    [
+        os.path.getsize,
+        lambda path: Path(path).stat().st_size,
+        lambda path, stat=os.stat: stat(path).st_size,
+    ],
+)
 def test_a_file_whose_size_a_step_asks_counts(caplog, measure):
     (file := Path("7.bin")).write_text("one")
     work = lambda n: measure(f"{n}.bin")  # noqa: E731
@@ -153,6 +162,56 @@ def test_a_file_that_a_command_read_counts_once_it_is_gone(caplog):
     check(count_bytes, file.unlink, "20", "0", caplog, "7.bin' is gone")
 
 
+@pytest.mark.parametrize(
+    ("command", "folder"),
+    [
+        (["cat", "{}.bin"], "sub"),
+        (["dd", "if=sub/{}.bin", "status=none"], None),
+        (["sh", "-c", "cd sub && cat<{}.bin"], None),
+    ],
+)
+def test_a_file_counts_however_a_command_names_it(caplog, command, folder):
+    Path("sub").mkdir()
+    (file := Path("sub/7.bin")).write_text("old")
+    work = lambda n: subprocess.check_output([c.format(n) for c in command], cwd=folder, text=True)  # noqa: E731
+    check(work, lambda: file.write_text("new"), "old", "new", caplog, "7.bin' changed")
+
+
+@pytest.mark.parametrize("resolve", [os.path.realpath, os.readlink, lambda p: Path(p).resolve()])
+def test_a_link_that_a_step_resolved_counts(caplog, resolve):
+    def point_to(version):
+        Path(version).mkdir()
+        Path(version, "weights").write_text(version)
+        Path("latest").unlink(missing_ok=True)
+        os.symlink(version, "latest")
+
+    point_to("v1")
+    work = lambda _: Path(resolve("latest"), "weights").read_text()  # noqa: E731
+    check(work, lambda: point_to("v2"), "v1", "v2", caplog, "latest' changed")
+
+
+def test_a_file_that_was_opened_to_append_but_only_read_counts(caplog):
+    def work(number):
+        with open(f"{number}.txt", "a+") as file:
+            file.seek(0)
+            return file.read()
+
+    (file := Path("7.txt")).write_text("old")
+    check(work, lambda: file.write_text("new"), "old", "new", caplog, "7.txt' changed")
+
+
+def test_a_commit_that_is_still_in_a_databases_log_counts(caplog):
+    def work(number):
+        with closing(sqlite3.connect(f"{number}.db")) as reader:
+            return reader.execute("select max(rate) from rates").fetchone()[0]
+
+    with closing(sqlite3.connect("7.db")) as first:
+        first.executescript("pragma journal_mode=wal; create table rates as select 1 as rate")
+    with closing(sqlite3.connect("7.db")) as writer:
+        change = lambda: writer.executescript("insert into rates values (2)")  # noqa: E731
+        check(work, change, "1", "2", caplog, "7.db-wal' changed")
+
+
 def test_scratch_files_that_a_command_wrote_do_not_count():
     def work(number):
         subprocess.run(["touch", f"{number}.wav"], check=True)
@@ -177,7 +236,9 @@ def read_natively(path):
 
 def write_natively(path):
     library = ctypes.CDLL(None)
-    library.close(library.creat(path.encode(), 0o600))
+    file = library.creat(path.encode(), 0o600)
+    library.write(file, b"made", 4)
+    library.close(file)
 
 
 def make_images():
@@ -200,11 +261,48 @@ def test_a_file_that_native_code_reads_in_a_large_folder_counts(caplog, work):
     check(work, change, "old", "new", caplog, "*.png' changed")
 
 
+def total_in_duckdb(query):
+    import duckdb
+
+    return duckdb.connect().execute(query).fetchone()[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "changed"),
+    [
+        (lambda: "'rates/*.csv'", "rates/2.csv"),
+        (lambda: "read_csv('rates/**/*.csv')", "rates/2.csv"),
+        (lambda: "'{}/*.csv'".format("rates"), "rates/2.csv"),
+        (lambda: "'*.csv'", "2.csv"),
+        (lambda: "read_csv('rates/1.csv')", "rates/1.csv"),
+        (lambda: "'{}/1.csv'".format("images"), "images/1.csv"),
+    ],
+)
+def test_the_files_that_a_query_names_count(caplog, path, changed):
+    make_images()
+    Path("rates").mkdir()
+    for name in ("1.csv", "rates/1.csv", "images/1.csv"):
+        Path(name).write_text("rate\n1\n")
+    work = lambda _: total_in_duckdb(f"select max(rate) from {path()}")  # noqa: E731
+    check(work, lambda: Path(changed).write_text("rate\n2\n"), "1", "2", caplog, ".csv' changed")
+
+
+def test_logs_and_markers_that_come_in_a_small_folder_do_not_count():
+    Path("work").mkdir()
+    Path("work/1.log").write_text("the first run")
+    Path("work/1.done").touch()
+    job = Job(lambda _: read_natively("work"))
+    job.fail()
+    Path("work/2.log").write_text("the second run")
+    Path("work/2.done").touch()
+    assert job.finish() == ("", 1)
+
+
 def test_what_native_code_writes_in_a_large_folder_does_not_count():
     make_images()
     job = Job(lambda n: write_natively(os.path.join("images", f"cat_{n}.png")))
     job.fail()
-    Path("images/cat_8.png").touch()  # As by a task that was killed.
+    Path("images/cat_8.png").write_text("half")  # As by a task that was killed.
     assert job.finish() == ("None", 1)
 
 
@@ -221,7 +319,7 @@ def swap_the_folder():
         (lambda: os.chmod("images/cat_1.png", 0o600), False),
         (lambda: Path("images/args.json").write_text("written at each start"), False),
         (lambda: Path("images/first.log").write_text("a traceback"), False),
-        (lambda: [Path(f"images/{n}.mask").touch() for n in range(3)], False),
+        (lambda: [Path(f"images/{n}.mask").write_text("new") for n in range(3)], False),
         (lambda: Path("images/1.csv").write_text("tasks open these one by one"), False),
     ],
 )
@@ -231,8 +329,8 @@ def test_only_a_change_to_the_data_in_a_large_folder_counts(tmp_path, change, co
     time.sleep(0.02)
     make_images()
     for name in ("args.json", "first.log", "second.log", "1.csv", "2.csv"):
-        Path("images", name).touch()
-    prefix, is_opened = f"{tmp_path}/images/", lambda path: path.endswith("2.csv")
-    saved = {prefix: Trees({}, [], is_opened).digests(prefix)}
+        Path("images", name).write_text("text")
+    pattern, is_opened = f"{tmp_path}/images/*", lambda path: path.endswith("2.csv")
+    saved = {pattern: Trees({}, [], is_opened).digests(pattern)}
     change()
-    assert bool(Trees(saved, [], is_opened).first_changed([prefix])) == counts
+    assert bool(Trees(saved, [], is_opened).first_changed([pattern])) == counts
