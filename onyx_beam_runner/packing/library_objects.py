@@ -60,7 +60,8 @@ def share_memory(holders: list[Any]) -> bool:
     """Whether writing to one would show in another, as with an array or a frame and its row."""
     if len(holders) < 2:
         return False
-    spans = [(*_byte_bounds(a), n, a) for n, one in enumerate(holders) for a in _arrays_in(one)]
+    arrays = ((n, array) for n, one in enumerate(holders) for array in _arrays_in(one))
+    spans: list[tuple[Any, ...]] = [(*_byte_bounds(array), n, array) for n, array in arrays]
     unended: list[tuple[int, int, Any]] = []
     checks = 0
     for start, end, holder, array in sorted(spans, key=itemgetter(0)):

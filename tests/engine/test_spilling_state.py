@@ -60,7 +60,8 @@ def play(state, seed):
 )
 def test_what_is_read_does_not_depend_on_the_memory(seed, tmp_path):
     small, large = Scratch(tmp_path), Scratch(tmp_path)
-    assert play(new_state(SMALL, small), seed) == play(new_state(LARGE, large), seed)
+    with_real_sets = new_state(LARGE, large, lambda: 1 / 0)
+    assert play(new_state(SMALL, small), seed) == play(with_real_sets, seed)
     assert small.spilled_bytes > 500_000 and not large.spilled_bytes
 
 
@@ -73,6 +74,16 @@ def test_a_spilled_set_is_read_as_a_set(tmp_path):
     assert scratch.spilled_bytes and isinstance(found, set) and type(found) is not set
     assert (sorted(found), len(found)) == (sorted(plain), len(plain))
     assert -2 in found and -3 not in found and set() not in found
+
+
+def test_a_large_set_in_memory_is_read_without_a_copy(tmp_path):
+    values = new_state(LARGE, Scratch(tmp_path)).get_state(SET, "k", None)
+    reads = []
+    for value in range(1000):
+        reads.append(values.read())
+        values.add(value)
+    assert type(reads[10]) is set and type(reads[900]) is _Snapshot
+    assert all(list(found) == list(range(n)) and n not in found for n, found in enumerate(reads))
 
 
 def drop(candidates, seen):

@@ -1,4 +1,4 @@
-"""Following what a DoFn reads from its set state. A spilled set may do what a lazy group may."""
+"""Following what a DoFn reads from its set state. A large set may do what a lazy group may."""
 
 import inspect
 from collections.abc import Mapping

@@ -16,6 +16,8 @@ from onyx_runtime.data.spill import SpillFile
 
 _LOGGER = logging.getLogger(__name__)
 
+_MOST_COPIED = 256  # A larger set is too slow to copy for each element that is looked up in it.
+
 
 class Set(SpillingState, userstate.SetRuntimeState):
     _spilled: "_Spilled | None" = None
@@ -24,12 +26,15 @@ class Set(SpillingState, userstate.SetRuntimeState):
         self, memory: StateMemory, coder: Coder, needs_real_sets: Callable[[], bool]
     ) -> None:
         self.memory, self.coder, self._needs_real_sets = memory, coder, needs_real_sets
-        # Once it has spilled, a dict of each value's number, so that a read needs no copy.
+        # Once it is large, a dict of each value's number, so that a read needs no copy.
         self.items: Any = set()
 
     def read(self) -> AbstractSet[Any]:
         if self._spilled is None:
-            return set(self.items)
+            if len(self.items) <= _MOST_COPIED or self._needs_real_sets():
+                return set(self.items)
+            self._spilled = _Spilled(HashedRuns(), self.coder.decode)
+            self.items = {value: number for number, value in enumerate(self.items)}
         snapshot = _Snapshot(self._spilled, self.items)
         return set(snapshot) if self._needs_real_sets() else snapshot
 
@@ -52,7 +57,7 @@ class Set(SpillingState, userstate.SetRuntimeState):
     def spill(self, coder: CoderCalls, file: SpillFile) -> None:
         runs = self._spilled.runs if self._spilled else HashedRuns()
         entries = ((hash(value), coder.encode(value)) for value in sorted(self.items, key=hash))
-        self._spilled = _Spilled(runs.with_run(entries, len(self.items), file), coder)
+        self._spilled = _Spilled(runs.with_run(entries, len(self.items), file), coder.decode)
         self.items = {}
 
 
@@ -66,8 +71,8 @@ def needs_real_sets(follow_sets: Callable[[], None]) -> bool:
 
 
 class _Spilled:
-    def __init__(self, runs: HashedRuns, coder: CoderCalls) -> None:
-        self.runs, self._decode = runs, coder.decode
+    def __init__(self, runs: HashedRuns, decode: Callable[[bytes], Any]) -> None:
+        self.runs, self._decode = runs, decode
 
     def __contains__(self, value: object) -> bool:
         return any(self._decode(data) == value for data in self.runs.candidates(hash(value)))
@@ -77,7 +82,7 @@ class _Spilled:
 
 
 class _Snapshot(AbstractSet[Any]):
-    """A spilled set as it was when read, for code that only iterates, measures or searches it."""
+    """A large set as it was when read, for code that only iterates, measures or searches it."""
 
     def __init__(self, spilled: _Spilled, latest: dict[Any, int]) -> None:
         self._spilled, self._latest, self._size = spilled, latest, len(latest)
@@ -92,7 +97,7 @@ class _Snapshot(AbstractSet[Any]):
         return self._latest.get(value, self._size) < self._size or value in self._spilled
 
     def __iter__(self) -> Iterator[Any]:
-        return chain(self._spilled, list(islice(self._latest, self._size)))
+        return chain(self._spilled, set(islice(self._latest, self._size)))
 
     def __len__(self) -> int:
         return self._spilled.runs.count + self._size

@@ -38,7 +38,7 @@ class KeyState(userstate.UserStateContext):
     """Gives a DoFn the state and timers of the key that is `current`."""
 
     def __init__(self, follow_sets: Callable[[], None]) -> None:
-        """`follow_sets` raises if the code could tell a spilled set from a real one."""
+        """`follow_sets` raises if the code could tell a large set's snapshot from a real one."""
         self._needs_real_sets = cache(partial(needs_real_sets, follow_sets))
         self.current = OneKey()
         self.memory = StateMemory(lambda: self.current.states.values())
