@@ -1,6 +1,7 @@
 """What the pickles of libraries' objects leave out, and what those objects hold out of sight."""
 
 import datetime
+import gc
 import io
 import sys
 from contextlib import suppress
@@ -94,7 +95,7 @@ def _arrays_in(holder: Any) -> list[Any]:
         return []
     # Left are xarray's. Their `data` would load a variable that is still on disk.
     variables = holder.data_vars.values() if _is_a(holder, "xarray", "Dataset") else [holder]
-    found = (getattr(one.variable, "_data", None) for one in variables)
+    found = gc.get_referents(*(one.variable for one in variables))
     return [array for array in found if issubclass(type(array), np.ndarray)]
 
 

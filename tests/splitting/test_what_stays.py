@@ -115,6 +115,20 @@ def test_a_data_frame_stays_with_a_view_of_it():
     assert pack([pd.DataFrame(np.zeros((2, 200)), copy=False) for _ in range(2)])
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("library", "wrap"),
+    [
+        ("torch", lambda torch, grid: torch.from_numpy(grid)),
+        ("xarray", lambda xarray, grid: xarray.DataArray(grid)),
+        ("xarray", lambda xarray, grid: xarray.Dataset({"heat": (("x", "y"), grid)})),
+    ],
+)
+def test_a_tensor_or_labelled_array_stays_with_a_view_of_it(library, wrap):
+    wrapped = wrap(pytest.importorskip(library), grid := np.zeros((3, 2)))
+    assert pack((wrapped, grid.copy())) and not pack((wrapped, grid[1]))
+
+
 def test_an_array_keeps_its_byte_order_or_stays():
     column = np.arange(4, dtype=">u2").reshape(2, 2)[:, 1]
     assert not pack(column) or moved(column).tobytes() == column.tobytes()
