@@ -165,16 +165,19 @@ def test_a_file_that_a_command_read_counts_once_it_is_gone(caplog):
 @pytest.mark.parametrize(
     ("command", "folder"),
     [
-        (["cat", "{}.bin"], "sub"),
-        (["dd", "if=sub/{}.bin", "status=none"], None),
-        (["sh", "-c", "cd sub && cat<{}.bin"], None),
+        (["cat", "a.bin"], "{}"),
+        (["dd", "if={}/a.bin", "status=none"], "."),
+        (["sh", "-c", "cd {} && cat<a.bin"], "."),
     ],
 )
 def test_a_file_counts_however_a_command_names_it(caplog, command, folder):
-    Path("sub").mkdir()
-    (file := Path("sub/7.bin")).write_text("old")
-    work = lambda n: subprocess.check_output([c.format(n) for c in command], cwd=folder, text=True)  # noqa: E731
-    check(work, lambda: file.write_text("new"), "old", "new", caplog, "7.bin' changed")
+    def work(number):
+        words = [word.format(number) for word in command]
+        return subprocess.check_output(words, cwd=folder.format(number), text=True)
+
+    Path("7").mkdir()
+    (file := Path("7/a.bin")).write_text("old")
+    check(work, lambda: file.write_text("new"), "old", "new", caplog, "a.bin' changed")
 
 
 @pytest.mark.parametrize("resolve", [os.path.realpath, os.readlink, lambda p: Path(p).resolve()])
@@ -182,12 +185,12 @@ def test_a_link_that_a_step_resolved_counts(caplog, resolve):
     def point_to(version):
         Path(version).mkdir()
         Path(version, "weights").write_text(version)
-        Path("latest").unlink(missing_ok=True)
-        os.symlink(version, "latest")
+        Path("7").unlink(missing_ok=True)
+        os.symlink(version, "7")
 
     point_to("v1")
-    work = lambda _: Path(resolve("latest"), "weights").read_text()  # noqa: E731
-    check(work, lambda: point_to("v2"), "v1", "v2", caplog, "latest' changed")
+    work = lambda n: Path(resolve(str(n)), "weights").read_text()  # noqa: E731
+    check(work, lambda: point_to("v2"), "v1", "v2", caplog, "/7' changed")
 
 
 def test_a_file_that_was_opened_to_append_but_only_read_counts(caplog):
