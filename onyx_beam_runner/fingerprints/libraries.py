@@ -9,6 +9,8 @@ from typing import NamedTuple
 from onyx_beam_runner.fingerprints.parts import joined
 from onyx_beam_runner.shipping.modules import PLATFORM
 
+_TOP_LEVEL = re.compile(r"^\w+(?=[/.]|$)", re.MULTILINE)
+
 
 class _Distribution(NamedTuple):
     version: str
@@ -38,7 +40,23 @@ def requirements_of(library: str) -> list[str]:
 
 
 def _distribution_names(library: str) -> list[str]:
-    return [library] if _distribution(library) else sorted(set(_by_package().get(library, ())))
+    if _distribution(library):
+        return [library]
+    return sorted({found.name for found, packages in _installed() if library in packages})
+
+
+@cache
+def _installed() -> list[tuple[importlib.metadata.Distribution, set[str]]]:
+    """Each with its top-level packages. `packages_distributions` would add 0.1 s to each job."""
+    return [
+        (
+            one,
+            set(
+                _TOP_LEVEL.findall(one.read_text("top_level.txt") or one.read_text("RECORD") or "")
+            ),
+        )
+        for one in importlib.metadata.distributions()
+    ]
 
 
 @cache
@@ -58,6 +76,3 @@ def _distribution(name: str) -> _Distribution | None:
 def _is_from_the_wheel(record: str) -> bool:
     """The installer adds scripts, bytecode and notes, which differ between machines."""
     return not record.startswith("..") and ".dist-info/" not in record and ".pyc," not in record
-
-
-_by_package = cache(importlib.metadata.packages_distributions)  # It reads every package's list.

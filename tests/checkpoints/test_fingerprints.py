@@ -341,6 +341,11 @@ def test_the_version_of_a_library_counts_where_it_is_used(run, monkeypatch, libr
     assert changes(old, run(script)) == [f"the version of {library} changed", None]
 
 
+@pytest.mark.parametrize(("package", "name"), [("PIL", "pillow"), ("google", "protobuf")])
+def test_a_library_is_found_by_the_name_that_it_is_imported_as(package, name):
+    assert libraries.version_of(name)[0] in libraries.version_of(package)
+
+
 def test_a_library_that_is_installed_anew_at_the_same_version_counts(tmp_path, monkeypatch):
     def install(own_file, script):
         (notes / "RECORD").write_text(f"team.py,sha256={own_file},9\n../bin/t,sha256={script},9\n")
