@@ -13,7 +13,7 @@ from apache_beam.ml.inference.sklearn_inference import SklearnModelHandlerNumpy
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
-_ROWS = 1_200_000
+_ROWS = 1_600_000
 _FEATURES = 20
 _CLASSES = 4
 
