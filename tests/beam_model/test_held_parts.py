@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from google.protobuf import descriptor_pb2
 
-from onyx_beam_runner.engine.views.held_parts import has_held_part
+from onyx_beam_runner.engine.held_parts import has_held_part
 
 
 class Colour(enum.Enum):

@@ -10,7 +10,7 @@ import pytest
 from apache_beam.transforms import userstate
 from apache_beam.utils.timestamp import Timestamp
 
-from onyx_beam_runner.engine.group_uses.set_states import follow_sets
+from onyx_beam_runner.engine.group_uses.set_states import needs_real_sets
 from onyx_beam_runner.engine.keyed.set_state import _Snapshot
 from onyx_beam_runner.engine.keyed.user_state import KeyState
 from onyx_ir.dag import MAIN
@@ -25,8 +25,8 @@ NOWHERE = SimpleNamespace(consumers=[])
 SMALL, LARGE = 16 << 10, 1 << 30
 
 
-def new_state(memory, scratch, follow_sets=lambda: None):
-    state = KeyState(follow_sets)
+def new_state(memory, scratch, needs_real_sets=lambda: False):
+    state = KeyState(needs_real_sets)
     state.memory.start(MemoryPool(memory), scratch)
     return state
 
@@ -60,7 +60,7 @@ def play(state, seed):
 )
 def test_what_is_read_does_not_depend_on_the_memory(seed, tmp_path):
     small, large = Scratch(tmp_path), Scratch(tmp_path)
-    with_real_sets = new_state(LARGE, large, lambda: 1 / 0)
+    with_real_sets = new_state(LARGE, large, lambda: True)
     assert play(new_state(SMALL, small), seed) == play(with_real_sets, seed)
     assert small.spilled_bytes > 500_000 and not large.spilled_bytes
 
@@ -118,7 +118,7 @@ def test_a_spilled_set_is_loaded_unless_the_code_only_looks_into_it(tmp_path, us
             use(state)
 
     for dofn in (InProcess(), OnTimer()):
-        state = new_state(SMALL, Scratch(tmp_path), partial(follow_sets, dofn, {MAIN: NOWHERE}))
+        state = new_state(SMALL, Scratch(tmp_path), partial(needs_real_sets, dofn, {MAIN: NOWHERE}))
         values = state.get_state(SET, "k", None)
         for value in range(3000):
             values.add(value)
@@ -165,7 +165,7 @@ def test_the_state_of_keys_that_are_done_is_not_counted(tmp_path):
     assert not scratch.spilled_bytes
 
 
-def test_values_that_the_coder_refuses_stay_in_memory(tmp_path):
+def test_values_that_the_coder_refuses_are_kept(tmp_path):
     spec = userstate.BagStateSpec("bag", beam.coders.VarIntCoder())
     bag = new_state(SMALL, Scratch(tmp_path)).get_state(spec, "k", None)
     values = [*range(2000), "no number", *range(2000)]

@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Container, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from apache_beam.pvalue import TaggedOutput
@@ -150,24 +151,25 @@ class GroupForm:
         """`shared_cache` is for side inputs, whose groups serve many elements."""
         self._count_reads, self._scratch = count_reads, scratch
         self._shared_cache = shared_cache
-        self._reads: int | None = None
-        self._needs_list = False
 
     def of(self, values: Sequence[Any]) -> Sequence[Any]:
         if type(values) is not LazySequence:
             return values
         if self._reads is None:
-            self._reads = self._follow()
-        if self._needs_list:
             return list(values)
         if self._shared_cache or self._reads > 1:  # A change shows only in a later read.
             values.remember_in(self._shared_cache or RecordCache(self._scratch))
         return values
 
-    def _follow(self) -> int:
-        try:
-            return self._count_reads()
-        except Exception as reason:  # Whatever went wrong, a list is right.
-            _LOGGER.info("A large group is loaded whole: %s.", reason)
-            self._needs_list = True
-            return 0
+    @cached_property
+    def _reads(self) -> int | None:
+        return reads_if_lazy(self._count_reads, "group")
+
+
+def reads_if_lazy(count_reads: Callable[[], int], what: str) -> int | None:
+    """None if the code must be given a real collection."""
+    try:
+        return count_reads()
+    except Exception as reason:  # Whatever went wrong, a real one is right.
+        _LOGGER.info("A large %s is loaded whole: %s.", what, reason)
+        return None

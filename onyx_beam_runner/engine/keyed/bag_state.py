@@ -7,10 +7,10 @@ from typing import Any
 from apache_beam.coders import Coder
 from apache_beam.transforms import userstate
 
+from onyx_beam_runner.engine.keyed.saved_values import SavedValues
 from onyx_beam_runner.engine.keyed.state_memory import SpillingState, StateMemory
-from onyx_beam_runner.model.components import CoderCalls
-from onyx_runtime.data.paged_run import PagedRun
-from onyx_runtime.data.spill import SpillFile
+
+_PAGE_BYTES = 32 << 10
 
 
 class Bag(SpillingState, userstate.BagRuntimeState):
@@ -36,25 +36,16 @@ class Bag(SpillingState, userstate.BagRuntimeState):
     def count(self) -> int:
         return len(self.items) + sum(spill.count for spill in self.spills)
 
-    def spill(self, coder: CoderCalls, file: SpillFile) -> None:
-        self.spills += (_Spill(self.items, coder, file),)
-        self.items = []
-
-
-class _Spill:
-    def __init__(self, values: list[Any], coder: CoderCalls, file: SpillFile) -> None:
-        encoded = (coder.encode(value) for value in values)
-        self._run = PagedRun(file, ((0, data, len(data)) for data in encoded))
-        self._decode, self.count = coder.decode, len(values)
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self._decode(data) for _, data in self._run)
+    def spill(self) -> SavedValues:
+        saved = self.memory.saved(self.items, self.coder, _PAGE_BYTES)
+        self.items, self.spills = [], (*self.spills, saved)
+        return saved
 
 
 class _Snapshot:
     """A bag as it was when read, without a copy: its lists only grow, or are replaced."""
 
-    def __init__(self, spills: tuple[_Spill, ...], items: list[Any]) -> None:
+    def __init__(self, spills: tuple[Iterable[Any], ...], items: list[Any]) -> None:
         self._spills, self._items, self._size = spills, items, len(items)
 
     def __iter__(self) -> Iterator[Any]:

@@ -10,11 +10,11 @@ from apache_beam.coders import Coder
 from apache_beam.transforms import userstate
 from apache_beam.utils.timestamp import Timestamp
 
+from onyx_beam_runner.engine.keyed.saved_values import SavedValues
 from onyx_beam_runner.engine.keyed.state_memory import SpillingState, StateMemory
-from onyx_beam_runner.model.components import CoderCalls
 from onyx_runtime.data.paged_run import PagedRun
-from onyx_runtime.data.spill import SpillFile
 
+_PAGE_BYTES = 16 << 10
 _TIME = itemgetter(0)
 _ALL_TIME = (-(1 << 63), 1 << 63)
 
@@ -56,12 +56,14 @@ class OrderedList(SpillingState, userstate.OrderedListRuntimeState):
     def count(self) -> int:
         return len(self.items) + sum(spill.size for spill in self._spills)
 
-    def spill(self, coder: CoderCalls, file: SpillFile) -> None:
-        encoded = ((_micros(time), coder.encode(value)) for time, value in self.items)
-        run = PagedRun(file, ((micros, data, len(data)) for micros, data in encoded))
+    def spill(self) -> SavedValues:
+        times = ((_micros(time), position, 0) for position, (time, _) in enumerate(self.items))
+        run = PagedRun(self.memory.file(), times)
+        saved = self.memory.saved([value for _, value in self.items], self.coder, _PAGE_BYTES)
         span = _micros(self.items[0][0]), _micros(self.items[-1][0]) + 1
-        self._spills += (_Spill(run, coder, (span,), run.count),)
+        self._spills += (_Spill(run, saved, (span,), run.count),)
         self.items = []
+        return saved
 
     def _range(self, start: Timestamp, end: Timestamp) -> slice:
         return slice(*(bisect_left(self.items, time, key=_TIME) for time in (start, end)))
@@ -77,14 +79,19 @@ class OrderedList(SpillingState, userstate.OrderedListRuntimeState):
 class _Spill(NamedTuple):
     """It never changes, so a reader does not see what is cleared after it began."""
 
-    run: PagedRun[int, bytes]
-    coder: CoderCalls
+    run: PagedRun[int, int]  # The values' positions, by their times.
+    values: SavedValues
     spans: tuple[tuple[int, int], ...]  # The times that have not been cleared, in microseconds.
     size: int
 
     def decoded(self, start: int, end: int) -> Iterator[tuple[int, _Entry]]:
-        for micros, data in self._between(start, end):
-            yield micros, (Timestamp(micros=micros), self.coder.decode(data))
+        values: Iterator[Any] = iter(())
+        following = None
+        for micros, position in self._between(start, end):
+            if position != following:
+                values = self.values.starting_at(position)
+            following = position + 1
+            yield micros, (Timestamp(micros=micros), next(values))
 
     def without(self, start: int, end: int) -> "_Spill":
         if not (cleared := sum(1 for _ in self._between(start, end))):
@@ -93,7 +100,7 @@ class _Spill(NamedTuple):
         spans = tuple((a, b) for both in parts for a, b in both if a < b)
         return self._replace(spans=spans, size=self.size - cleared)
 
-    def _between(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+    def _between(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         for first, last in self.spans:
             if max(first, start) < min(last, end):
                 yield from self.run.between(max(first, start), min(last, end))

@@ -1,19 +1,17 @@
 """Keeping a step's bags, sets and ordered lists within the task's memory."""
 
-import logging
 import weakref
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from apache_beam.coders import Coder
 
+from onyx_beam_runner.engine.keyed.saved_values import SavedValues, write_out
 from onyx_beam_runner.model.components import CoderCalls
 from onyx_runtime.data.pool import MemoryPool
+from onyx_runtime.data.record_cache import RecordCache
 from onyx_runtime.data.sizes import size_of, size_of_items
 from onyx_runtime.data.spill import Scratch, SpillFile
-from onyx_runtime.errors import OnyxError
-
-_LOGGER = logging.getLogger(__name__)
 
 _LONGEST_SAMPLE_GAP = 509  # A prime, so that values which take turns are all sampled.
 _SLOT_BYTES = 32  # What a value's place in a set or an ordered list adds, roughly.
@@ -29,8 +27,8 @@ class SpillingState:
     def count(self) -> int:
         raise NotImplementedError
 
-    def spill(self, coder: CoderCalls, file: SpillFile) -> None:
-        """Moves `items` to the file. If a value will not encode, it changes nothing."""
+    def spill(self) -> SavedValues:
+        """Moves `items` to the result, for the caller to write out."""
         raise NotImplementedError
 
 
@@ -44,13 +42,16 @@ class StateMemory:
         """`states` gives all the state of the current key."""
         self._states = states
         self.until_sample = self._gap = 1
+        self._waiting: Iterable[SavedValues] = ()
+        # Each goes with the last state that has values in it.
         self._file: Callable[[], SpillFile | None] = lambda: None
+        self._cache: Callable[[], RecordCache | None] = lambda: None
 
     def start(self, pool: MemoryPool, scratch: Scratch) -> None:
         self._scratch = scratch
         self._claim = pool.claim(self._spill)
         self._estimate = 0  # It errs upwards: it misses that state is cleared, and keys end.
-        self._kept = 0  # What could not be spilled.
+        self._kept = 0  # What was too small to spill.
 
     def sample(self, value: object) -> None:
         pool, size = self._claim.pool, size_of(value) + _SLOT_BYTES
@@ -68,25 +69,30 @@ class StateMemory:
         elif wanted - self._kept > pool.size // 2 or not self._claim.grow_to(wanted):
             self._spill()
 
-    def _spill(self) -> None:
-        self._kept = 0
-        for state in self._spilling_states():
-            if (size := _size(state)) < _LEAST_SPILL_BYTES or not self._try_to_spill(state):
-                self._kept += size
-        self._estimate, self._claim.held = self._kept, 2 * self._kept
-
-    def _try_to_spill(self, state: SpillingState) -> bool:
-        # The file goes with the last state that has values in it.
+    def file(self) -> SpillFile:
         file = self._file() or SpillFile(self._scratch)
         self._file = weakref.ref(file)
-        try:
-            state.spill(CoderCalls.of(state.coder), file)
-        except OnyxError:
-            raise
-        except Exception as error:
-            _LOGGER.info("State stays in memory, since its coder refuses a value: %r.", error)
-            return False
-        return True
+        return file
+
+    def cache(self) -> RecordCache:
+        cache = self._cache() or RecordCache(self._scratch)
+        self._cache = weakref.ref(cache)
+        return cache
+
+    def saved(self, values: list[Any], coder: Coder, page_bytes: int) -> SavedValues:
+        """A page is decoded whole, and has about `page_bytes` then."""
+        return SavedValues(values, page_bytes, CoderCalls.of(coder), self.cache, self.file())
+
+    def _spill(self) -> None:
+        self._kept, spills = 0, list(self._waiting)
+        for state in self._spilling_states():
+            if (size := _size(state)) < _LEAST_SPILL_BYTES:
+                self._kept += size
+            else:
+                spills.append(state.spill())
+        write_out(spills)
+        self._waiting = weakref.WeakSet(spill for spill in spills if spill.waiting)
+        self._estimate, self._claim.held = self._kept, 2 * self._kept
 
     def _spilling_states(self) -> list[SpillingState]:
         return [state for state in self._states() if isinstance(state, SpillingState)]

@@ -11,7 +11,7 @@ from apache_beam.transforms import userstate
 from onyx_beam_runner.compat.dofns import combine_callable
 from onyx_beam_runner.engine.keyed.bag_state import Bag
 from onyx_beam_runner.engine.keyed.ordered_state import OrderedList
-from onyx_beam_runner.engine.keyed.set_state import Set, needs_real_sets
+from onyx_beam_runner.engine.keyed.set_state import Set
 from onyx_beam_runner.engine.keyed.state_memory import SpillingState, StateMemory
 from onyx_beam_runner.engine.keyed.timers import KeyTimers, TimerHandle
 
@@ -37,9 +37,8 @@ def _take(by_name_and_window: dict[Any, Any], window: object) -> dict[Any, Any]:
 class KeyState(userstate.UserStateContext):
     """Gives a DoFn the state and timers of the key that is `current`."""
 
-    def __init__(self, follow_sets: Callable[[], None]) -> None:
-        """`follow_sets` raises if the code could tell a large set's snapshot from a real one."""
-        self._needs_real_sets = cache(partial(needs_real_sets, follow_sets))
+    def __init__(self, needs_real_sets: Callable[[], bool]) -> None:
+        self._needs_real_sets = cache(needs_real_sets)
         self.current = OneKey()
         self.memory = StateMemory(lambda: self.current.states.values())
         self._makers: dict[str, Callable[[], object]] = {}  # By the state's name.

@@ -10,7 +10,7 @@ from apache_beam.utils.windowed_value import WindowedBatch, WindowedValue
 
 from onyx_beam_runner.compat.dofns import LoadedDoFn, take_finalizer
 from onyx_beam_runner.engine.codegen.code import Code, Port
-from onyx_beam_runner.engine.group_uses.set_states import follow_sets
+from onyx_beam_runner.engine.group_uses.set_states import needs_real_sets
 from onyx_beam_runner.engine.group_uses.steps import reads_by_dofn
 from onyx_beam_runner.engine.group_uses.values import OTHER, Value
 from onyx_beam_runner.engine.keyed.firing import TimerFiring
@@ -61,7 +61,7 @@ class DoStep(LiveStep):
         self.windowfn = self._windowing.windowfn
         if operator.is_stateful or not isinstance(operator, CompiledDoFn):  # Timers emit singly.
             self.fan_out(always_generates=True)
-        self.user_state = KeyState(self._follow_sets) if operator.is_stateful else None
+        self.user_state = KeyState(self._needs_real_sets) if operator.is_stateful else None
 
     def setup(self) -> None:
         receivers = Receivers(self, self.dofn)
@@ -119,8 +119,8 @@ class DoStep(LiveStep):
     def group_reads(self, element: Value) -> int:
         return self._reads(element, [OTHER] * len(self.side_inputs))
 
-    def _follow_sets(self) -> None:
-        follow_sets(self.dofn.fn, self.ports)
+    def _needs_real_sets(self) -> bool:
+        return needs_real_sets(self.dofn.fn, self.ports)
 
     def _view_reads(self, number: int, view: Value) -> int:
         views = [view if found == number else OTHER for found in range(len(self.side_inputs))]

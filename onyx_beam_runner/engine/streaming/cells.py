@@ -1,8 +1,8 @@
 """A stateful DoFn's state and timers for one key, as they are stored."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+from weakref import WeakSet
 
 from apache_beam.transforms import userstate
 from apache_beam.utils.timestamp import Timestamp
@@ -10,6 +10,7 @@ from apache_beam.utils.windowed_value import PaneInfo
 
 from onyx_beam_runner.engine.edges.wire import Wire
 from onyx_beam_runner.engine.keyed.bag_state import Bag
+from onyx_beam_runner.engine.keyed.saved_values import Pages
 from onyx_beam_runner.engine.keyed.state_memory import SpillingState, StateMemory
 from onyx_beam_runner.engine.keyed.user_state import KeyState, OneKey
 from onyx_beam_runner.engine.streaming.stored_values import StoredChunk, StoredValues
@@ -21,6 +22,7 @@ from onyx_runtime.data.spill import Scratch
 
 _LONGEST_SAMPLE_GAP = 61
 _SAMPLED_BYTES = 64 << 10
+_REFUSED = "The state {!r} holds a value that its coder cannot encode."
 
 
 class GrowthMeter(StateMemory):
@@ -29,7 +31,7 @@ class GrowthMeter(StateMemory):
     added_bytes = 0
 
     def start(self, pool: MemoryPool, scratch: Scratch) -> None:
-        pass
+        self._scratch = scratch
 
     def sample(self, value: object) -> None:
         size = size_of(value) + 1
@@ -37,29 +39,43 @@ class GrowthMeter(StateMemory):
         self.until_sample = self._gap = min(_SAMPLED_BYTES // size | 1, _LONGEST_SAMPLE_GAP)
 
 
-@dataclass
-class _BagChunk:
-    """Stands among a bag's spills."""
+class _BagChunk(Pages):
+    """Stands among a bag's spills, as one page."""
 
-    values: StoredValues
-    chunk: StoredChunk
-    coder: CoderCalls
-
-    @property
-    def count(self) -> int:
-        return self.chunk.size
+    def __init__(self, cells: "Cells", name: str, values: StoredValues, chunk: StoredChunk) -> None:
+        super().__init__(cells.coders[name], cells.state.memory.cache)
+        self._were_read, self._values = cells.were_read, values
+        self.name, self.chunk, self.count = name, chunk, chunk.size
 
     def __iter__(self) -> Iterator[Any]:
-        return (self.coder.decode(value) for value in self.values.read(self.chunk))
+        self._were_read.add(self)
+        yield from self.values(0)
+
+    def read(self, number: int) -> list[bytes]:
+        return self._values.read(self.chunk)
+
+    def write(self, number: int, encoded: list[bytes]) -> None:
+        self.chunk = self._values.new_chunk(encoded)
 
 
 class Cells:
     def __init__(self, dofn: Any, state: KeyState, wire: Wire) -> None:
         states, timers = userstate.get_dofn_specs(dofn)
         self._specs = {spec.name: spec for spec in states}
-        self._coders = {spec.name: CoderCalls.of(spec.coder) for spec in states}
+        self.coders = {spec.name: CoderCalls.of(spec.coder) for spec in states}
         self._timers = {spec.name: spec for spec in timers}
-        self._state, self._wire = state, wire
+        self.state, self._wire = state, wire
+        self.were_read: WeakSet[_BagChunk] = WeakSet()
+
+    def store_changes(self) -> None:
+        """Saves what the DoFn has changed in the stored values that it has read for this key."""
+        for chunk in list(self.were_read):
+            try:
+                chunk.store_changes()
+            except Exception as error:
+                error.add_note(_REFUSED.format(chunk.name))
+                raise
+        self.were_read.clear()
 
     def dump(self, key: OneKey, chunks: Chunks) -> Any:
         window_of, states = self._wire.window_coder.encode, []
@@ -67,7 +83,7 @@ class Cells:
             try:
                 states.append((name, window_of(window), self._dumped(cell, name, chunks)))
             except Exception as error:
-                error.add_note(f"The state {name!r} holds a value that its coder cannot encode.")
+                error.add_note(_REFUSED.format(name))
                 raise
         timers = [
             (due.spec.name, window_of(due.window), due.tag, due.micros, _pane_fields(due.pane))
@@ -76,7 +92,7 @@ class Cells:
         return [states, timers]
 
     def load(self, encoded_key: bytes, saved: Any, chunks: Chunks) -> OneKey:
-        state, window_of = self._state, self._wire.window_coder.decode
+        state, window_of = self.state, self._wire.window_coder.decode
         key = state.current = OneKey()
         states, timers = saved or ((), ())
         for name, window, data in states:
@@ -90,7 +106,7 @@ class Cells:
         return key
 
     def _dumped(self, cell: Any, name: str, chunks: Chunks) -> Any:
-        coder = self._coders[name]
+        coder = self.coders[name]
         if isinstance(cell, Bag):
             values = StoredValues(chunks)
             values.earlier = [spill.chunk for spill in cell.spills]
@@ -98,7 +114,9 @@ class Cells:
             saved = values.dump()
             if not values.latest:
                 cell.items = []
-                cell.spills = tuple(_BagChunk(values, chunk, coder) for chunk in values.earlier)
+                cell.spills = tuple(
+                    _BagChunk(self, name, values, chunk) for chunk in values.earlier
+                )
             return saved
         if isinstance(cell, userstate.OrderedListRuntimeState):
             return [(Timestamp.of(time).micros, coder.encode(item)) for time, item in cell.read()]
@@ -108,10 +126,10 @@ class Cells:
         return coder.encode(cell.accumulator if is_combining else cell.read())
 
     def _fill(self, cell: Any, name: str, data: Any, chunks: Chunks) -> None:
-        coder = self._coders[name]
+        coder = self.coders[name]
         if isinstance(cell, Bag):
             values = StoredValues(chunks, data)
-            cell.spills = tuple(_BagChunk(values, chunk, coder) for chunk in values.earlier)
+            cell.spills = tuple(_BagChunk(self, name, values, chunk) for chunk in values.earlier)
             cell.items = [coder.decode(value) for value in values.latest]
         elif isinstance(cell, userstate.OrderedListRuntimeState):
             cell.items = [(Timestamp(micros=time), coder.decode(item)) for time, item in data]

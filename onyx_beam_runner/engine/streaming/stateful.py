@@ -43,6 +43,7 @@ class StatefulInlet(Inlet, Form[OneKey]):
 
     def feed(self, task: Task, order: Advance, frames: Iterator[Records]) -> None:
         wire, port = self.wire, self.port
+        self._cells.were_read.clear()  # What `finish_bundle` read belongs to no key.
         for encoded_key, values, contexts in encoded_groups(task, frames):
             self.step.enter_key(self._table.get(encoded_key))
             key, send = wire.keys.decode(encoded_key), port.send
@@ -95,6 +96,8 @@ class StatefulInlet(Inlet, Form[OneKey]):
                 yield pair, context
 
     def _leave(self, encoded_key: bytes) -> None:
+        if self._cells.were_read:
+            self._cells.store_changes()
         added, self._meter.added_bytes = self._meter.added_bytes, 0
         self._table.changed(encoded_key, added)
 

@@ -77,6 +77,13 @@ class StoredValues:
         self._chunks.named += (chunk.part for chunk in self.earlier)
         return [self.earlier, self.latest]
 
+    def new_chunk(self, values: list[bytes]) -> StoredChunk:
+        """Stores the values now, to replace a chunk in `earlier`."""
+        [frame] = pack(_as_records(values), [0, len(values)], Compression.LZ4)
+        part = self._chunks.add(frame)
+        self._chunks.stored = [*self._chunks.stored, part]
+        return StoredChunk(part, len(values), weight_of(values))
+
     def _records(self, chunk: StoredChunk) -> Records:
         return unpack(self._chunks.read(chunk.part))
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from onyx_beam_runner.engine.edges.wire import Wire
 from onyx_beam_runner.engine.group_uses.steps import GroupForm
+from onyx_beam_runner.engine.held_parts import has_held_part
 from onyx_beam_runner.engine.views.changed_groups import ChangedGroups
-from onyx_beam_runner.engine.views.held_parts import has_held_part
 from onyx_runtime.data.frames import to_list
 from onyx_runtime.data.group_table import GroupTable
 from onyx_runtime.data.groups import LargeGroup

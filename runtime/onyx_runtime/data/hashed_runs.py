@@ -1,4 +1,4 @@
-"""Encoded values on disk that are found by their hashes."""
+"""An index on disk, in which values' positions are found by their hashes."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ _MOST_FILTER_BITS = 8 << 20
 
 class _Run:
     def __init__(
-        self, entries: Iterable[tuple[int, bytes]], count: int, file: SpillFile, level: int
+        self, entries: Iterable[tuple[int, int]], count: int, file: SpillFile, level: int
     ) -> None:
         self.level = level  # How often its values have been merged.
         # A bit for each hash, to answer most questions about an absent value without the disk.
@@ -26,11 +26,11 @@ class _Run:
         bit = hashed % self._bits
         return bool(self._filter[bit >> 3] >> (bit & 7) & 1)
 
-    def _noted(self, entries: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes, int]]:
-        for hashed, data in entries:
+    def _noted(self, entries: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
+        for hashed, position in entries:
             bit = hashed % self._bits
             self._filter[bit >> 3] |= 1 << (bit & 7)
-            yield hashed, data, len(data)
+            yield hashed, position, 0
 
 
 class HashedRuns:
@@ -41,9 +41,9 @@ class HashedRuns:
         self.count = sum(run.pages.count for run in self._runs)
 
     def with_run(
-        self, entries: Iterable[tuple[int, bytes]], count: int, file: SpillFile
+        self, entries: Iterable[tuple[int, int]], count: int, file: SpillFile
     ) -> "HashedRuns":
-        """These and `count` more values, each after its hash, in the order of those."""
+        """These and `count` more positions, each after its hash, in the order of those."""
         runs = [*self._runs, _Run(entries, count, file, level=0)]
         while len(runs) >= _MERGED_AT_ONCE and runs[-_MERGED_AT_ONCE].level == runs[-1].level:
             alike = [run.pages for run in runs[-_MERGED_AT_ONCE:]]
@@ -51,10 +51,7 @@ class HashedRuns:
             runs[-_MERGED_AT_ONCE:] = [_Run(merged, total, file, runs[-1].level + 1)]
         return HashedRuns(runs)
 
-    def candidates(self, hashed: int) -> Iterator[bytes]:
+    def candidates(self, hashed: int) -> Iterator[int]:
         for run in self._runs:
             if run.may_hold(hashed):
-                yield from (data for _, data in run.pages.between(hashed, hashed + 1))
-
-    def __iter__(self) -> Iterator[bytes]:
-        return (data for run in self._runs for _, data in run.pages)
+                yield from (position for _, position in run.pages.between(hashed, hashed + 1))

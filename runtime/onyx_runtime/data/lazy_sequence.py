@@ -6,7 +6,7 @@ from itertools import accumulate, chain
 from typing import Any
 
 from onyx_runtime.data.groups import Chunk, Decode
-from onyx_runtime.data.record_cache import CachedChunk, RecordCache
+from onyx_runtime.data.record_cache import GroupChunk, RecordCache
 
 
 class LazySequence(Sequence[Any]):
@@ -20,14 +20,14 @@ class LazySequence(Sequence[Any]):
         self.chunks, self.decode = chunks, decode
         self._starts = [0, *accumulate(chunk.size for chunk in chunks)]
         self._cache: RecordCache | None = None
-        self._cached: list[CachedChunk] = []
+        self._cached: list[GroupChunk] = []
         self._latest: tuple[int, list[Any]] = (-1, [])
 
     def remember_in(self, cache: RecordCache) -> None:
         """From now on, every read gives the same records, with the changes made to them."""
         if self._cache is None:
             self._cache, self._latest = cache, (-1, [])
-            self._cached = [CachedChunk(chunk, self.decode) for chunk in self.chunks]
+            self._cached = [GroupChunk(chunk, self.decode) for chunk in self.chunks]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

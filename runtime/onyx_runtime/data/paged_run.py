@@ -19,7 +19,7 @@ class PagedRun(Generic[Key, Item]):
     """Only each page's last key and place are in memory. Keys may repeat."""
 
     def __init__(self, file: SpillFile, entries: Iterable[tuple[Key, Item, int]]) -> None:
-        """Each entry has a key, an item made of bytes, and the size of both."""
+        """Each entry has a key, an item made of bytes or numbers, and the size of their bytes."""
         self._file = file
         self._last_keys: list[Key] = []
         self._offsets, self._sizes = array("q"), array("q")

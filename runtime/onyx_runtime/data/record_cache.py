@@ -1,6 +1,7 @@
 """Keeping few of a large group's records in memory, with no change to any of them lost."""
 
 import threading
+from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +16,10 @@ from onyx_runtime.data.spill import Extent, Scratch, SpillFile
 _RECENT_BYTES = 4 * BATCH_BYTES
 
 
-class CachedChunk:
+class CachedChunk(ABC):
     """Where one chunk's records are now: in memory, in a snapshot, or still as they arrived."""
 
-    def __init__(self, source: Chunk, decode: Decode) -> None:
-        self.source, self.decode = source, decode
+    def __init__(self) -> None:
         self.weight = 0
         self.is_immutable = False
         self.records: list[Any] | None = None
@@ -28,6 +28,30 @@ class CachedChunk:
         self.digest = b""  # Of a snapshot of the records as they are stored.
         self.kept: list[Any] = []  # What stayed in memory when the rest left.
         self.places: list[int] = []  # If the records are immutable, the rows of those kept.
+
+    @abstractmethod
+    def decoded(self) -> list[Any]:
+        """The records as they arrived, as new objects."""
+
+    def give_up(self, records: list[Any]) -> bool:
+        """True if it has its own place for the records, so that they need no snapshot."""
+        return False
+
+
+class GroupChunk(CachedChunk):
+    def __init__(self, source: Chunk, decode: Decode) -> None:
+        super().__init__()
+        self._source, self._decode = source, decode
+
+    def decoded(self) -> list[Any]:
+        encoded = self._source.load()
+        records = self._decode(encoded)
+        if not self.weight:
+            self.weight = int(encoded.weights().sum())
+            self.is_immutable = are_immutable(records)
+            if not self.is_immutable:
+                self.digest = xxh3_128_digest(take_snapshot(records, None).data)
+        return records
 
 
 class RecordCache:
@@ -52,8 +76,8 @@ class RecordCache:
             if chunk in self._recent:
                 del self._recent[chunk]
             else:
+                self._objects_in_use -= self._in_use.pop(chunk, 0)  # So that no sweep takes it.
                 self._make_room(_RECENT_BYTES)
-                self._objects_in_use -= self._in_use.pop(chunk, 0)
                 self._load(chunk)
                 self._claim_room_for(chunk)
                 self._recent_bytes += chunk.weight
@@ -104,21 +128,18 @@ class RecordCache:
             data = chunk.saved if isinstance(chunk.saved, bytes) else self._file.read(chunk.saved)
             chunk.records = Snapshot(data, chunk.kept).restore()
         else:
-            encoded = chunk.source.load()
-            chunk.records = chunk.decode(encoded)
+            chunk.records = chunk.decoded()
             for place, record in zip(chunk.places, chunk.kept, strict=True):
                 chunk.records[place] = record
-            if not chunk.weight:
-                chunk.weight = int(encoded.weights().sum())
-                chunk.is_immutable = are_immutable(chunk.records)
-                if not chunk.is_immutable:
-                    chunk.digest = xxh3_128_digest(take_snapshot(chunk.records, None).data)
         chunk.kept, chunk.places = [], []
 
     def _unload(self, chunk: CachedChunk) -> None:
         is_being_read = bool(held_elsewhere([chunk.records], other_holders=1))
         records = chunk.records
         assert records is not None
+        if not is_being_read and chunk.give_up(records):
+            chunk.records = chunk.saved = None
+            return
         held = held_elsewhere(records)
         if not is_being_read and 2 * len(held) <= len(records):
             if not chunk.is_immutable:

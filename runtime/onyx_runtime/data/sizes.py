@@ -39,7 +39,7 @@ def decoded_size(chunks: Sequence[Chunk], decode: Decode) -> int:
     for chunk in _spread(chunks, min(len(chunks) // _SAMPLE + 1, _SAMPLED_CHUNKS)):
         rows = _spread(range(chunk.size), _SAMPLE)
         sample = chunk.load().take(np.array(rows))
-        # A native object, such as a protocol buffer, does not tell its size.
+        # A native object may not tell its size.
         size = max(_size_of_all(decode(sample)), sample.values.nbytes)
         decoded += size * chunk.size // len(rows)
         count += chunk.size
@@ -79,6 +79,10 @@ def _own_size(found: Any) -> int:
     kind = type(found)
     if kind is np.ndarray:  # One that was unpickled may not own its numbers.
         return max(sys.getsizeof(found), int(found.nbytes))
+    if hasattr(kind, "SerializePartialToString"):  # A protocol buffer.
+        return sys.getsizeof(found) + len(found.SerializePartialToString())
+    if kind.__name__ == "Tensor" and kind.__module__ == "torch":
+        return sys.getsizeof(found) + int(found.element_size() * found.numel())
     if type(kind.__sizeof__) is FunctionType:  # No code of the user's is run.
         return object.__sizeof__(found)
     return sys.getsizeof(found, 0)

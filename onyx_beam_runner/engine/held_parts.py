@@ -8,16 +8,30 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+from apache_beam.transforms.window import BoundedWindow
+from apache_beam.utils.timestamp import Timestamp
+from apache_beam.utils.windowed_value import PaneInfo
 from google.protobuf.message import Message
 
 from onyx_runtime.data.snapshots import held_elsewhere, is_scalar_type
 
-_NEVER_A_PART = (type, ModuleType, FunctionType, Enum, np.dtype)
+_NEVER_A_PART = (type, ModuleType, FunctionType, Enum, np.dtype, Timestamp, BoundedWindow, PaneInfo)
 
 
 def has_held_part(records: list[Any], decode_again: Callable[[], Sequence[Any]]) -> bool:
     """Whether more refer to some changeable part than the records and their other parts do."""
-    return not _is_a_tree(records) and _is_held_from_outside(records, list(decode_again()))
+    return not _is_a_tree(records) and bool(_held_from_outside(records, list(decode_again())))
+
+
+def which_are_held(lists: list[list[Any]], copy: Callable[[int], list[Any]]) -> set[int]:
+    """The numbers of the lists with a changeable part to which more than these lists refer.
+
+    `copy` gives one of the lists as new objects.
+    """
+    shared = [n for n in range(len(lists)) if not _is_a_tree([lists[n]])]
+    copies = [copy(number) for number in shared[:1] + shared[-1:]]
+    held = _held_from_outside([lists[number] for number in shared], copies)
+    return {n for n in shared if held and not held.isdisjoint(_parts([lists[n]], copies)[0])}
 
 
 def _is_a_tree(records: list[Any]) -> bool:
@@ -30,8 +44,16 @@ def _is_a_tree(records: list[Any]) -> bool:
     return True
 
 
-def _is_held_from_outside(records: list[Any], copies: list[Any]) -> bool:
-    """What a fresh copy also leads to, such as a time zone, is no part of the records."""
+def _held_from_outside(records: list[Any], copies: list[Any]) -> set[int]:
+    parts, references = _parts(records, copies)
+    return {n for n in parts if held_elsewhere([parts[n]], other_holders=references[n] + 1)}
+
+
+def _parts(records: list[Any], copies: list[Any]) -> tuple[dict[int, Any], Counter[int]]:
+    """By id, the records' changeable parts, and how often the records and parts refer to each.
+
+    What a fresh copy also leads to, such as a time zone, is no part of the records.
+    """
     references: Counter[int] = Counter()
     ours, theirs = _by_id(records), _by_id(copies)
     roots = set(ours)
@@ -41,8 +63,7 @@ def _is_held_from_outside(records: list[Any], copies: list[Any]) -> bool:
         records, copies = _add_new(records, ours), _add_new(copies, theirs)
         records = [part for part in records if id(part) not in theirs]
         copies = [part for part in copies if id(part) not in ours]
-    parts = ours.keys() - theirs.keys() - roots
-    return any(held_elsewhere([ours[n]], other_holders=references[n] + 1) for n in parts)
+    return {n: ours[n] for n in ours.keys() - theirs.keys() - roots}, references
 
 
 def _by_id(objects: list[Any]) -> dict[int, Any]:
