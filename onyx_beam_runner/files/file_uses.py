@@ -3,10 +3,11 @@
 import functools
 import glob
 import os
+import posix
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 from urllib.parse import unquote
 
@@ -144,10 +145,16 @@ def observe_downloads(listener: Callable[[str, str], None]) -> None:
 
 def observe_stat(observer: FileObserver) -> None:
     """Covers `os.path.exists` and its kin."""
-    stat, os.stat = os.stat, _reporting(os.stat, observer.looks_for)
-    for supporting in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        if stat in supporting:
-            supporting.add(os.stat)
+    replace_in_os(os.stat, _reporting(os.stat, observer.looks_for))
+
+
+def replace_in_os(real: Any, hook: Any) -> None:
+    for ability in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
+        if real in (able := getattr(os, f"supports_{ability}")):
+            able.add(hook)
+    hook.__module__ = "os"  # Where pickle will find it.
+    for module in (os, posix):  # A function that the script imported by name comes from the latter.
+        setattr(module, real.__name__, hook)
 
 
 def _paths_in(command: list[str], folder: str) -> Iterator[str]:
@@ -156,12 +163,11 @@ def _paths_in(command: list[str], folder: str) -> Iterator[str]:
     values = [text.partition("=")[2] for text in command]
     quoted = [text for one in command for text in re.split("['\"]", one)[1::2]]
     folders = {os.path.join(folder, then) for first, then in pairwise(split) if first == "cd"}
-    for word in {*command, *split, *values, *quoted}:
+    for word, start in product({*command, *split, *values, *quoted}, {folder, *folders}):
         if word.strip("*"):  # A bare star is seldom about files.
-            for path in {
-                word if "://" in word else os.path.join(f, word) for f in {folder, *folders}
-            }:
-                yield from {path, *(glob.glob(path) if glob.has_magic(word) else ())}
+            yield (path := word if "://" in word else os.path.join(start, word))
+            if glob.has_magic(word):
+                yield from glob.glob(path)
 
 
 def _reporting(function: Any, listener: Callable[[str], None]) -> Any:

@@ -35,8 +35,11 @@ from onyx_ir.plan import Stage
 _MOST_KEPT = 256
 _SYSTEM = ("/proc/", "/sys/", "/dev/", os.path.join(sysconfig.get_path("stdlib"), ""))
 _UNSTAMPED = ("written", "absent", "optional", "present")
-_ASKING = ("exists", "isfile", "isdir", "is_file", "is_dir", "noting_question", "noting_access")
-_MEASURING = ("noting_stat", "stat", "size", "getsize", "getmtime", "getctime")
+_ASKING = (
+    *("exists", "lexists", "isfile", "isdir", "islink", "is_file", "is_dir", "is_symlink"),
+    *("noting_question", "noting_access"),
+)
+_MEASURING = ("noting_stat", "stat", "lstat", "size", "getsize", "getmtime", "getctime")
 _READING = ("read", "load", "parse")  # In the names of functions.
 _SHARED_MEMORY = "/dev/shm/"  # An ordinary folder.
 # These read the runner's files, or credentials.

@@ -48,15 +48,11 @@ def _distribution_names(library: str) -> list[str]:
 @cache
 def _installed() -> list[tuple[importlib.metadata.Distribution, set[str]]]:
     """Each with its top-level packages. `packages_distributions` would add 0.1 s to each job."""
-    return [
-        (
-            one,
-            set(
-                _TOP_LEVEL.findall(one.read_text("top_level.txt") or one.read_text("RECORD") or "")
-            ),
-        )
-        for one in importlib.metadata.distributions()
-    ]
+    found = []
+    for one in importlib.metadata.distributions():
+        files = one.read_text("top_level.txt") or one.read_text("RECORD") or ""
+        found.append((one, set(_TOP_LEVEL.findall(files))))
+    return found
 
 
 @cache

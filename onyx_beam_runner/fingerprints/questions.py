@@ -2,7 +2,6 @@
 
 import functools
 import os
-import posix
 from collections.abc import Callable
 from contextlib import suppress
 from stat import S_ISDIR
@@ -10,25 +9,31 @@ from typing import Any
 
 from apache_beam.io.filesystems import FileSystems
 
+from onyx_beam_runner.files.file_uses import replace_in_os
 from onyx_beam_runner.files.storage import is_local
 from onyx_beam_runner.fingerprints.callers import asking_user
 
 
 def observe_os(misses: Callable[[str], None], finds: Callable[[str, int | None], None]) -> None:
-    """Questions about a local file end in `os.stat` or `os.access`, which have no audit event."""
-    stat, access = os.stat, os.access
+    """Questions about a local file end in `os.stat`, `lstat` or `access`, with no audit event."""
+    access = os.access
 
-    @functools.wraps(stat)
-    def noting_stat(path: Any, **options: Any) -> os.stat_result:
-        try:
-            status = stat(path, **options)
-        except FileNotFoundError as error:
-            if options.get("dir_fd") is None:
-                misses(os.fsdecode(error.filename))
-            raise
-        if options.get("dir_fd") is None and type(path) is not int:
-            finds(os.fsdecode(path), None if S_ISDIR(status.st_mode) else status.st_size)
-        return status
+    def noting(stat: Callable[..., os.stat_result]) -> Callable[..., os.stat_result]:
+        @functools.wraps(stat)
+        def noting_stat(path: Any, **options: Any) -> os.stat_result:
+            try:
+                status = stat(path, **options)
+            except FileNotFoundError as error:
+                if options.get("dir_fd") is None:
+                    misses(os.fsdecode(error.filename))
+                raise
+            if options.get("dir_fd") is None and type(path) is not int:
+                finds(os.fsdecode(path), None if S_ISDIR(status.st_mode) else status.st_size)
+            return status
+
+        return noting_stat
+
+    noting_stat = noting(os.stat)
 
     @functools.wraps(access)
     def noting_access(path: Any, mode: int, **options: Any) -> bool:
@@ -36,8 +41,9 @@ def observe_os(misses: Callable[[str], None], finds: Callable[[str, int | None],
             noting_stat(path, dir_fd=options.get("dir_fd"))
         return access(path, mode, **options)
 
-    _replace(stat, noting_stat)
-    _replace(access, noting_access)
+    replace_in_os(os.stat, noting_stat)
+    replace_in_os(os.lstat, noting(os.lstat))
+    replace_in_os(access, noting_access)
 
 
 def observe_links(follows: Callable[[str], None]) -> None:
@@ -51,16 +57,7 @@ def observe_links(follows: Callable[[str], None]) -> None:
             follows(os.fsdecode(path))
         return target
 
-    _replace(readlink, noting_readlink)
-
-
-def _replace(real: Any, hook: Any) -> None:
-    for ability in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
-        if real in (able := getattr(os, f"supports_{ability}")):
-            able.add(hook)
-    hook.__module__ = "os"  # Where pickle will find it.
-    for module in (os, posix):  # A function that the script imported by name comes from the latter.
-        setattr(module, real.__name__, hook)
+    replace_in_os(readlink, noting_readlink)
 
 
 def observe_beam(

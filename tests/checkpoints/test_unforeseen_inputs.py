@@ -117,6 +117,8 @@ def test_a_function_that_only_a_pickle_names_counts(tmp_path, monkeypatch, caplo
     "measure",
     [
         os.path.getsize,
+        lambda path: os.lstat(path).st_size,
+        lambda path: Path(path).lstat().st_size,
         lambda path: Path(path).stat().st_size,
         lambda path, stat=os.stat: stat(path).st_size,
     ],
