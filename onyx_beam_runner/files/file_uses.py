@@ -80,6 +80,9 @@ def observe_python(observer: FileObserver) -> None:
     def on_glob(pattern: Any, _: Any, folder: Any, __: Any) -> None:
         observer.globs(os.path.join(os.fsdecode(folder or ""), os.fsdecode(pattern)))
 
+    def on_link(source: Any, link: Any, _: Any) -> None:
+        observer.hands_over(os.path.join(os.path.dirname(os.fsdecode(link)), os.fsdecode(source)))
+
     def on_database(name: str) -> None:
         observer.hands_over(path := name.removeprefix("file:").split("?")[0])
         if os.path.isfile(path):
@@ -92,6 +95,8 @@ def observe_python(observer: FileObserver) -> None:
         "pathlib.Path.rglob": lambda folder, pattern: observer.globs(f"{folder}/**/{pattern}"),
         "os.listdir": lambda folder: _report(folder or os.curdir, observer.lists),
         "os.scandir": lambda folder: _report(folder or os.curdir, observer.lists),
+        "os.link": lambda source, *_: _report(source, observer.hands_over),
+        "os.symlink": on_link,
         "os.mkdir": lambda path, *_: _report(path, observer.writes),
         "os.rename": lambda _, target, *__: _report(target, observer.writes),
         "os.system": lambda command: on_command([command]),

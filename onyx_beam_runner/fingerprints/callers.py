@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
+from cybertron_transforms.usercode.origins import is_framework, is_installed, is_standard
 from onyx_beam_runner.files import file_uses
 from onyx_runtime.executor.origins import is_users_file
 
@@ -35,10 +36,21 @@ def function_called_by(caller: FrameType) -> str:
 
 def asking_user() -> FrameType | None:
     """The user's code that asks about a file, or the pool's thread that was given the question."""
+    frame = _asking()
+    return frame if is_users(frame) or module_of(frame).startswith(_POOLS) else None
+
+
+def asking_library() -> FrameType | None:
+    module = (frame := _asking()).f_globals.get("__name__")
+    is_library = is_installed(str(module)) and not (is_standard(module) or is_framework(module))
+    return frame if is_library else None
+
+
+def _asking() -> FrameType:
     for frame in frames_from(wanting_lines(nearest_caller())):
         if not module_of(frame).startswith(_FILE_SYSTEMS):
             break
-    return frame if is_users(frame) or module_of(frame).startswith(_POOLS) else None
+    return frame
 
 
 def _frames() -> Iterator[FrameType]:

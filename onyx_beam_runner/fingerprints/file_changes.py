@@ -1,7 +1,6 @@
 """In the driver: finding whether the files that saved tasks used are still as they were."""
 
 import os
-import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -9,7 +8,7 @@ from itertools import chain
 
 from apache_beam.io.filesystems import FileSystems
 
-from onyx_beam_runner.fingerprints.file_records import FilesRead, listing
+from onyx_beam_runner.fingerprints.file_records import FilesRead, listing, shape_of
 from onyx_beam_runner.fingerprints.own_files import OwnFiles
 from onyx_beam_runner.fingerprints.stamps import (
     FOLDER,
@@ -24,8 +23,6 @@ from onyx_beam_runner.fingerprints.stamps import (
 )
 from onyx_runtime.secret_patterns import shown
 
-_NUMBER = r"[0-9a-f-]*[0-9][0-9a-f.-]*|[a-f]{8,}"  # A count, a time or a random name.
-
 
 class FileChanges:
     """It takes the records of the whole job: a file that any task wrote is no input of another."""
@@ -35,8 +32,10 @@ class FileChanges:
         self._named = {path for record in records for path in record.get("named", ())}
         self._written = {path for record in records for path in record.get("written", ())}
         self._read = {path for one in records for path in one.get("read", ())} - self._written
+        handed = {path for record in records for path in record.get("handed_over", ())}
+        inputs = self._read | (handed - self._written)
         # A task that was killed left no record, but named its files as the others did.
-        self._written_shapes = set(map(_shape, self._written)) - set(map(_shape, self._read))
+        self._written_shapes = set(map(shape_of, self._written)) - set(map(shape_of, inputs))
         self._stamp, self._listing = cache(stamp_of), cache(listing)
         self._own = OwnFiles()
         self._kinds_read = set(map(_kind, self._read))
@@ -110,7 +109,7 @@ class FileChanges:
     def _is_jobs_own(self, path: str) -> bool:
         if path in self._reports or is_in_checkpoint(path) or self._own.is_log(path):
             return True
-        return path in self._written or _shape(path) in self._written_shapes
+        return path in self._written or shape_of(path) in self._written_shapes
 
     def _is_rewritten(self, path: str, old: Stamp, new: Stamp) -> bool:
         """For a file not seen being read. One that comes, goes or stays empty is a marker."""
@@ -131,11 +130,6 @@ def _exists(path: str) -> bool:
 
 def _kind(path: str) -> tuple[str, str]:
     return os.path.dirname(path), os.path.splitext(path)[1]
-
-
-def _shape(path: str) -> tuple[str, str]:
-    folder, name = os.path.split(path)
-    return folder, re.sub(_NUMBER, "#", name)
 
 
 def _words(path: str, old: Stamp, new: Stamp) -> str:

@@ -1,6 +1,7 @@
 """A task's record of the files that it used, with its own outputs and scratch files told apart."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypedDict
@@ -9,6 +10,7 @@ from onyx_beam_runner.files.storage import is_local
 from onyx_beam_runner.fingerprints import stamps
 from onyx_beam_runner.fingerprints.stamps import FOLDER, LONGEST_MARKER, MISSING, Stamp, size_in
 
+_NUMBER = r"[0-9a-f-]*[0-9][0-9a-f.-]*|[a-f]{8,}"  # A count, a time or a random name.
 LISTERS: Mapping[str, Callable[[str], dict[str, Stamp]]] = {
     "match": stamps.matched_by_beam,
     "glob": stamps.matched_by_glob,
@@ -22,6 +24,7 @@ class FilesRead(TypedDict, total=False):
 
     read: dict[str, Stamp]
     named: dict[str, Stamp]  # Native code may have read these.
+    handed_over: list[str]  # Of those that were, rather than only in a string, one of each shape.
     listed: dict[str, dict[str, Stamp]]  # By a key of `LISTERS`, a colon, and a pattern or path.
     written: list[str]
     absent: list[str]  # The user's code looked for these, and they were not there.
@@ -61,13 +64,15 @@ def summed_up(uses: Mapping[tuple[str, str], Any], in_strings: Mapping[str, Stam
 
     absent = {*of("absent"), *(p for p, seen in handed.items() if seen == MISSING and _is_path(p))}
     present = {*of("present"), *(p for p, seen in handed.items() if size_in(seen) > LONGEST_MARKER)}
+    named = {
+        path: seen
+        for path, seen in named.items()
+        if is_input(path) and path not in read and seen not in (MISSING, FOLDER)
+    }
     return FilesRead(
         read={path: seen for path, seen in read.items() if is_input(path)},
-        named={
-            path: seen
-            for path, seen in named.items()
-            if is_input(path) and path not in read and seen not in (MISSING, FOLDER)
-        },
+        named=named,
+        handed_over=sorted({shape_of(path): path for path in handed if path in named}.values()),
         listed={
             f"{kind}:{path}": seen
             for (kind, path), seen in uses.items()
@@ -78,6 +83,12 @@ def summed_up(uses: Mapping[tuple[str, str], Any], in_strings: Mapping[str, Stam
         present=sorted(p for p in present - read.keys() if is_input(p) and _exists(p)),
         written=sorted(written - removed),
     )
+
+
+def shape_of(path: str) -> tuple[str, str]:
+    """Files have one shape if their names differ only in numbers."""
+    folder, name = os.path.split(path)
+    return folder, re.sub(_NUMBER, "#", name)
 
 
 def _exists(path: str) -> bool:

@@ -7,6 +7,7 @@ import sysconfig
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import Any, NamedTuple
 
 from apache_beam.io.filesystems import FileSystems
@@ -16,6 +17,7 @@ from onyx_beam_runner.files.storage import is_local
 from onyx_beam_runner.fingerprints import questions, stamps
 from onyx_beam_runner.fingerprints.callers import (
     LINE_READERS,
+    asking_library,
     asking_user,
     function_called_by,
     is_for_source,
@@ -135,8 +137,9 @@ class FileRecorder(file_uses.FileObserver):
 
     def misses(self, path: str) -> None:
         if caller := asking_user():
-            reads = any(word in name for name in caller.f_code.co_names for word in _READING)
-            self._note("optional" if reads else "absent", path, module_of(caller))
+            self._note("optional" if _reads(caller) else "absent", path, module_of(caller))
+        elif (caller := asking_library()) and _reads(caller) and not _is_hidden(path):
+            self._note("absent", path, module_of(caller))  # As in a search for a template.
 
     def finds(self, path: str, size: int | None) -> None:
         """`size` is None for a folder, and for a remote file."""
@@ -232,6 +235,15 @@ def _first_sight(kind: str, path: str) -> object:
     if kind in LISTERS:
         return listing(f"{kind}:{path}")
     return None if kind in _UNSTAMPED else stamps.stamp_of(path)
+
+
+def _reads(frame: FrameType) -> bool:
+    return any(word in name for name in frame.f_code.co_names for word in _READING)
+
+
+def _is_hidden(path: str) -> bool:
+    """As libraries' caches are."""
+    return "/." in os.path.abspath(path)
 
 
 def _is_installed(path: str) -> bool:

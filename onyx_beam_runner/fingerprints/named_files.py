@@ -28,6 +28,7 @@ from onyx_ir.plan import Plan
 _NATIVE = {"ctypes", "_ctypes", "dbm", "shelve", "multiprocessing"}
 _STARTING_PYTHON = {"ProcessPoolExecutor", "_SubprocessDoFn", "executable"}
 _PYTHON = re.compile(r"(?:^|[\s/])python[\d.]*(?:\s|$)")
+_SQLITE, _ATTACHING = {"sqlite3", "_sqlite3"}, re.compile(r"\battach\s", re.IGNORECASE)
 _LONGEST_PATH = 1024
 _PLACEHOLDER = re.compile(r"[{%*?].*", re.DOTALL)
 _PATTERN = re.compile(r"(?:[^*?{%:]+/)?[^/{%\s]*\.\w+")  # With wildcards only in the file's name.
@@ -35,7 +36,7 @@ _QUOTE = re.compile("['\"]")
 
 
 class NamedFiles(NamedTuple):
-    """By stage, for those that may run native code."""
+    """By stage, for those that may run native code. One that runs commands has only `trees`."""
 
     files: dict[int, list[str]]
     trees: dict[int, list[str]]  # Absolute glob patterns, for folders, templates and patterns.
@@ -54,10 +55,11 @@ def named_files(
     others = OwnFiles()
     for stage in reversed(plan.stages):
         own = parts[stage.id]
-        later = (number for n in stage.outputs for number in plan.channels[n].consumers)
-        is_native = installed_libraries(own) or any(part.libraries & _NATIVE for part in own)
-        if is_native or _starts_python(own) or any(number in found for number in later):
+        later = {number for n in stage.outputs for number in plan.channels[n].consumers}
+        is_native = _reads_unseen(own) or not later.isdisjoint(found)
+        if is_native or _runs_commands(own) or not later.isdisjoint(trees):
             files, trees[stage.id] = _files_and_trees(strings_of(own), busy)
+        if is_native:
             found[stage.id] = sorted(
                 file
                 for file in files
@@ -66,12 +68,19 @@ def named_files(
     return NamedFiles(found, trees)
 
 
-def _starts_python(parts: list[Part]) -> bool:
-    names = set().union(*(part.names for part in parts))
-    runs_commands = names & {"system", "popen"} or any("subprocess" in p.libraries for p in parts)
-    if runs_commands and any(map(_PYTHON.search, strings_of(parts))):
+def _reads_unseen(parts: list[Part]) -> bool:
+    libraries = set().union(*(part.libraries for part in parts))
+    if installed_libraries(parts) or libraries & _NATIVE:
         return True
-    return bool(names & _STARTING_PYTHON)
+    if libraries & _SQLITE and any(map(_ATTACHING.search, strings_of(parts))):
+        return True
+    if _runs_commands(parts) and any(map(_PYTHON.search, strings_of(parts))):
+        return True
+    return any(part.names & _STARTING_PYTHON for part in parts)
+
+
+def _runs_commands(parts: list[Part]) -> bool:
+    return any(one.names & {"system", "popen"} or "subprocess" in one.libraries for one in parts)
 
 
 def _files_and_trees(strings: set[str], busy: list[str]) -> tuple[set[str], list[str]]:

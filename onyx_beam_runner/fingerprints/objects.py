@@ -32,6 +32,7 @@ from apache_beam.typehints.decorators import IOTypeHints
 from apache_beam.typehints.row_type import RowTypeConstraint
 from google.protobuf.message import Message
 
+from cybertron_transforms.usercode.origins import is_framework, is_installed, is_standard
 from onyx_beam_runner.compat import pickling, run_marks
 from onyx_beam_runner.fingerprints.arguments import of_options
 from onyx_beam_runner.fingerprints.code import essence_of
@@ -85,7 +86,12 @@ def taken_apart(value: Any) -> object:
 def attributes_of(value: object, state: Mapping[Any, object]) -> list[tuple[Any, Any]]:
     """The attributes in `state`, without those that say nothing of what the object does."""
     unstable = _unstable_in(type(value))
-    return by_name({name: held for name, held in state.items() if name not in unstable})
+    kept = {name: held for name, held in state.items() if name not in unstable}
+    module = str(type(value).__module__)
+    is_librarys = is_standard(module) or is_framework(module) or is_installed(module)
+    # Code may loop over `vars(settings)`. A library's order may come from a set, and vary.
+    is_ordered = type(value) is types.SimpleNamespace or not is_librarys
+    return list(kept.items()) if is_ordered else by_name(kept)
 
 
 def by_name(attributes: Mapping[Any, object]) -> list[tuple[Any, Any]]:

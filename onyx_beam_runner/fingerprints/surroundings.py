@@ -26,6 +26,7 @@ from onyx_beam_runner.shipping.state.script_code import ScriptCode
 from onyx_beam_runner.shipping.state.script_state import read_settings
 from onyx_beam_runner.shipping.state.subclasses import FINDER, Hierarchy
 
+_PLACEHOLDER = re.compile(r"(?:[${]|%\()(\w+)")  # As in `$NAME`, `{NAME}` and `%(NAME)s`.
 _READING_VARIABLES = {"environ", "environb", "getenv", "getenvb", "expandvars"}
 _ALWAYS_USED = {"builtins", "sys", "copyreg", "codecs", "warnings", "apache_beam"}
 _ENCODING_OPTIONS = ("pickle_library", "update_compatibility_version")
@@ -145,8 +146,8 @@ def _deciding(words: str, setting: Any, names: set[str]) -> Any:
 
 
 def _variables_in(strings: set[str]) -> set[str]:
-    """The environment variables that the strings name: whole, by a prefix, or as `$NAME`."""
+    """The environment variables that the strings name: whole, by a prefix, or in a placeholder."""
     prefixes = tuple(text for text in strings if text.endswith("_") and text.strip("_"))
-    quoted = re.findall(r"\$\{?(\w+)", " ".join(text for text in strings if "$" in text))
+    quoted = (name for text in strings for name in _PLACEHOLDER.findall(text))
     named = {name for name in os.environ if name in strings or name.startswith(prefixes)}
     return named.union(quoted)

@@ -3,6 +3,7 @@
 import datetime
 import gc
 import io
+import random
 import sys
 from contextlib import suppress
 from functools import lru_cache
@@ -15,18 +16,35 @@ from onyx_runtime.data.snapshots import is_scalar_type
 
 _MOST_OVERLAP_CHECKS = 10_000
 _ARRAY_TYPES = (
-    *(("numpy", "ndarray"), ("torch", "Tensor")),
-    *(("pandas", "Series"), ("pandas", "DataFrame")),
+    *(("numpy", "ndarray"), ("numpy", "void"), ("torch", "Tensor")),
+    *(("pandas", "Series"), ("pandas", "DataFrame"), ("pandas.api.extensions", "ExtensionArray")),
+    *(("scipy.sparse", "spmatrix"), ("scipy.sparse", "sparray")),
     *(("xarray", "DataArray"), ("xarray", "Dataset")),
+)
+_TIED_TYPES = (np.memmap, random.Random)
+# How pickles spell a module and a class. Each short name follows an opcode and its length.
+_PICKLED_GENERATORS = (
+    (b"numpy.random.", b"\x8c"),
+    (b"\x8c\x06random", b"\x8c\x06Random"),
+    (b"torch", b"\x8c\x09Generator"),
+    (b"tensorflow", b"\x8c\x09Generator"),
 )
 _byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds
 
 
 def is_tied_down(value: Any) -> bool:
-    """True if a copy would lack its file, or what it was computed from."""
-    if _is_a(value, "PIL.ImageFile", "ImageFile") or issubclass(type(value), np.memmap):
+    """True if a copy would lack its file or its gradient, or would draw the same numbers again."""
+    if _is_a(value, "PIL.ImageFile", "ImageFile") or issubclass(type(value), _TIED_TYPES):
         return True
-    return _is_a(value, "torch", "Tensor") and not value.is_leaf
+    return _is_a(value, "torch", "Tensor") and (not value.is_leaf or value.grad is not None)
+
+
+def has_generator(encoded: bytes) -> bool:
+    """Whether a pickle in it holds a random generator, as that of a SciPy distribution does.
+
+    Elements may share one, and each copy would start from the same state.
+    """
+    return any(module in encoded and name in encoded for module, name in _PICKLED_GENERATORS)
 
 
 def hidden_parts(value: Any) -> list[Any]:
@@ -38,7 +56,11 @@ def hidden_parts(value: Any) -> list[Any]:
     if _is_a(value, "pandas", "Series") or _is_a(value, "pandas", "DataFrame"):
         return _objects_in_cells(value)
     if issubclass(kind, datetime.datetime | datetime.time):
-        return [value.tzinfo] if value.tzinfo else []
+        return [part for part in (value.tzinfo, value.fold) if part]
+    if issubclass(kind, np.character):
+        return [len(value)]  # Its pickle drops zeros at the end.
+    if _is_a(value, "tensorflow", "Tensor"):
+        return [value.dtype.name]
     if issubclass(kind, BaseException):
         return [value.args, value.__cause__, value.__context__, value.__traceback__]
     if issubclass(kind, io.BytesIO | io.StringIO):
@@ -85,25 +107,39 @@ def _arrays_in(holder: Any) -> list[Any]:
     """Views of its memory. It copies and loads nothing."""
     if issubclass(type(holder), np.ndarray):
         return [holder]
+    if issubclass(type(holder), np.void):
+        return [holder.base] if issubclass(type(holder.base), np.ndarray) else []
     if _is_a(holder, "pandas", "DataFrame"):
         return [array for _, column in holder.items() for array in _arrays_in(column)]
     if _is_a(holder, "pandas", "Series"):
-        return [holder.values] if isinstance(holder.dtype, np.dtype) else []
+        return _arrays_in(holder.values)
     if _is_a(holder, "torch", "Tensor"):
         with suppress(TypeError, RuntimeError):  # It is on a GPU, or of a type that NumPy lacks.
             return [holder.detach().numpy()]
         return []
-    # Left are xarray's. Their `data` would load a variable that is still on disk.
-    variables = holder.data_vars.values() if _is_a(holder, "xarray", "Dataset") else [holder]
-    found = gc.get_referents(*(one.variable for one in variables))
+    # xarray's `data` would load a variable that is still on disk.
+    if _is_a(holder, "xarray", "Dataset"):
+        found = gc.get_referents(*(one.variable for one in holder.data_vars.values()))
+    elif _is_a(holder, "xarray", "DataArray"):
+        found = gc.get_referents(holder.variable)
+    else:  # A sparse matrix, or one of pandas' own arrays.
+        found = [*getattr(holder, "__dict__", {}).values(), *gc.get_referents(holder)]
     return [array for array in found if issubclass(type(array), np.ndarray)]
 
 
 def _objects_in_cells(table: Any) -> list[Any]:
-    is_objects = np.asarray(table.dtypes == np.dtype(object))
-    if not is_objects.any():
-        return []
-    cells = (table if table.ndim == 1 else table.iloc[:, is_objects]).to_numpy().ravel().tolist()
+    """With those among its labels and categories."""
+    dtypes = [table.dtype] if table.ndim == 1 else table.dtypes.tolist()
+    axes = [
+        *table.axes,
+        *(dtype.categories for dtype in dtypes if dtype.kind == "O" and dtype == "category"),
+    ]
+    labels = (axis for axis in axes if axis.dtype == object and axis.nlevels == 1)
+    cells = [label for axis in labels for label in axis.tolist()]
+    if (is_objects := np.asarray(table.dtypes == np.dtype(object))).any():
+        cells += (
+            (table if table.ndim == 1 else table.iloc[:, is_objects]).to_numpy().ravel().tolist()
+        )
     return [cell for cell in cells if not is_scalar_type(type(cell))]
 
 

@@ -24,6 +24,7 @@ from cybertron_transforms.usercode.reachable_code import ReachableCode
 from onyx_beam_runner.packing.any_type import NAMED_NANS, PICKLED_NAN, AnyTypeCoder
 from onyx_beam_runner.packing.fresh_files import is_fresh_file, mentions_fresh_file
 from onyx_beam_runner.packing.library_objects import (
+    has_generator,
     hidden_parts,
     holds_numbers,
     is_tied_down,
@@ -89,7 +90,7 @@ class ValuePacker:
                     encoded = ANY_TYPE.encode_with_identities(value)
                     if not self._arrives_same(value, encoded):
                         return None
-                if not mentions_fresh_file(encoded, self._since):
+                if not (mentions_fresh_file(encoded, self._since) or has_generator(encoded)):
                     return encoded
         return None
 
@@ -138,7 +139,10 @@ class ValuePacker:
         if kind is float:
             return copy != copy and not self._may_be_known(value)
         if _is_trusted(kind):
-            if not all(map(self._is_same, hidden_parts(value), hidden_parts(copy), repeat(twins))):
+            parts, copies = hidden_parts(value), hidden_parts(copy)
+            if len(parts) != len(copies) or not all(
+                map(self._is_same, parts, copies, repeat(twins))
+            ):
                 return False
             ours, theirs = _added_attributes(value), _added_attributes(copy)
             return all(

@@ -1,6 +1,7 @@
 """Inputs that no fingerprint foresees, since a step reaches them by a name that it computes."""
 
 import ctypes
+import glob
 import importlib
 import os
 import pickle
@@ -12,8 +13,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import apache_beam as beam
+import jinja2
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from onyx_beam_runner.fingerprints.trees import Trees
@@ -193,6 +198,87 @@ def test_a_link_that_a_step_resolved_counts(caplog, resolve):
     point_to("v1")
     work = lambda n: Path(resolve(str(n)), "weights").read_text()  # noqa: E731
     check(work, lambda: point_to("v2"), "v1", "v2", caplog, "/7' changed")
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_file_that_a_step_linked_into_a_scratch_folder_counts(caplog, link):
+    def work(number):
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            link(os.path.abspath(f"{number}.txt"), f"{folder}/input")
+            return Path(folder, "input").read_text()
+
+    (file := Path("7.txt")).write_text("old")
+    check(work, lambda: file.write_text("new"), "old", "new", caplog, "7.txt' changed")
+
+
+def test_the_files_of_a_folder_that_a_command_reads_count(caplog):
+    Path("texts").mkdir()
+    (file := Path("texts/a.txt")).write_text("old")
+    work = lambda _: subprocess.check_output(["grep", "-rh", "", "texts"], text=True).strip()  # noqa: E731
+    check(work, lambda: file.write_text("new"), "old", "new", caplog, "*.txt' changed")
+
+
+@pytest.mark.parametrize(("changed", "total"), [("7-1", "2"), ("7-2", "3")])
+def test_an_input_counts_though_an_output_has_its_name_but_for_numbers(caplog, changed, total):
+    def work(number):
+        tables = map(pq.read_table, glob.glob(f"{number}-*.parquet"))
+        pq.write_table(table := pa.concat_tables(tables), f"{number}.parquet")
+        return sum(table["x"].to_pylist())
+
+    pq.write_table(pa.table({"x": [1]}), "7-1.parquet")
+    change = lambda: pq.write_table(pa.table({"x": [2]}), f"{changed}.parquet")  # noqa: E731
+    check(work, change, "1", total, caplog, f"{changed}.parquet'")
+
+
+def test_a_template_that_a_library_missed_counts_once_it_is_there(caplog):
+    def work(number):
+        loader = jinja2.FileSystemLoader([f"{number}/custom", f"{number}/usual"])
+        return jinja2.Environment(loader=loader, autoescape=True).get_template("prompt").render()
+
+    def write(folder):
+        Path("7", folder, "prompt").write_text(folder * 9)
+
+    Path("7/custom").mkdir(parents=True)
+    Path("7/usual").mkdir()
+    write("usual")
+    check(work, lambda: write("custom"), "usual" * 9, "custom" * 9, caplog, "prompt' is new")
+
+
+def test_a_database_that_a_query_attaches_counts(caplog):
+    def work(_):
+        with closing(sqlite3.connect(":memory:")) as reader:
+            reader.execute("attach database 'rates.db' as other")
+            return reader.execute("select max(rate) from other.rates").fetchone()[0]
+
+    def run(script):
+        with closing(sqlite3.connect("rates.db")) as writer:
+            writer.executescript(script)
+
+    run("create table rates as select 1 as rate")
+    check(work, lambda: run("insert into rates values (2)"), "1", "2", caplog, "rates.db' changed")
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda _: "{SPLIT}".format(**os.environ),
+        lambda _: "{SPLIT}".format_map(os.environ),
+        lambda _: "%(SPLIT)s" % dict(os.environ),  # noqa: UP031
+    ],
+)
+def test_a_variable_in_a_placeholder_counts(caplog, monkeypatch, work):
+    monkeypatch.setenv("SPLIT", "train")
+    check(work, lambda: monkeypatch.setenv("SPLIT", "test"), "train", "test", caplog, "SPLIT")
+
+
+def test_the_order_of_an_objects_attributes_counts(caplog):
+    weights = SimpleNamespace(age=1, height=2)
+
+    def reorder():
+        del weights.age
+        weights.age = 1
+
+    check(lambda _: next(iter(vars(weights))), reorder, "age", "height", caplog, "weights")
 
 
 def test_a_file_that_was_opened_to_append_but_only_read_counts(caplog):

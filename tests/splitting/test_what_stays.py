@@ -129,6 +129,54 @@ def test_a_tensor_or_labelled_array_stays_with_a_view_of_it(library, wrap):
     assert pack((wrapped, grid.copy())) and not pack((wrapped, grid[1]))
 
 
+@pytest.mark.long
+def test_scipys_matrices_stay_with_their_views_and_its_distributions_with_their_generator():
+    sparse, stats = (pytest.importorskip(f"scipy.{name}") for name in ("sparse", "stats"))
+    matrix = sparse.csr_matrix(np.eye(2))
+    assert pack((matrix, matrix.copy())) and not pack((matrix, matrix.T))
+    assert not pack(stats.norm(0, 1))
+
+
+def test_records_and_pandas_arrays_stay_with_what_they_are_views_of():
+    records, counts = np.zeros(2, [("a", "i4")]), pd.Series([1, 2], dtype="Int64")
+    assert pack((records, records.copy()[0])) and pack((counts, counts.copy().array))
+    assert not pack((records, records[0])) and not pack((counts, counts.array))
+
+
+def test_labels_and_repeated_hours_must_arrive_too():
+    assert pack(pd.Series([1], [("a", 1)])) and not pack(pd.Series([1], [MISSING]))
+    assert not pack(pd.Series([MISSING], dtype="category"))
+    assert pack(np.str_("a")) and (not pack(padded := np.str_("a\0")) or len(moved(padded)) == 2)
+    second = pd.Timestamp(datetime.datetime(2020, 10, 25, 2, 30, fold=1))
+    assert not pack(second) or moved(second).fold == 1
+
+
+class Dice(random.Random):
+    pass
+
+
+def test_an_element_stays_with_its_random_generator():
+    rng = np.random.default_rng()
+    generators = (rng, np.random.RandomState(), np.random.SeedSequence(), random.Random(), Dice())
+    for held in (*generators, rng.normal, np.random.normal, random.random, pd.Series([rng])):
+        assert not pack((1, held)), held
+    assert pack({"random": "Random", "seed": 7, "draws": rng.random(3)})
+
+
+@pytest.mark.long
+def test_elements_that_share_a_generator_draw_different_numbers():
+    def trials(count):
+        rng = np.random.default_rng()
+        return [{"rng": rng} for _ in range(count)]
+
+    def draw(trial):
+        time.sleep(0.1)
+        return trial["rng"].random()
+
+    found = run(lambda p: p | beam.Create([20]) | beam.FlatMap(trials) | beam.Map(draw)).elements
+    assert len(set(found)) == 20
+
+
 def test_an_array_keeps_its_byte_order_or_stays():
     column = np.arange(4, dtype=">u2").reshape(2, 2)[:, 1]
     assert not pack(column) or moved(column).tobytes() == column.tobytes()
