@@ -19,8 +19,9 @@ from onyx_beam_runner.compat.timestamps import lasting_timestamps
 from onyx_beam_runner.engine import errors
 from onyx_beam_runner.engine.profiles import profiled
 from onyx_beam_runner.engine.shared_objects import SharedObjects
-from onyx_beam_runner.engine.stage import LiveStage, TaskResults
+from onyx_beam_runner.engine.stage import LiveStage
 from onyx_beam_runner.engine.steps.base import LiveStep
+from onyx_beam_runner.engine.task_results import TaskResults
 from onyx_beam_runner.engine.tracing import tracing
 from onyx_beam_runner.engine.views.sharing import SideInputShelf
 from onyx_beam_runner.files.inputs import InputWatch, WatchedSink

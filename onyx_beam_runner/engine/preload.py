@@ -18,6 +18,7 @@ _MODULES = (
     "onyx_beam_runner.engine.beam_engine",
     "onyx_beam_runner.engine.columns.runs.run",
     "onyx_beam_runner.engine.entry",
+    "onyx_beam_runner.files.sinks",
     "onyx_runtime.executor.supervisor",
     "onyx_runtime.executor.worker",
     # Beam imports these only once a job runs.

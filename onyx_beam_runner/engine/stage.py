@@ -1,11 +1,9 @@
 """One stage's steps, wired together in a worker. Each task is one bundle."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
 
 from apache_beam.pvalue import SideInputData
 
@@ -16,7 +14,7 @@ from onyx_beam_runner.engine.codegen.code import Port
 from onyx_beam_runner.engine.edges.contexts import INITIAL
 from onyx_beam_runner.engine.edges.guarding import InputGuard
 from onyx_beam_runner.engine.edges.sending import Sender
-from onyx_beam_runner.engine.edges.shrinking import SOME_SHRUNK, Saving, Shrinker
+from onyx_beam_runner.engine.edges.shrinking import SOME_SHRUNK, Shrinker
 from onyx_beam_runner.engine.edges.wire import Wire
 from onyx_beam_runner.engine.errors import blame
 from onyx_beam_runner.engine.pacers import Pacers
@@ -31,10 +29,9 @@ from onyx_beam_runner.engine.steps.factory import make_step
 from onyx_beam_runner.engine.steps.par_do import DoStep
 from onyx_beam_runner.engine.steps.precombine import PrecombineStep
 from onyx_beam_runner.engine.steps.read import ReadStep
+from onyx_beam_runner.engine.task_results import TaskResults
 from onyx_beam_runner.engine.views.sharing import SideInputShelf
 from onyx_beam_runner.engine.written_shards import WrittenShards
-from onyx_beam_runner.files.kept_shards import FilesKept
-from onyx_beam_runner.model.column_use import ColumnUse
 from onyx_beam_runner.model.components import Components
 from onyx_beam_runner.model.encodings import Encoding
 from onyx_beam_runner.model.operators import Impulse
@@ -46,16 +43,6 @@ from onyx_ir.properties import CACHING
 from onyx_runtime.executor.engine import Task
 
 _LOGGER = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class TaskResults:
-    metrics: Sequence[bytes]  # Beam's monitoring infos.
-    savings: Mapping[int, Saving]  # Cybertron's, by channel.
-    files_kept: FilesKept = field(default_factory=list)  # Empty without a checkpoint.
-    files_read: dict[str, Any] = field(default_factory=dict)  # Likewise. It is a `FilesRead`.
-    columns: dict[int, ColumnUse] = field(default_factory=dict)  # By vertex.
-    profile: bytes = b""  # Only with `--profile_cpu`.
 
 
 class LiveStage:

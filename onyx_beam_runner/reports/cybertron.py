@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from onyx_beam_runner.engine.edges.shrinking import Saving
+from onyx_beam_runner.engine.task_results import Saving
 from onyx_beam_runner.model.properties import CYBERTRON
 from onyx_runtime.master.record import JobRecord
 

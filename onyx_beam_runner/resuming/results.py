@@ -9,9 +9,8 @@ from apache_beam.portability.api import metrics_pb2
 
 from onyx_beam_runner.compat.metrics import summed
 from onyx_beam_runner.compat.phases import read_metrics_step
-from onyx_beam_runner.engine.edges.shrinking import Saving
 from onyx_beam_runner.engine.profiles import as_file, merged
-from onyx_beam_runner.engine.stage import TaskResults
+from onyx_beam_runner.engine.task_results import Saving, TaskResults
 from onyx_beam_runner.model.column_use import ColumnUse
 from onyx_ir.plan import Stage
 from onyx_runtime.checkpoints.entries import Entry, as_text

@@ -11,7 +11,7 @@ from functools import partial
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from onyx_beam_runner.engine.stage import TaskResults
+from onyx_beam_runner.engine.task_results import TaskResults
 from onyx_beam_runner.files.kept_shards import KeptShards
 from onyx_beam_runner.fingerprints.file_changes import FileChanges
 from onyx_beam_runner.fingerprints.looked_up import LookedUp

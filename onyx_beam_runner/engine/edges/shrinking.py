@@ -1,11 +1,12 @@
 """The sending side of an edge on which Cybertron may shrink the values."""
 
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
 from cybertron_transforms.codec import MAGIC, Codec, escaped
 from cybertron_transforms.gate import SAMPLE_RECORDS, Gate
 from onyx_beam_runner.engine.codegen.code import Code
+from onyx_beam_runner.engine.task_results import Saving
 from onyx_beam_runner.model.properties import Shrinking
 from onyx_runtime.data.writer import BlockWriter
 
@@ -14,14 +15,6 @@ _NANOSECONDS_SAVED_BY_COLUMNS = 500
 _NANOSECONDS_SAVED_BY_PROJECTING = 1000
 _MEASURED_ONE_IN = 32  # Of the values that need not be encoded whole, these are, for the report.
 _NOT_ENCODED = bytes(4096)  # Stands in for such a value's encoding. A longer message is not sent.
-
-
-class Saving(NamedTuple):
-    """What one task did on one channel."""
-
-    saved_bytes: int
-    records: int  # That were shrunk. One that was only escaped is whole.
-    switches: int
 
 
 class Shrinker:
