@@ -1,4 +1,4 @@
-"""A coder for any type: Beam's, or a pickle that keeps which parts of a value are one object."""
+"""A coder for any type: Beam's, or a pickle that keeps objects' identities and arrays' layouts."""
 
 import io
 import json.decoder
@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 from apache_beam import coders
+
+from onyx_beam_runner.packing.array_layouts import reduce_with_layout
 
 # A NaN equals nothing, so code finds these by `is` and `in`. Checkpoints hold their names.
 NAMED_NANS = {"numpy": np.nan, "math": math.nan, "json": vars(json.decoder)["NaN"]}
@@ -21,6 +23,9 @@ _PICKLE = b"\xfe"  # No encoding of Beam's begins with it.
 class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> str | None:
         return _NAMES.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        return reduce_with_layout(value)
 
 
 class _Unpickler(pickle.Unpickler):

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from onyx_beam_runner.packing.array_layouts import layout_of
 from onyx_runtime.data.snapshots import is_scalar_type
 
 _MOST_OVERLAP_CHECKS = 10_000
@@ -19,7 +20,7 @@ _ARRAY_TYPES = (
     *(("numpy", "ndarray"), ("numpy", "void"), ("torch", "Tensor")),
     *(("pandas", "Series"), ("pandas", "DataFrame"), ("pandas.api.extensions", "ExtensionArray")),
     *(("scipy.sparse", "spmatrix"), ("scipy.sparse", "sparray")),
-    *(("xarray", "DataArray"), ("xarray", "Dataset")),
+    *(("xarray", "DataArray"), ("xarray", "Dataset"), ("PIL.Image", "Image")),
 )
 _TIED_TYPES = (np.memmap, random.Random)
 # How pickles spell a module and a class. Each short name follows an opcode and its length.
@@ -52,7 +53,7 @@ def hidden_parts(value: Any) -> list[Any]:
     kind = type(value)
     if issubclass(kind, np.ndarray):
         items = value.ravel().tolist() if kind is np.ndarray and value.dtype == "O" else []
-        return [value.dtype.str, getattr(value, "hardmask", None), *items]
+        return [value.dtype.str, getattr(value, "hardmask", None), *layout_of(value), *items]
     if _is_a(value, "pandas", "Series") or _is_a(value, "pandas", "DataFrame"):
         return _objects_in_cells(value)
     if issubclass(kind, datetime.datetime | datetime.time):
@@ -74,7 +75,7 @@ def hidden_parts(value: Any) -> list[Any]:
 
 
 def holds_numbers(value: Any) -> bool:
-    """Whether it is an array, or a frame or tensor that is built on arrays."""
+    """Whether it is an array, or a frame, tensor or image that is built on arrays."""
     kind: type = type(value)
     return _is_array_type(kind)
 
@@ -83,7 +84,9 @@ def share_memory(holders: list[Any]) -> bool:
     """Whether writing to one would show in another, as with an array or a frame and its row."""
     if len(holders) < 2:
         return False
-    arrays = ((n, array) for n, one in enumerate(holders) for array in _arrays_in(one))
+    arrays = [(n, array) for n, one in enumerate(holders) for array in _arrays_in(one)]
+    if _may_hold_an_image([array for _, array in arrays], holders):
+        return True
     spans: list[tuple[Any, ...]] = [(*_byte_bounds(array), n, array) for n, array in arrays]
     unended: list[tuple[int, int, Any]] = []
     checks = 0
@@ -98,6 +101,15 @@ def share_memory(holders: list[Any]) -> bool:
     return False
 
 
+def _may_hold_an_image(arrays: list[Any], holders: list[Any]) -> bool:
+    """`Image.fromarray` copies RGB pixels. It borrows most others, and does not tell from where."""
+    images = (one for one in holders if _is_a(one, "PIL.Image", "Image") and one.mode != "RGB")
+    if not (pixels := min((one.width * one.height for one in images), default=0)):
+        return False
+    wholes = (one.base if type(one.base) is np.ndarray else one for one in arrays)
+    return any(whole.nbytes >= pixels for whole in wholes)
+
+
 @lru_cache(maxsize=1024)
 def _is_array_type(kind: type) -> bool:
     return any(issubclass(kind, getattr(sys.modules.get(m), name, ())) for m, name in _ARRAY_TYPES)
@@ -106,7 +118,8 @@ def _is_array_type(kind: type) -> bool:
 def _arrays_in(holder: Any) -> list[Any]:
     """Views of its memory. It copies and loads nothing."""
     if issubclass(type(holder), np.ndarray):
-        return [holder]
+        mask: Any = getattr(holder, "mask", None)
+        return [holder, mask] if type(mask) is np.ndarray else [holder]
     if issubclass(type(holder), np.void):
         return [holder.base] if issubclass(type(holder.base), np.ndarray) else []
     if _is_a(holder, "pandas", "DataFrame"):
@@ -116,6 +129,8 @@ def _arrays_in(holder: Any) -> list[Any]:
     if _is_a(holder, "torch", "Tensor"):
         with suppress(TypeError, RuntimeError):  # It is on a GPU, or of a type that NumPy lacks.
             return [holder.detach().numpy()]
+        return []
+    if _is_a(holder, "PIL.Image", "Image"):
         return []
     # xarray's `data` would load a variable that is still on disk.
     if _is_a(holder, "xarray", "Dataset"):

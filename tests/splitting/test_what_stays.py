@@ -94,7 +94,9 @@ def test_an_image_stays_if_its_pickle_would_drop_something():
     plain, named, turned = (Image.new("RGBA", (2, 2), (9, 8, 7, 0)) for _ in range(3))
     named.format, turned.getexif()[274] = "JPEG", 6
     assert pack(plain) and pack(plain.convert("RGB").quantize())
-    assert not any(map(pack, (named, turned, plain.quantize())))
+    assert not pack(named) and not pack(turned)
+    clear = plain.quantize()  # Before 13.1, Pillow's pickles drop a palette's transparency.
+    assert not pack(clear) or moved(clear).convert("RGBA").tobytes() == plain.tobytes()
 
 
 def test_a_data_frames_cells_must_arrive_too():
@@ -180,6 +182,48 @@ def test_elements_that_share_a_generator_draw_different_numbers():
 def test_an_array_keeps_its_byte_order_or_stays():
     column = np.arange(4, dtype=">u2").reshape(2, 2)[:, 1]
     assert not pack(column) or moved(column).tobytes() == column.tobytes()
+
+
+steps = st.sampled_from([1, 2, -1, -2])
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(
+    dtype=st.sampled_from(["u1", ">f8", "M8[s]", "U3", "i2,f4"]),
+    slices=st.tuples(*[st.builds(slice, st.sampled_from([None, 1]), st.none(), steps)] * 3),
+    axes=st.permutations(range(3)),
+    repeats=st.integers(0, 2),
+    writeable=st.booleans(),
+)
+def test_an_array_keeps_its_order_in_memory(dtype, slices, axes, repeats, writeable):
+    array = np.arange(27).reshape(3, 3, 3).astype(dtype)[slices].transpose(axes)
+    array.flags.writeable = writeable
+    if repeats:
+        array = np.broadcast_to(array, (repeats, *array.shape))
+
+    def seen(one):
+        items = [item.tolist() for item in np.nditer(one)]
+        return one.dtype, one.tolist(), items, one.ravel("K").tolist(), one.flags.writeable
+
+    assert seen(moved(array)) == seen(array)
+
+
+def test_a_broadcast_array_is_sent_once():
+    assert len(pack(np.broadcast_to(np.arange(10), (10_000, 10)))[0]) < 1000
+
+
+def test_a_masked_array_keeps_its_mask_or_its_lack_of_one():
+    unmasked = moved(np.ma.array([1, 2], fill_value=7))
+    assert unmasked.mask is np.ma.nomask and unmasked.fill_value == 7
+    hard = np.ma.array([1, 2], mask=[True, False], hard_mask=True)
+    assert moved(hard).tolist() == [None, 2] and moved(hard).hardmask
+    assert not pack((hard, hard.mask))
+
+
+def test_an_image_stays_with_the_array_that_it_lies_in():
+    image = Image.fromarray(pixels := np.zeros((2, 2), "u1"))
+    assert pack(image) and not pack((pixels, image)) and not pack((pixels[0], image))
+    assert pack((pixels, image.convert("RGB"))) and pack((pixels[0].copy(), image))
 
 
 def test_times_still_share_their_zone():
