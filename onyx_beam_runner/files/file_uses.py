@@ -34,6 +34,9 @@ class FileObserver:
 
     def writes(self, path: str) -> None: ...
 
+    def links(self, link: str) -> None:
+        """It makes a link. What the link leads to has been handed over."""
+
     def looks_for(self, path: str) -> None: ...
 
     def lists(self, folder: str) -> None: ...
@@ -80,8 +83,12 @@ def observe_python(observer: FileObserver) -> None:
     def on_glob(pattern: Any, _: Any, folder: Any, __: Any) -> None:
         observer.globs(os.path.join(os.fsdecode(folder or ""), os.fsdecode(pattern)))
 
-    def on_link(source: Any, link: Any, _: Any) -> None:
-        observer.hands_over(os.path.join(os.path.dirname(os.fsdecode(link)), os.fsdecode(source)))
+    def on_link(source: Any, link: Any, *_: Any) -> None:
+        _report(source, observer.hands_over)
+        _report(link, observer.links)
+
+    def on_symlink(source: Any, link: Any, _: Any) -> None:
+        on_link(os.path.join(os.path.dirname(os.fsdecode(link)), os.fsdecode(source)), link)
 
     def on_database(name: str) -> None:
         observer.hands_over(path := name.removeprefix("file:").split("?")[0])
@@ -95,8 +102,9 @@ def observe_python(observer: FileObserver) -> None:
         "pathlib.Path.rglob": lambda folder, pattern: observer.globs(f"{folder}/**/{pattern}"),
         "os.listdir": lambda folder: _report(folder or os.curdir, observer.lists),
         "os.scandir": lambda folder: _report(folder or os.curdir, observer.lists),
-        "os.link": lambda source, *_: _report(source, observer.hands_over),
-        "os.symlink": on_link,
+        "os.fwalk": lambda folder, *_: observer.globs(f"{glob.escape(os.fsdecode(folder))}/**"),
+        "os.link": on_link,
+        "os.symlink": on_symlink,
         "os.mkdir": lambda path, *_: _report(path, observer.writes),
         "os.rename": lambda _, target, *__: _report(target, observer.writes),
         "os.system": lambda command: on_command([command]),

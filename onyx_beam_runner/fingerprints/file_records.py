@@ -57,7 +57,8 @@ def summed_up(uses: Mapping[tuple[str, str], Any], in_strings: Mapping[str, Stam
     unread = filter(is_local, named.keys() - read.keys())
     written.update(path for path in unread if stamps.stamp_of(path) != named[path])
     written.update(p for p, seen in read.items() if handed.get(p) == MISSING != seen)
-    removed = {path for path in written if not _exists(path)}
+    linked = of("linked").keys()
+    removed = {path for path in written | linked if not _exists(path)}
 
     def is_input(path: str) -> bool:
         return path not in written and not _lies_in(path, removed)
@@ -78,8 +79,8 @@ def summed_up(uses: Mapping[tuple[str, str], Any], in_strings: Mapping[str, Stam
             for (kind, path), seen in uses.items()
             if kind in LISTERS and not _lies_in(path, removed)
         },
-        absent=sorted(filter(is_input, absent)),
-        optional=sorted(filter(is_input, of("optional"))),
+        absent=sorted(filter(is_input, absent - linked)),
+        optional=sorted(filter(is_input, of("optional").keys() - linked)),
         present=sorted(p for p in present - read.keys() if is_input(p) and _exists(p)),
         written=sorted(written - removed),
     )

@@ -7,6 +7,7 @@ import sysconfig
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -35,8 +36,9 @@ from onyx_ir.plan import Stage
 
 # What code keeps in memory, it reads early. So each stage's first files count for all later tasks.
 _MOST_KEPT = 256
+_MOST_LINKS = 40  # On the way to one file. Links may form a loop.
 _SYSTEM = ("/proc/", "/sys/", "/dev/", os.path.join(sysconfig.get_path("stdlib"), ""))
-_UNSTAMPED = ("written", "absent", "optional", "present")
+_UNSTAMPED = ("written", "linked", "absent", "optional", "present")
 _ASKING = (
     *("exists", "lexists", "isfile", "isdir", "islink", "is_file", "is_dir", "is_symlink"),
     *("noting_question", "noting_access"),
@@ -69,7 +71,7 @@ class FileRecorder(file_uses.FileObserver):
         self._room: dict[int | None, int] = {}
         self._stage: int | None = None
         self._folders: dict[str, str] = {}  # The working folder, for each path that was relative.
-        self._is_source = self._has_gaps = self._had_gaps = False
+        self._is_source = self._has_gaps = self._had_gaps = self._has_links = False
         self._thread = threading.local()
         self._forks = ForkJournal()
         self._lookups = LookupRecorder(watched.modules)
@@ -135,6 +137,10 @@ class FileRecorder(file_uses.FileObserver):
         if not (module := module_of(nearest_caller())).startswith(_IMPORTING):
             self._note("written", path, "" if module == "tempfile." else module)
 
+    def links(self, link: str) -> None:
+        self._has_links = True
+        self._note("linked", link, module_of(nearest_caller()))
+
     def misses(self, path: str) -> None:
         if caller := asking_user():
             self._note("optional" if _reads(caller) else "absent", path, module_of(caller))
@@ -171,11 +177,29 @@ class FileRecorder(file_uses.FileObserver):
         if is_passing and self._is_source and kind != "written" and _is_source_reader(module):
             return  # The stage's fingerprint has the source's files.
         with self._unobserved(), suppress(OSError, ValueError):
-            key = kind, (path := self._absolute(path))
-            if key in self._uses or key in self._kept or _is_installed(path):
-                return
+            for name in self._names_of(self._absolute(path), kind):
+                self._note_once(kind, name, is_passing)
+
+    def _note_once(self, kind: str, path: str, is_passing: bool) -> None:
+        if not self._has_noted(kind, path) and not _is_installed(path):
             self._add(kind, path, seen := _first_sight(kind, path), is_passing)
             self._forks.tell(kind, path, seen, self._folders.get(path))
+            if kind == "read" and seen == stamps.FOLDER and not is_globbing():
+                self._note_once("list", path, is_passing)  # Files may be opened by its `dir_fd`.
+
+    def _has_noted(self, kind: str, path: str) -> bool:
+        return (kind, path) in self._uses or (kind, path) in self._kept
+
+    def _names_of(self, path: str, kind: str) -> list[str]:
+        """With those behind the symbolic links that this worker made, and may remove again."""
+        names = [path]
+        for name in names if self._has_links and kind not in ("linked", "link") else ():
+            for link in map(str, (Path(name), *Path(name).parents)):
+                if self._has_noted("linked", link) and os.path.islink(link):
+                    target = os.path.join(os.path.dirname(link), os.readlink(link))
+                    if len(names) < _MOST_LINKS:
+                        names.append(os.path.normpath(target + name.removeprefix(link)))
+        return names
 
     def _add(self, kind: str, path: str, seen: object, is_passing: bool) -> None:
         self._uses[kind, path] = seen

@@ -31,7 +31,8 @@ def reduce_with_layout(value: Any) -> Any:
         return NotImplemented
     directions = [slice(None, None, -1 if step < 0 else 1) for step in value.strides]
     distinct = [slice(None if step else 1) for step in value.strides]  # Broadcasting repeats one.
-    packed = value[*directions, ...][*distinct, ...].copy(order="K")
+    whole: Any = value
+    packed = whole[*directions, ...][*distinct, ...].copy(order="K")
     strides = (np.sign(value.strides) * packed.strides).tolist()
     offset = sum(step * (1 - n) for step, n in zip(strides, value.shape, strict=True) if step < 0)
     data = packed.ravel(order="K").tobytes()

@@ -26,10 +26,9 @@ from onyx_beam_runner.packing.fresh_files import is_fresh_file, mentions_fresh_f
 from onyx_beam_runner.packing.library_objects import (
     has_generator,
     hidden_parts,
-    holds_numbers,
     is_tied_down,
-    share_memory,
 )
+from onyx_beam_runner.packing.overlaps import would_come_apart
 from onyx_runtime.data.lazy_sequence import LazySequence
 from onyx_runtime.data.snapshots import is_written_in_python
 from onyx_runtime.executor.origins import is_users_file
@@ -98,7 +97,7 @@ class ValuePacker:
         return self._is_same(value, ANY_TYPE.decode(encoded), {})
 
     def _may_leave(self, value: Any) -> bool:
-        """False if it holds a large group, or arrays that share memory, or refers to a file that
+        """False if it holds a large group, or parts that share memory, or refers to a file that
         its maker may soon remove."""
         todo = deque([value])
         seen: dict[int, Any] = {}
@@ -112,7 +111,7 @@ class ValuePacker:
             if kind not in _SCALARS and kind is not float and id(part) not in seen:
                 seen[id(part)] = part
                 todo += hidden_parts(part) if _is_trusted(kind) else _contents(part)
-        return not share_memory([part for part in seen.values() if holds_numbers(part)])
+        return not would_come_apart(seen)
 
     def _may_vanish(self, path: str) -> bool:
         exists = is_fresh_file(path, since=0)

@@ -211,6 +211,46 @@ def test_a_file_that_a_step_linked_into_a_scratch_folder_counts(caplog, link):
     check(work, lambda: file.write_text("new"), "old", "new", caplog, "7.txt' changed")
 
 
+def through_a_linked_folder(number):
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        os.symlink(f"../{number}", f"{folder}/input")
+        return Path(folder, "input/deep/a.txt").read_text()
+
+
+def through_a_removed_hard_link(number):
+    (link := Path("link")).hardlink_to(f"{number}/deep/a.txt")
+    text = link.read_text()
+    link.unlink()
+    return text
+
+
+def through_a_link_that_stays(number):
+    if not os.path.islink("link"):
+        os.symlink(f"{number}/deep/a.txt", "link")
+    return Path("link").read_text()
+
+
+def in_an_open_folder(folder):
+    with open(os.open("a.txt", os.O_RDONLY, dir_fd=folder)) as file:
+        return file.read()
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        through_a_linked_folder,
+        through_a_removed_hard_link,
+        through_a_link_that_stays,
+        lambda n: in_an_open_folder(os.open(f"{n}/deep", os.O_RDONLY)),
+        lambda n: "".join(in_an_open_folder(fd) for _, _, names, fd in os.fwalk(str(n)) if names),
+    ],
+)
+def test_a_file_counts_by_whatever_way_a_step_reaches_it(caplog, work):
+    Path("7/deep").mkdir(parents=True)
+    (file := Path("7/deep/a.txt")).write_text("old")
+    check(work, lambda: file.write_text("new"), "old", "new", caplog, "' changed")
+
+
 def test_the_files_of_a_folder_that_a_command_reads_count(caplog):
     Path("texts").mkdir()
     (file := Path("texts/a.txt")).write_text("old")

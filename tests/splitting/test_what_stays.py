@@ -19,6 +19,7 @@ import pandas as pd
 import pytest
 from apache_beam.io.range_trackers import OffsetRangeTracker
 from apache_beam.io.restriction_trackers import OffsetRestrictionTracker
+from google.protobuf.struct_pb2 import Struct
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -224,6 +225,18 @@ def test_an_image_stays_with_the_array_that_it_lies_in():
     image = Image.fromarray(pixels := np.zeros((2, 2), "u1"))
     assert pack(image) and not pack((pixels, image)) and not pack((pixels[0], image))
     assert pack((pixels, image.convert("RGB"))) and pack((pixels[0].copy(), image))
+
+
+def test_an_object_stays_with_a_part_that_its_copy_would_not_contain():
+    buffer, plain, frame = bytearray(4), Plain(1), pd.DataFrame({"a": [1]})
+    assert pack((buffer, np.array(buffer))) and not pack((buffer, np.frombuffer(buffer, "u1")))
+    assert pack((plain, dict(vars(plain)))) and not pack((plain, vars(plain)))
+    frame.attrs["unit"] = "kg"
+    assert (
+        not pack((frame, frame.attrs)) or (copy := moved((frame, frame.attrs)))[0].attrs is copy[1]
+    )
+    (record := Struct()).update({"rows": [{"a": 1}]})
+    assert pack((record, Struct())) and not pack((record, record["rows"][0]))
 
 
 def test_times_still_share_their_zone():
