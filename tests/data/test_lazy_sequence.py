@@ -4,9 +4,13 @@ import collections
 import dataclasses
 import datetime
 import gc
+import hashlib
 import pickle
 import random
+import re
+import threading
 import tracemalloc
+import zlib
 from array import array
 from functools import partial
 from importlib import import_module
@@ -117,6 +121,22 @@ def test_a_view_of_an_array_and_an_objects_dict_stay_attached(tmp_path):
     assert sum(numbers.sum() for numbers, _ in rows) == 4 * SIZE
     view[0], attributes["extra"] = 7, 8
     assert (rows[0][0][1, 0], rows[50][1].extra) == (7, 8)
+
+
+@pytest.mark.parametrize(
+    ("make", "use"),
+    [
+        (lambda: re.match("a", "ab"), lambda match: match.end()),
+        (lambda: hashlib.sha1(b"a"), lambda digest: digest.hexdigest()),
+        (zlib.compressobj, lambda compressor: compressor.flush()),
+        (threading.Lock, lambda lock: lock.locked()),
+    ],
+)
+def test_a_record_may_gain_a_native_object_whose_class_cannot_be_called(make, use, tmp_path):
+    rows = lazy([{} for _ in range(SIZE)], Scratch(tmp_path))
+    for row in rows:
+        row["added"] = make()
+    assert [use(row["added"]) for row in rows] == [use(make())] * SIZE
 
 
 def test_an_immutable_record_that_is_held_keeps_its_identity(tmp_path):

@@ -32,7 +32,9 @@ _COLLECTIONS = frozenset({Counter, OrderedDict, defaultdict, deque})
 _SINGLETONS: list[Any] = []
 _REDUCERS: dict[type, Callable[[Any], Any]] = {}
 _NEXT_TO_MEMO = pickle.NONE + pickle.BINPERSID + pickle.MEMOIZE + pickle.POP
-_HEAP_TYPE = 1 << 9
+# A `class` statement gives a heap type that allows subclasses. Only native types are frozen, or
+# forbid instances, as those of locks and regular expressions' matches do.
+_OF_PYTHON, _ONLY_NATIVE = 1 << 9 | 1 << 10, 1 << 7 | 1 << 8
 # From here up, a count is that of an object that Python never frees, such as a small int.
 _IMMORTAL = 1 << 28
 
@@ -196,8 +198,9 @@ def _layout(kind: type) -> _ClassLayout | None:
     """None unless the class is written in Python, on top of `object` or `tuple`."""
     own = [base for base in kind.__mro__ if base not in (object, tuple)]
     for base in own:
-        is_native = isinstance(vars(base).get("__new__"), BuiltinFunctionType)
-        if is_native or not base.__flags__ & _HEAP_TYPE or "__del__" in vars(base):
+        has_native_new = isinstance(vars(base).get("__new__"), BuiltinFunctionType)
+        has_native_flags = base.__flags__ & (_OF_PYTHON | _ONLY_NATIVE) != _OF_PYTHON
+        if has_native_new or has_native_flags or "__del__" in vars(base):
             return None
     members = (found for base in own for found in vars(base).values())
     slots = [found for found in members if type(found) is MemberDescriptorType]
