@@ -2,6 +2,7 @@
 
 import gc
 import random
+import threading
 from dataclasses import dataclass, field
 
 import apache_beam as beam
@@ -156,3 +157,30 @@ def test_a_stream_changes_the_records_of_a_stored_bag():
 
     found = run(build, "--onyx_memory=1M", "--onyx_cluster=inline").elements
     assert sorted(found) == [(number, 2, 1000) for number in range(1000)]
+
+
+class Show(beam.DoFn):
+    def process(self, pair, bag=beam.DoFn.StateParam(BAG)):
+        if pair[1] == "show":
+            for record in bag.read():
+                record["shown"] += 1
+                yield record
+        else:
+            bag.add({"text": str(pair[1]).zfill(3000), "shown": 0})
+
+
+def test_a_later_step_may_add_to_a_stored_record_what_its_coder_refuses():
+    def guard_the_first(record):
+        if not (number := int(record["text"])):
+            record["lock"] = threading.Lock()
+        return number, record["shown"]
+
+    def build(p):
+        script = Script().add_elements(list(range(1000)))
+        for time in (1, 2):
+            script = script.advance_watermark_to(time).add_elements(["show"])
+        values = p | script.advance_watermark_to_infinity() | beam.Map(lambda n: ("k", n))
+        return values | beam.ParDo(Show()) | beam.Map(guard_the_first)
+
+    found = run(build, "--onyx_memory=1M", "--onyx_cluster=inline").elements
+    assert len(found) == 2000 and set(found) >= {(n, 2) for n in range(1, 1000)} | {(0, 1)}

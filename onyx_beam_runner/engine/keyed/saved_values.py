@@ -41,10 +41,17 @@ class Pages(ABC):
         return self._cache.records(page)
 
     def store_changes(self) -> None:
-        """Writes the pages that have changed, and lets go of all. Later changes are not seen."""
+        """Writes the pages that have changed, and lets go of all. Later changes are not seen.
+
+        A value that its coder now refuses, as when a later step has added a field, stays as stored.
+        """
         while self.decoded:
             number, page = next(iter(self.decoded.items()))
-            self.write_if_changed(number, self.encode(self._cache.records(page)))
+            values = self._cache.records(page)
+            if (encoded := self.try_to_encode(values)) is None:
+                pairs = zip(values, self.read(number), strict=True)
+                encoded = [(self.try_to_encode([value]) or [stored])[0] for value, stored in pairs]
+            self.write_if_changed(number, encoded)
             del self.decoded[number]
         vars(self).pop("_cache", None)
 

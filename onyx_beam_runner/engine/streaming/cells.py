@@ -22,7 +22,6 @@ from onyx_runtime.data.spill import Scratch
 
 _LONGEST_SAMPLE_GAP = 61
 _SAMPLED_BYTES = 64 << 10
-_REFUSED = "The state {!r} holds a value that its coder cannot encode."
 
 
 class GrowthMeter(StateMemory):
@@ -45,7 +44,7 @@ class _BagChunk(Pages):
     def __init__(self, cells: "Cells", name: str, values: StoredValues, chunk: StoredChunk) -> None:
         super().__init__(cells.coders[name], cells.state.memory.cache)
         self._were_read, self._values = cells.were_read, values
-        self.name, self.chunk, self.count = name, chunk, chunk.size
+        self.chunk, self.count = chunk, chunk.size
 
     def __iter__(self) -> Iterator[Any]:
         self._were_read.add(self)
@@ -70,11 +69,7 @@ class Cells:
     def store_changes(self) -> None:
         """Saves what the DoFn has changed in the stored values that it has read for this key."""
         for chunk in list(self.were_read):
-            try:
-                chunk.store_changes()
-            except Exception as error:
-                error.add_note(_REFUSED.format(chunk.name))
-                raise
+            chunk.store_changes()
         self.were_read.clear()
 
     def dump(self, key: OneKey, chunks: Chunks) -> Any:
@@ -83,7 +78,7 @@ class Cells:
             try:
                 states.append((name, window_of(window), self._dumped(cell, name, chunks)))
             except Exception as error:
-                error.add_note(_REFUSED.format(name))
+                error.add_note(f"The state {name!r} holds a value that its coder cannot encode.")
                 raise
         timers = [
             (due.spec.name, window_of(due.window), due.tag, due.micros, _pane_fields(due.pane))
