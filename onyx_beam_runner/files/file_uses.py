@@ -143,7 +143,7 @@ def observe_libraries(observer: FileObserver) -> None:
             observer.hands_over(found if type(found) is str else found.decode(errors="replace"))
         return found
 
-    os.fspath = observed_fspath
+    replace_in_os(fspath, observed_fspath)
 
 
 def observe_downloads(listener: Callable[[str, str], None]) -> None:
@@ -161,7 +161,20 @@ def observe_stat(observer: FileObserver) -> None:
     replace_in_os(os.stat, _reporting(os.stat, observer.looks_for))
 
 
-def replace_in_os(real: Any, hook: Any) -> None:
+class _LikeBuiltIn(functools.partial[Any]):
+    """A function that does not become a method in a class, and that is pickled by its name."""
+
+    __name__: str
+
+    def __get__(self, *_: object) -> Any:
+        return self
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def replace_in_os(real: Any, function: Any) -> None:
+    hook = functools.update_wrapper(_LikeBuiltIn(function), real)
     for ability in ("dir_fd", "fd", "follow_symlinks", "effective_ids"):
         if real in (able := getattr(os, f"supports_{ability}")):
             able.add(hook)

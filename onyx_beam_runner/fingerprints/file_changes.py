@@ -1,6 +1,7 @@
 """In the driver: finding whether the files that saved tasks used are still as they were."""
 
 import os
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -36,6 +37,9 @@ class FileChanges:
         inputs = self._read | (handed - self._written)
         # A task that was killed left no record, but named its files as the others did.
         self._written_shapes = set(map(shape_of, self._written)) - set(map(shape_of, inputs))
+        # Native code changed these only once, as SQLite does to an input that gets an index.
+        left = {pair for record in records for pair in record.get("left", {}).items()}
+        self._settled = {path for path, n in Counter(path for path, _ in left).items() if n == 1}
         self._stamp, self._listing = cache(stamp_of), cache(listing)
         self._own = OwnFiles()
         self._kinds_read = set(map(_kind, self._read))
@@ -70,6 +74,9 @@ class FileChanges:
             yield "the working folder changed"
         for path, old in record.get("read", {}).items():
             if path not in self._written and (new := self._stamp(path)) != old:
+                yield _words(path, old, new)
+        for path, old in record.get("left", {}).items():
+            if path in self._settled and (new := self._stamp(path)) != old:
                 yield _words(path, old, new)
         for path, old, new in self._unread(record, record.get("is_native", False)):
             if self._is_rewritten(path, old, new):

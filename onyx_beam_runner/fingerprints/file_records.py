@@ -27,6 +27,9 @@ class FilesRead(TypedDict, total=False):
     handed_over: list[str]  # Of those that were, rather than only in a string, one of each shape.
     listed: dict[str, dict[str, Stamp]]  # By a key of `LISTERS`, a colon, and a pattern or path.
     written: list[str]
+    left: dict[
+        str, Stamp
+    ]  # Of those, the ones that had contents when handed over, as they are now.
     absent: list[str]  # The user's code looked for these, and they were not there.
     optional: list[str]  # Likewise, in a function that reads files.
     present: list[str]  # It found these, and they were longer than a marker.
@@ -51,7 +54,8 @@ def summed_up(uses: Mapping[tuple[str, str], Any], in_strings: Mapping[str, Stam
     def of(wanted: str) -> dict[str, Any]:
         return {path: seen for (kind, path), seen in uses.items() if kind == wanted}
 
-    read, handed, written = of("read"), of("named"), set(of("written"))
+    read, handed, before = of("read"), of("named"), of("written")
+    written = {path for path, seen in before.items() if not _is_only_read(path, seen, read)}
     named = handed | dict(in_strings)
     # If such a file changes while the job runs, it is taken for one that native code writes.
     unread = filter(is_local, named.keys() - read.keys())
@@ -83,6 +87,11 @@ def summed_up(uses: Mapping[tuple[str, str], Any], in_strings: Mapping[str, Stam
         optional=sorted(filter(is_input, of("optional").keys() - linked)),
         present=sorted(p for p in present - read.keys() if is_input(p) and _exists(p)),
         written=sorted(written - removed),
+        left={
+            path: stamps.stamp_of(path)
+            for path in sorted(handed.keys() & (written - removed - before.keys()))
+            if size_in(handed[path]) > LONGEST_MARKER
+        },
     )
 
 
@@ -90,6 +99,11 @@ def shape_of(path: str) -> tuple[str, str]:
     """Files have one shape if their names differ only in numbers."""
     folder, name = os.path.split(path)
     return folder, re.sub(_NUMBER, "#", name)
+
+
+def _is_only_read(path: str, before: Stamp, read: Mapping[str, Stamp]) -> bool:
+    """For a file that was opened for writing, as code does to make sure that it exists."""
+    return path in read and read[path] == before == stamps.stamp_of(path) and size_in(before) > 0
 
 
 def _exists(path: str) -> bool:

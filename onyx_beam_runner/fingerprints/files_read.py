@@ -258,6 +258,8 @@ def _hide_checkpoints() -> None:
 def _first_sight(kind: str, path: str) -> object:
     if kind in LISTERS:
         return listing(f"{kind}:{path}")
+    if kind == "written" and is_local(path):
+        return stamps.stamp_of(path)  # It may be opened for writing, and yet be left as it is.
     return None if kind in _UNSTAMPED else stamps.stamp_of(path)
 
 

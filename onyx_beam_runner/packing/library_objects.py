@@ -43,7 +43,7 @@ def hidden_parts(value: Any) -> list[Any]:
         items = value.ravel().tolist() if kind is np.ndarray and value.dtype == "O" else []
         return [value.dtype.str, getattr(value, "hardmask", None), *layout_of(value), *items]
     if is_a(value, "pandas", "Series") or is_a(value, "pandas", "DataFrame"):
-        return [value.attrs, *_objects_in_cells(value)]
+        return [value.attrs, *value.axes, *_objects_in_cells(value)]
     if issubclass(kind, datetime.datetime | datetime.time):
         return [part for part in (value.tzinfo, value.fold) if part]
     if issubclass(kind, np.character):

@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from onyx_beam_runner.fingerprints.file_changes import FileChanges
 from onyx_beam_runner.fingerprints.trees import Trees
 from tests.support import ONYX, read_shards
 
@@ -126,6 +127,7 @@ def test_a_function_that_only_a_pickle_names_counts(tmp_path, monkeypatch, caplo
         lambda path: Path(path).lstat().st_size,
         lambda path: Path(path).stat().st_size,
         lambda path, stat=os.stat: stat(path).st_size,
+        lambda path: type("Disk", (), {"stat": os.stat})().stat(path).st_size,
     ],
 )
 def test_a_file_whose_size_a_step_asks_counts(caplog, measure):
@@ -329,6 +331,37 @@ def test_a_file_that_was_opened_to_append_but_only_read_counts(caplog):
 
     (file := Path("7.txt")).write_text("old")
     check(work, lambda: file.write_text("new"), "old", "new", caplog, "7.txt' changed")
+
+
+def test_a_file_that_a_step_makes_sure_of_and_reads_counts(caplog):
+    def work(number):
+        Path(f"{number}.txt").open("a").close()
+        return Path(f"{number}.txt").read_text()
+
+    (file := Path("7.txt")).write_text("old")
+    check(work, lambda: file.write_text("new"), "old", "new", caplog, "7.txt' changed")
+
+
+@pytest.mark.parametrize(
+    "preparation", ["pragma journal_mode=wal", "create index if not exists i on rates(rate)"]
+)
+def test_a_database_that_a_step_prepares_and_reads_counts(caplog, preparation):
+    def execute(script):
+        with closing(sqlite3.connect("7.db")) as database:
+            database.executescript(script)
+            return database.execute("select rate from rates").fetchone()[0]
+
+    execute("create table rates(rate); insert into rates values(1)")
+    change = lambda: execute("update rates set rate = 2")  # noqa: E731
+    check(lambda _: execute(preparation), change, "1", "2", caplog, "7.db' changed")
+
+
+def test_a_database_that_each_task_adds_to_does_not_count():
+    Path("out.db").write_text("as a killed task left it")
+    path = os.path.abspath("out.db")
+    records = [{"written": [path], "left": {path: stamp}} for stamp in ("20 1", "30 2")]
+    assert FileChanges(records).first_changed(records) is None
+    assert FileChanges(records[:1]).first_changed(records[:1])
 
 
 def test_a_commit_that_is_still_in_a_databases_log_counts(caplog):

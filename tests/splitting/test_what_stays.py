@@ -235,6 +235,9 @@ def test_an_object_stays_with_a_part_that_its_copy_would_not_contain():
     assert (
         not pack((frame, frame.attrs)) or (copy := moved((frame, frame.attrs)))[0].attrs is copy[1]
     )
+    assert (
+        not pack((frame, frame.index)) or (copy := moved((frame, frame.index)))[0].index is copy[1]
+    )
     (record := Struct()).update({"rows": [{"a": 1}]})
     assert pack((record, Struct())) and not pack((record, record["rows"][0]))
 
