@@ -54,8 +54,9 @@ class ArmingCoder(beam.coders.StrUtf8Coder):
 
     def __setstate__(self, attributes):
         vars(self).update(attributes)
-        # Once a task has opened it to append, a change to it undoes no saved work.
-        (file := Path(self.place[0], "driver")).open("a").close()
+        # Once a task has appended to it, a change to it undoes no saved work.
+        with (file := Path(self.place[0], "driver")).open("a") as end:
+            end.write(" ")
         if (driver := int(file.read_text())) != os.getpid():
             arm(*self.place, driver)
 
