@@ -37,7 +37,7 @@ class FileChanges:
         inputs = self._read | (handed - self._written)
         # A task that was killed left no record, but named its files as the others did.
         self._written_shapes = set(map(shape_of, self._written)) - set(map(shape_of, inputs))
-        # Native code changed these only once, as SQLite does to an input that gets an index.
+        # An input is prepared once. A database that tasks left in several states is an output.
         left = {pair for record in records for pair in record.get("left", {}).items()}
         self._settled = {path for path, n in Counter(path for path, _ in left).items() if n == 1}
         self._stamp, self._listing = cache(stamp_of), cache(listing)

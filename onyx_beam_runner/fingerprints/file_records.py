@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypedDict
 
+from onyx_beam_runner.files.file_uses import WRITE_AHEAD_LOG
 from onyx_beam_runner.files.storage import is_local
 from onyx_beam_runner.fingerprints import stamps
 from onyx_beam_runner.fingerprints.stamps import FOLDER, LONGEST_MARKER, MISSING, Stamp, size_in
@@ -27,9 +28,7 @@ class FilesRead(TypedDict, total=False):
     handed_over: list[str]  # Of those that were, rather than only in a string, one of each shape.
     listed: dict[str, dict[str, Stamp]]  # By a key of `LISTERS`, a colon, and a pattern or path.
     written: list[str]
-    left: dict[
-        str, Stamp
-    ]  # Of those, the ones that had contents when handed over, as they are now.
+    left: dict[str, Stamp]  # The databases that it wrote only to prepare them, as they are now.
     absent: list[str]  # The user's code looked for these, and they were not there.
     optional: list[str]  # Likewise, in a function that reads files.
     present: list[str]  # It found these, and they were longer than a marker.
@@ -90,7 +89,7 @@ def summed_up(uses: Mapping[tuple[str, str], Any], in_strings: Mapping[str, Stam
         left={
             path: stamps.stamp_of(path)
             for path in sorted(handed.keys() & (written - removed - before.keys()))
-            if size_in(handed[path]) > LONGEST_MARKER
+            if size_in(handed[path]) > 0 and os.path.realpath(path) + WRITE_AHEAD_LOG in handed
         },
     )
 

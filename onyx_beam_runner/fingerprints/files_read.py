@@ -58,6 +58,7 @@ _IMPORTING = ("importlib._bootstrap", "_frozen_importlib")
 class FilesToWatch(NamedTuple):
     named: Mapping[int, Sequence[str]]  # For each stage that may run native code.
     modules: frozenset[str]  # The user's modules that the fingerprints cover.
+    preparing: frozenset[int]  # See `NamedFiles`.
 
 
 class FileRecorder(file_uses.FileObserver):
@@ -101,6 +102,8 @@ class FileRecorder(file_uses.FileObserver):
             self._hear_from_forks()
             record = summed_up(self._uses | self._kept, self._named[self._stage])
         record["is_native"], record["has_gaps"] = self._stage in self._watched.named, self._had_gaps
+        if self._stage not in self._watched.preparing:
+            del record["left"]
         record["looked_up"] = dict.fromkeys(self._lookups.keys(), "")
         inputs = [
             *record["read"],
@@ -184,8 +187,8 @@ class FileRecorder(file_uses.FileObserver):
         if not self._has_noted(kind, path) and not _is_installed(path):
             self._add(kind, path, seen := _first_sight(kind, path), is_passing)
             self._forks.tell(kind, path, seen, self._folders.get(path))
-            if kind == "read" and seen == stamps.FOLDER and not is_globbing():
-                self._note_once("list", path, is_passing)  # Files may be opened by its `dir_fd`.
+            if kind == "read" and seen == stamps.FOLDER and _may_open_files_in_folder():
+                self._note_once("list", path, is_passing)
 
     def _has_noted(self, kind: str, path: str) -> bool:
         return (kind, path) in self._uses or (kind, path) in self._kept
@@ -261,6 +264,11 @@ def _first_sight(kind: str, path: str) -> object:
     if kind == "written" and is_local(path):
         return stamps.stamp_of(path)  # It may be opened for writing, and yet be left as it is.
     return None if kind in _UNSTAMPED else stamps.stamp_of(path)
+
+
+def _may_open_files_in_folder() -> bool:
+    """For code that has opened a folder. No hook sees what it then opens by `dir_fd`."""
+    return not is_globbing() and "fsync" not in nearest_caller().f_code.co_names
 
 
 def _reads(frame: FrameType) -> bool:

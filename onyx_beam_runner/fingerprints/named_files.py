@@ -29,6 +29,8 @@ _NATIVE = {"ctypes", "_ctypes", "dbm", "shelve", "multiprocessing"}
 _STARTING_PYTHON = {"ProcessPoolExecutor", "_SubprocessDoFn", "executable"}
 _PYTHON = re.compile(r"(?:^|[\s/])python[\d.]*(?:\s|$)")
 _SQLITE, _ATTACHING = {"sqlite3", "_sqlite3"}, re.compile(r"\battach\s", re.IGNORECASE)
+_PREPARING = re.compile(r"(?i)journal_mode|\b(?:index|view|analyze|vacuum)\b")
+_WRITING = re.compile(r"(?is)\b(?:into|delete\s+from|update\s.{1,200}\sset)\s")
 _LONGEST_PATH = 1024
 _PLACEHOLDER = re.compile(r"[{%*?].*", re.DOTALL)
 _PATTERN = re.compile(r"(?:[^*?{%:]+/)?[^/{%\s]*\.\w+")  # With wildcards only in the file's name.
@@ -40,6 +42,7 @@ class NamedFiles(NamedTuple):
 
     files: dict[int, list[str]]
     trees: dict[int, list[str]]  # Absolute glob patterns, for folders, templates and patterns.
+    preparing: frozenset[int]  # The stages whose SQL changes a database's file, but no row.
 
 
 def named_files(
@@ -65,7 +68,15 @@ def named_files(
                 for file in files
                 if not (others.is_log(file) or others.is_code(os.path.abspath(file)))
             )
-    return NamedFiles(found, trees)
+    return NamedFiles(found, trees, frozenset(filter(lambda n: _only_prepares(parts[n]), parts)))
+
+
+def _only_prepares(parts: list[Part]) -> bool:
+    if _SQLITE.isdisjoint(library for part in parts for library in part.libraries):
+        return False
+    strings = strings_of(parts)
+    is_writing = any(map(_WRITING.search, strings)) or any("to_sql" in one.names for one in parts)
+    return any(map(_PREPARING.search, strings)) and not is_writing
 
 
 def _reads_unseen(parts: list[Part]) -> bool:

@@ -55,7 +55,8 @@ def _of_job(plan: Plan, components: Components, options: PipelineOptions) -> Job
     modules = frozenset({*finder.ownership.modules, *finder.lazy_modules})
     named = named_files(plan, parts, options)
     fingerprints = {n: _fingerprint(found) for n, found in parts.items()}
-    return JobFingerprints(fingerprints, FilesToWatch(named.files, modules), named.trees)
+    watched = FilesToWatch(named.files, modules, named.preparing)
+    return JobFingerprints(fingerprints, watched, named.trees)
 
 
 def _fingerprint(parts: list[Part]) -> Fingerprint:

@@ -356,6 +356,24 @@ def test_a_database_that_a_step_prepares_and_reads_counts(caplog, preparation):
     check(lambda _: execute(preparation), change, "1", "2", caplog, "7.db' changed")
 
 
+def test_outputs_that_the_failed_step_adds_to_do_not_count():
+    def save(_):
+        with closing(sqlite3.connect("work/7.db")) as database:
+            database.executescript("pragma journal_mode=wal; create table if not exists t(v)")
+            database.executescript("insert into t values(1)")
+        subprocess.run("echo one more line of the log >> work/tool.log", shell=True, check=True)
+        os.fsync(folder := os.open("work", os.O_RDONLY))
+        os.close(folder)
+
+    Path("work").mkdir()
+    save(0)
+    job = Job(save)
+    job.fail()
+    save(0)
+    Path("work/report.csv").write_text("as the failed step left it")
+    assert job.finish() == ("None", 1)
+
+
 def test_a_database_that_each_task_adds_to_does_not_count():
     Path("out.db").write_text("as a killed task left it")
     path = os.path.abspath("out.db")
