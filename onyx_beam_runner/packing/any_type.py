@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from apache_beam import coders
 
-from onyx_beam_runner.packing.array_layouts import reduce_with_layout
+from onyx_runtime.data.array_layouts import reduce_with_layout
 
 # A NaN equals nothing, so code finds these by `is` and `in`. Checkpoints hold their names.
 NAMED_NANS = {"numpy": np.nan, "math": math.nan, "json": vars(json.decoder)["NaN"]}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onyx_beam_runner.packing.array_layouts import layout_of
+from onyx_runtime.data.array_layouts import layout_of
 from onyx_runtime.data.snapshots import is_scalar_type
 
 _TIED_TYPES = (np.memmap, random.Random)

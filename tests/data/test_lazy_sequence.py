@@ -16,6 +16,7 @@ from functools import partial
 from importlib import import_module
 from typing import NamedTuple
 
+import dateutil.tz
 import numpy as np
 import pytest
 
@@ -137,6 +138,18 @@ def test_a_record_may_gain_a_native_object_whose_class_cannot_be_called(make, us
     for row in rows:
         row["added"] = make()
     assert [use(row["added"]) for row in rows] == [use(make())] * SIZE
+
+
+def test_times_keep_their_shared_zone_and_arrays_their_layout(tmp_path):
+    zone, rows = (
+        dateutil.tz.gettz("Europe/Paris"),
+        lazy([{} for _ in range(SIZE)], Scratch(tmp_path)),
+    )
+    for row in rows:
+        row["noons"] = [datetime.datetime(2024, 3, day, 12, tzinfo=zone) for day in (30, 31)]
+        row["odd"] = np.arange(4, dtype=">u2")[::-2]
+    assert {row["noons"][1] - row["noons"][0] for row in rows} == {datetime.timedelta(days=1)}
+    assert {row["odd"].tobytes() for row in rows} == {b"\0\3\0\1"}
 
 
 def test_an_immutable_record_that_is_held_keeps_its_identity(tmp_path):

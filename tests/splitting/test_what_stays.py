@@ -216,6 +216,8 @@ def test_a_broadcast_array_is_sent_once():
 def test_a_masked_array_keeps_its_mask_or_its_lack_of_one():
     unmasked = moved(np.ma.array([1, 2], fill_value=7))
     assert unmasked.mask is np.ma.nomask and unmasked.fill_value == 7
+    halves = moved(np.ma.array([1, 2], mask=[True, False])) / 2
+    assert halves.filled().tolist() == [1e20, 1]
     hard = np.ma.array([1, 2], mask=[True, False], hard_mask=True)
     assert moved(hard).tolist() == [None, 2] and moved(hard).hardmask
     assert not pack((hard, hard.mask))

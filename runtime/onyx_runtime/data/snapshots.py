@@ -19,14 +19,19 @@ from itertools import compress
 from sys import getrefcount
 from types import BuiltinFunctionType, MemberDescriptorType, NoneType
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
+
+from onyx_runtime.data.array_layouts import reduce_with_layout
 
 _IMMUTABLE: set[type] = (
     {NoneType, bool, int, float, complex, str, bytes, decimal.Decimal}
     | {datetime.date, datetime.time, datetime.datetime, datetime.timedelta}
     | {kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)}
 )
+_TIMES = frozenset({datetime.datetime, datetime.time})
+_PLAIN_ZONES = frozenset({NoneType, datetime.timezone, ZoneInfo})  # A copy acts the same.
 _CONTAINERS = frozenset({dict, list, tuple, set, frozenset, bytearray})
 _COLLECTIONS = frozenset({Counter, OrderedDict, defaultdict, deque})
 _SINGLETONS: list[Any] = []
@@ -124,12 +129,21 @@ def _must_stay(records: list[Any], held: list[Any]) -> dict[int, Any]:
         if kept:
             level = [found for found in level if id(found) not in kept]
         level = _parts_of_all(level, kept)
-        if kinds := set(map(type, level)) - _IMMUTABLE:
+        if (kinds := set(map(type, level))) & _TIMES:
+            kept.update((id(zone), zone) for zone in _shared_zones(level))
+        if kinds := kinds - _IMMUTABLE:
             level = list(compress(level, map(kinds.__contains__, map(type, level))))
             kept.update((id(found), found) for found in held_elsewhere(level, other_holders=1))
         else:
             break
     return kept
+
+
+def _shared_zones(objects: list[Any]) -> list[Any]:
+    """Times subtract by the clock on the wall only if they have the very same zone."""
+    zones = (found.tzinfo for found in objects if type(found) in _TIMES)
+    unusual = [zone for zone in zones if type(zone) not in _PLAIN_ZONES]
+    return held_elsewhere(unusual, other_holders=1)
 
 
 def _parts_of_all(objects: list[Any], kept: dict[int, Any]) -> list[Any]:
@@ -227,6 +241,8 @@ class _Pickler(pickle.Pickler):
         kind: type = type(found)
         if kind in _REDUCERS:
             return _REDUCERS[kind](found)
+        if kind is np.ndarray:
+            return reduce_with_layout(found)
         if kind in _IMMUTABLE or (layout := _layout(kind)) is None:
             return NotImplemented
         _layouts[id(kind)] = layout

@@ -15,14 +15,14 @@ def layout_of(array: Any) -> list[Any]:
         return []
     steps = [step for step, length in zip(array.strides, array.shape, strict=True) if length > 1]
     order = sorted((n for n, step in enumerate(steps) if step), key=lambda n: -abs(steps[n]))
-    has_mask = _is_masked(array) and array.mask is not np.ma.nomask
-    return [str((order, [step < 0 for step in steps], array.flags.writeable, has_mask))]
+    masking = _is_masked(array) and (array.mask is np.ma.nomask, _chosen_fill(array))
+    return [str((order, [step < 0 for step in steps], array.flags.writeable, masking))]
 
 
 def reduce_with_layout(value: Any) -> Any:
     """A pickler's `reducer_override`. Checkpoints hold what it gives, so it names only NumPy."""
     if _is_masked(value):
-        fill = value.view().fill_value  # Asking the array itself would fix its default.
+        fill = _chosen_fill(value)
         arguments = value.data, value.mask, None, False, True, 0, fill, True, value.hardmask
         return np.ma.MaskedArray, arguments
     if type(value) is not np.ndarray or value.dtype.hasobject or not value.nbytes:
@@ -38,6 +38,12 @@ def reduce_with_layout(value: Any) -> Any:
     data = packed.ravel(order="K").tobytes()
     buffer = bytearray(data) if value.flags.writeable else data
     return np.ndarray, (value.shape, value.dtype, buffer, offset, strides)
+
+
+def _chosen_fill(array: Any) -> Any:
+    """None while it follows the type. Asking for `fill_value` would fix it, as unpickling does."""
+    _, _, state = array[np.newaxis][:0].__reduce__()
+    return state[-1]
 
 
 def _is_masked(value: Any) -> bool:
