@@ -2,6 +2,7 @@
 
 import gc
 import random
+import sys
 import threading
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from apache_beam.transforms import userstate
 from apache_beam.utils.timestamp import Timestamp
 from google.protobuf.wrappers_pb2 import StringValue
 
+from onyx_beam_runner.engine.keyed.saved_values import SavedValues
 from onyx_runtime.data import record_cache
 from onyx_runtime.data.spill import Scratch
 from onyx_runtime.errors import StorageFullError
@@ -101,6 +103,16 @@ def test_values_that_share_parts_leave_memory(tmp_path, wrap, windows):
             bag.add(wrap(visit))
     assert sum(1 for _ in bags[-1].read()) == 12_000
     assert sum(type(found) is Visit for found in gc.get_objects()) < 4_000
+
+
+def test_a_spill_keeps_no_table_of_the_pages_that_it_has_written(tmp_path):
+    state = new_state(1 << 20, Scratch(tmp_path))
+    members = state.get_state(SET, "k", None)
+    for number in range(5000):
+        members.add(str(number).zfill(1500))
+    spills = [found for found in gc.get_objects() if type(found) is SavedValues]
+    tables = [table for spill in spills for table in (spill.decoded, spill.waiting)]
+    assert sum(spill.count for spill in spills) > 4000 and sum(map(sys.getsizeof, tables)) < 50_000
 
 
 def test_a_full_disk_loses_no_value(tmp_path, monkeypatch):

@@ -183,3 +183,5 @@ def write_out(spills: list[SavedValues]) -> None:
     pages.clear()
     for index, (spill, number) in enumerate(places):
         spill.write_out(number, is_held=index in held)
+    for spill in spills:  # A dict keeps its room when entries leave it.
+        spill.decoded, spill.waiting = dict(spill.decoded), dict(spill.waiting)
